@@ -23,12 +23,13 @@ _ENTITIES = 4096
 class Image(dict[str, Value]):
     """Fields by name; iterating gives only those decoded so far. Test for it with `is None`."""
 
-    __slots__ = ("_item", "entity", "key")
+    __slots__ = ("_item", "entity", "fault", "key")
 
     def __init__(self, entity: EntityPlan, key: Key, item: Item | msgspec.Raw) -> None:
         self.entity = entity
         self.key = key
         self._item = item
+        self.fault = ""  # why no projection can use it, whatever fields it reads
 
     @property
     def item(self) -> Item:

@@ -47,7 +47,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Difference:
-    kind: Literal["missing", "extra", "wrong"]
+    kind: Literal["missing", "extra", "wrong", "rejected"]  # rejected: absent, with a dead letter
     key: Values
     expected: Values | None
     found: Values | None

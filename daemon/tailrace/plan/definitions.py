@@ -1,6 +1,7 @@
 """A projection's fingerprint: its definition part by part, so that a change can be named."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from tailrace.plan.entities import EntityPlan
 from tailrace.plan.predicates import Condition
@@ -17,6 +18,18 @@ from tailrace.plan.projections import (
 from tailrace.plan.values import Value, plain
 
 
+class StoredDefinition(NamedTuple):
+    """What the state table holds of the definition that a projection was built from."""
+
+    text: dict[str, str]  # by part, as the first release wrote it and still reads it
+    data: dict[str, Any]
+    schema_version: int
+
+
+def to_store(projection: Projection) -> StoredDefinition:
+    return StoredDefinition(definition_of(projection), {}, projection.schema_version)
+
+
 def definition_of(projection: Projection) -> dict[str, str]:
     """Only what decides the output: renaming a class or declaring an unread field changes nothing."""
     parts = _view(projection) if isinstance(projection, ViewPlan) else _projector(projection)
@@ -26,15 +39,17 @@ def definition_of(projection: Projection) -> dict[str, str]:
     return definition
 
 
-def changes_between(stored: Mapping[str, str], declared: Mapping[str, str]) -> list[str]:
-    changes = []
+def changed_parts(built: StoredDefinition, projection: Projection) -> dict[str, str]:
+    """How each part of the projection differs from what was built: `key`, a `part_name`, and so on."""
+    stored, declared = built.text, definition_of(projection)
+    changes = {}
     for part in sorted({*stored, *declared}):
         if part not in declared:
-            changes.append(f"{part} was removed")
+            changes[part] = f"{part} was removed"
         elif part not in stored:
-            changes.append(f"{part} was added")
+            changes[part] = f"{part} was added"
         elif stored[part] != declared[part]:
-            changes.append(f"{part} was `{stored[part]}` and is now `{declared[part]}`")
+            changes[part] = f"{part} was `{stored[part]}` and is now `{declared[part]}`"
     return changes
 
 

@@ -63,6 +63,11 @@ class EntityPlan:
     tag: tuple[str, str] | None = None  # the type attribute and its value
     indexes: Mapping[str, KeyShape] = field(default_factory=dict)
     view: str | None = None  # the projection that writes these rows, if it is a view
+    other_tags: tuple[str, ...] = ()  # further values of the type attribute that mean this entity
+
+    @cached_property
+    def tag_values(self) -> tuple[str, ...]:
+        return (self.tag[1], *self.other_tags) if self.tag else ()
 
     @cached_property
     def attributes(self) -> tuple[str, ...]:

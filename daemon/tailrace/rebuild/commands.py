@@ -12,8 +12,9 @@ from tailrace.lanes.deployment import Deployment
 from tailrace.plan import backoff
 from tailrace.plan.comparison import Origin
 from tailrace.plan.failures import Superseded, UsageError
-from tailrace.plan.projections import Projection, ViewPlan
+from tailrace.plan.projections import Projection
 from tailrace.rebuild.backfill import Backfill, Outcomes, groups
+from tailrace.rebuild.client_rows import client_keeps, rebuild_client_rows
 from tailrace.rebuild.verify import Verdict, Verification
 from tailrace.rebuild.versions import older_models, unversioned_change
 from tailrace.rebuild.waiting import loaded_state
@@ -59,9 +60,8 @@ class Command:
             for _, level in groupby(streamed, deployment.plan.depth):
                 for group in groups(list(level)):
                     outcomes |= await self._backfill(table, group)
-        return outcomes | await self._mend(
-            [p for p in projections if _client_keeps(p) and not outcomes[p.name]]
-        )
+            kept = [p for p in projections if client_keeps(p) and not outcomes[p.name]]
+            return outcomes | await rebuild_client_rows(deployment, kept, self.progress)
 
     async def verify(self, projections: Sequence[Projection], mend: bool = False) -> list[Verdict]:
         try:
@@ -102,14 +102,6 @@ class Command:
                 break
         return outcomes
 
-    async def _mend(self, projections: list[Projection]) -> Outcomes:
-        for _ in range(_ATTEMPTS + 1):
-            verdicts = await self.verify(projections, mend=True) if projections else []
-            drifted = {verdict.projection for verdict in verdicts if verdict.client_drift}
-            projections = [p for p in projections if p.name in drifted]
-        busy = "some rows that the client keeps never stood still; run this again when they are quiet"
-        return {projection.name: Superseded(busy) for projection in projections}
-
     @asynccontextmanager
     async def _announced(self, table: StateTable) -> AsyncIterator[None]:
         """The heartbeat shows progress, keeps workers off these projections, and holds the outbox's rows."""
@@ -132,9 +124,3 @@ class Command:
     async def _beat(self, table: StateTable) -> None:
         now, lease = table.dynamo.clock.now(), self.deployment.settings.lease_seconds
         await write_heartbeat(table, Heartbeat(self.name, None, now, now + lease, builds=(self.progress,)))
-
-
-def _client_keeps(projection: Projection) -> bool:
-    return isinstance(projection, ViewPlan) and (
-        not projection.streamed or projection.folded != projection.aggregates
-    )

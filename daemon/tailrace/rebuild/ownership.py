@@ -1,7 +1,7 @@
 """Whether a build may replace the rows that stand where its own belong."""
 
 from tailrace.plan.comparison import Origin
-from tailrace.plan.definitions import definition_of, shared_attributes
+from tailrace.plan.definitions import changed_parts, shared_attributes
 from tailrace.plan.failures import SetupError
 from tailrace.plan.projections import Plan, Projection, ViewPlan
 from tailrace.state.fleet import Fleet
@@ -10,7 +10,7 @@ from tailrace.state.generations import ProjectionState
 
 def takes_new_ground(projection: Projection, state: ProjectionState) -> bool:
     """Whether it would write rows or attributes that it has not written before."""
-    moved = state.definition.get("key") != definition_of(projection).get("key")
+    moved = "key" in changed_parts(state.built_from, projection)
     return state.phase == "new" or moved or not set(shared_attributes(projection)) <= set(state.attributes)
 
 
@@ -18,9 +18,8 @@ def require_unclaimed_rows(projection: Projection, plan: Plan, fleet: Fleet) -> 
     """Two projections on one row would take each other's watermarks for their own."""
     if not isinstance(projection, ViewPlan):
         return
-    key = definition_of(projection)["key"]
     for other in fleet.projections.values():
-        if other.name not in plan.projections and other.definition.get("key") == key:
+        if other.name not in plan.projections and "key" not in changed_parts(other.built_from, projection):
             raise SetupError(
                 f"its rows belong to {other.name}, which these models lack. If it was only renamed, give it "
                 f'name="{other.name}". To replace {other.name}, run `tailrace disable {other.name}` and '

@@ -6,7 +6,7 @@ from tailrace.dynamo import reads
 from tailrace.dynamo.codec import encode_key
 from tailrace.dynamo.images import NO_IMAGE, standing_row
 from tailrace.lanes.deployment import Deployment
-from tailrace.plan.definitions import definition_of
+from tailrace.plan.definitions import changed_parts
 from tailrace.state.generations import read_projection
 from tailrace.state.letters import Letter
 
@@ -22,7 +22,7 @@ async def redrive(deployment: Deployment, letter: Letter, force: bool = False) -
     state = await read_projection(table, projection.name)
     if state.phase != "ready":
         return "its projection is being built; try again afterwards"
-    if state.schema_version != projection.schema_version or state.definition != definition_of(projection):
+    if state.schema_version != projection.schema_version or changed_parts(state.built_from, projection):
         return "its projection was built from other models than these"
     if letter.generation != state.generation and not projection.remembers:
         return "a rebuild has started a new log since; discard it"

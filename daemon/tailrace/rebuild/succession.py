@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from tailrace.plan.definitions import definition_of, part_name, shared_attributes
+from tailrace.plan.definitions import changed_parts, part_name, shared_attributes, to_store
 from tailrace.plan.log import Position
 from tailrace.plan.projections import Projection, ProjectorPlan, ViewPlan
 from tailrace.rebuild.window import Window
@@ -29,8 +29,8 @@ async def plan_succession(
 ) -> Succession:
     cut, timed = window.progress, not window.exact
     from_scan = not isinstance(projection, ProjectorPlan) or projection.backfill
-    definition, attributes = definition_of(projection), shared_attributes(projection)
-    same_rows = previous.definition.get("key") == definition.get("key")
+    stored, attributes = to_store(projection), shared_attributes(projection)
+    same_rows = "key" not in changed_parts(previous.built_from, projection)
     written = {*previous.attributes, *previous.dropped} if same_rows else set()
     state = ProjectionState(
         name=projection.name,
@@ -38,7 +38,8 @@ async def plan_succession(
         phase="loading",
         last_ready=previous.last_ready,
         schema_version=projection.schema_version,
-        definition=definition,
+        definition=stored.text,
+        definition_data=stored.data,
         attributes=attributes,
         dropped=tuple(sorted(written.difference(attributes))),
         log=window.log.id,
@@ -73,7 +74,7 @@ async def plan_succession(
         finished=finished,
         begins=previous.begins,
         skip_before=previous.skip_before,
-        carried=_carried(projection, previous, state, settled),
+        carried=_carried(projection, previous, settled),
         resume=old,
     )
     return Succession(state, lanes)
@@ -111,19 +112,17 @@ async def _within_reach(old: Progress, previous: ProjectionState, registry: Regi
     return True
 
 
-def _carried(
-    projection: Projection, old: ProjectionState, new: ProjectionState, settled: bool
-) -> tuple[str, ...]:
+def _carried(projection: Projection, old: ProjectionState, settled: bool) -> tuple[str, ...]:
     """The lifetime attributes that mean the same in both generations."""
     if not isinstance(projection, ViewPlan):
         return ()
+    changed = changed_parts(old.built_from, projection)
     return tuple(
         dict.fromkeys(
             aggregate.attribute
             for aggregate in projection.folded
             if not aggregate.follows.everything
             and (settled or aggregate.attribute in old.carried)
-            and old.definition.get(part_name(aggregate)) == new.definition[part_name(aggregate)]
-            and all(old.definition.get(part) == new.definition[part] for part in ("key", "storage"))
+            and changed.keys().isdisjoint([part_name(aggregate), "key", "storage"])
         )
     )

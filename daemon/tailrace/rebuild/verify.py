@@ -9,7 +9,7 @@ from tailrace.lanes.admission import VoidCut, require_whole_cut
 from tailrace.lanes.deployment import Deployment, through
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.comparison import Difference
-from tailrace.plan.definitions import definition_of
+from tailrace.plan.definitions import changed_parts
 from tailrace.plan.failures import SetupError, Superseded
 from tailrace.plan.projections import Projection, ViewPlan
 from tailrace.rebuild.audit import Audit
@@ -181,6 +181,6 @@ def _skip(projection: Projection, state: ProjectionState, verifiable: bool) -> s
 
 
 def _note(projection: Projection, state: ProjectionState) -> str:
-    if state.phase != "new" and state.definition != definition_of(projection):
+    if state.phase != "new" and changed_parts(state.built_from, projection):
         return "it was built from another definition than these models"
     return "what the table cannot give back was left alone" if projection.remembers else ""

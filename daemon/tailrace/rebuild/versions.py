@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from tailrace.lanes.deployment import Deployment, select
-from tailrace.plan.definitions import changes_between, definition_of
+from tailrace.plan.definitions import changed_parts
 from tailrace.plan.failures import UsageError
 from tailrace.plan.projections import Projection
 from tailrace.state.fleet import read_fleet
@@ -22,7 +22,7 @@ def older_models(projection: Projection, state: ProjectionState) -> str:
 def unversioned_change(projection: Projection, state: ProjectionState) -> str:
     if state.phase == "new" or projection.schema_version != state.schema_version:
         return ""
-    changes = changes_between(state.definition, definition_of(projection))
+    changes = changed_parts(state.built_from, projection).values()
     if not changes:
         return ""
     return (

@@ -50,6 +50,8 @@ class Mapping:
 
     def _map(self, image: Image | None) -> Mapped | None:
         projector = self.projector
+        if image is not None and image.fault:
+            raise BadRecord(image.fault)
         if (
             image is None
             or projector.mapper is None

@@ -1,7 +1,7 @@
 """The projection item: its generation, whether that is ready, and which shards it has finished."""
 
 from contextlib import suppress
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -10,7 +10,7 @@ from tailrace.dynamo.actions import Expression
 from tailrace.dynamo.calls import Action, Refused
 from tailrace.dynamo.codec import encode, encode_item
 from tailrace.plan import backoff
-from tailrace.plan.definitions import definition_of, shared_attributes
+from tailrace.plan.definitions import StoredDefinition, shared_attributes, to_store
 from tailrace.plan.failures import Superseded
 from tailrace.plan.log import Position
 from tailrace.plan.projections import Projection
@@ -49,6 +49,7 @@ class ProjectionState(msgspec.Struct, frozen=True):
     halt: Halt | None = None
     schema_version: int = 0
     definition: dict[str, str] = {}
+    definition_data: dict[str, Any] = {}
     attributes: tuple[str, ...] = ()  # what it has written on rows that others may write too
     dropped: tuple[str, ...] = ()  # those of them that the load is to remove; kept until it is ready
     log: str = ""
@@ -64,6 +65,10 @@ class ProjectionState(msgspec.Struct, frozen=True):
     @property
     def running(self) -> bool:
         return self.phase == "ready" and not self.disabled and self.halt is None
+
+    @property
+    def built_from(self) -> StoredDefinition:
+        return StoredDefinition(self.definition, self.definition_data, self.schema_version)
 
     @property
     def stage(self) -> tuple[int, str]:
@@ -149,9 +154,11 @@ async def set_disabled(table: StateTable, name: str, disabled: bool) -> None:
 
 
 async def accept_definition(table: StateTable, state: ProjectionState, projection: Projection) -> None:
+    stored = to_store(projection)
     accepted = {
         "schema_version": projection.schema_version,
-        "definition": definition_of(projection),
+        "definition": stored.text,
+        "definition_data": stored.data,
         "attributes": sorted({*state.attributes, *shared_attributes(projection)}),
     }
     change = actions.assignment(encode_item(accepted))

@@ -25,6 +25,8 @@ def derive(layout: Layout, image: Image | None) -> Derived:
     view = layout.view
     if image is None:
         return NOTHING
+    if image.fault:
+        raise BadRecord(image.fault)
     if view.copy:
         rows = owned_rows(view, view.copy, image.key, image)
         for values in rows.values():
