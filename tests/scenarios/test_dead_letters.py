@@ -1,37 +1,12 @@
 """Dead letters: what they hold, redriving them, and floods."""
 
-import random
-
 import anyio
-import msgspec
 import pytest
 
 import tailrace as tr
 from tailrace import Attr
-from tailrace.dynamo.codec import decode_item
 from tests.scenarios.models import Listing, Sale, Takings, bad_sale, counted, mirror, sale
 from tests.support.world import World, until, virtual
-
-
-@virtual
-async def test_a_letter_holds_two_full_size_incompressible_images():
-    world = World([Takings])
-    await world.rebuild()
-    old, new = (bad_sale(1, blob=random.Random(seed).randbytes(409_500)) for seed in (1, 2))
-    world.put(old, new)
-    assert await world.catch_up()
-
-    (letter,) = await world.letters("takings")
-    box = await world.letter_box("takings")
-    payload = await box.payload(letter)
-    assert [decode_item(msgspec.json.decode(image)) for image in (payload.old, payload.new)] == [old, new]
-
-    world.put(bad_sale(1), bad_sale(1, note="small"))
-    assert await world.catch_up()
-    (letter,) = await world.letters("takings")
-    assert b"small" in bytes((await box.payload(letter)).new)
-    assert await box.close(letter)
-    assert world.state_rows("PAYLOAD") == []
 
 
 @virtual

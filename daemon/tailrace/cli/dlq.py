@@ -15,7 +15,7 @@ from tailrace.plan.projections import Plan, ViewPlan
 from tailrace.plan.values import Values, unpack
 from tailrace.rebuild.redrive import redrive as redrive_letter
 from tailrace.state.fleet import read_fleet
-from tailrace.state.letters import Letter
+from tailrace.state.letters import DERIVED_KINDS, Letter
 from tailrace.state.table import NoStateTable
 
 Ids = tuple[str, ...]
@@ -166,7 +166,7 @@ async def _discard(deployment: Deployment, letter: Letter) -> str:
 
 def _head(plan: Plan, letter: Letter) -> Values:
     view = plan.projections.get(letter.projection)
-    table = view.table if letter.kind == "too_big" and isinstance(view, ViewPlan) else plan.table
+    table = view.table if letter.kind in DERIVED_KINDS and isinstance(view, ViewPlan) else plan.table
     key = zip(table.key, unpack(letter.key.encode()), strict=False)
     return {
         "id": letter.id,

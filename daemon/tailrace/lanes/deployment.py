@@ -21,9 +21,11 @@ from tailrace.sinks.protocol import Destination, Generation, Sink
 from tailrace.sinks.registry import open_sink
 from tailrace.sinks.target import SinkTarget
 from tailrace.sources.outbox import open_outbox
+from tailrace.sources.outbox_attributes import attributes_read
 from tailrace.sources.streams import open_stream
 from tailrace.state.generations import ProjectionState
 from tailrace.state.letters import LetterBox
+from tailrace.state.payloads import Reading
 from tailrace.state.receipts import StoredReceipts
 from tailrace.state.registry import Registry
 from tailrace.state.table import StateTable, open_state
@@ -73,7 +75,11 @@ class Deployment:
         return self._registries.setdefault(log_id, Registry(table, log_id))
 
     def letters(self, name: str, table: StateTable) -> LetterBox:
-        return LetterBox(table, name, self.settings.flood_rows)
+        reading = None
+        if projection := self.plan.projections.get(name):
+            attributes = {entity: attributes_read(projection, entity) for entity in projection.entities}
+            reading = Reading(self.plan.table, attributes)
+        return LetterBox(table, name, self.settings.flood_rows, reading)
 
     def target(self, projection: Projection, state: ProjectionState, table: StateTable) -> Target:
         """Its calls go through `table.dynamo`, which may count or limit them."""

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tailrace.dynamo.calls import Dynamo
-from tailrace.dynamo.images import images_of
+from tailrace.dynamo.images import Image, images_of
 from tailrace.plan.changes import Change, Event, LogRecord, ordinal_of
 from tailrace.plan.comparison import Contribution, Row
 from tailrace.plan.failures import BadRecord, SetupError, Transient
 from tailrace.plan.log import Position
 from tailrace.plan.projections import ProjectorPlan
-from tailrace.plan.values import Key, same
+from tailrace.plan.values import Item, Key, same
 from tailrace.settings import Settings
 from tailrace.sinks.delivery import (
     OutsideDynamo,
@@ -100,8 +100,7 @@ class ConsumerTarget(OutsideDynamo):
     async def redrive(self, letter: Letter, failed: LogRecord, current: LogRecord, force: bool) -> str:
         since = LogRecord("", 0, 0, failed.key, failed.new, current.new)
         old, new = images_of(self.projector.entity, since)
-        changed = (None if old is None else old.item) != (None if new is None else new.item)
-        if changed and self.follows(since) and not force:
+        if _declared(old) != _declared(new) and self.follows(since) and not force:
             return "the row has changed since, and this would undo that; discard it, or redrive with --force"
         return await self._call(failed, letter.idempotency_key)
 
@@ -125,6 +124,13 @@ class ConsumerTarget(OutsideDynamo):
         except Exception as error:
             return f"the function raised {error!r}"
         return ""
+
+
+def _declared(image: Image | None) -> Item | None:
+    """Without tailrace's bookkeeping, which a letter does not keep."""
+    if image is None:
+        return None
+    return {name: wire for name, wire in image.item.items() if name in image.entity.attributes}
 
 
 def _gravest(error: Exception) -> Exception:

@@ -20,6 +20,14 @@ class Mapped(NamedTuple):
     document: Document
 
 
+class Outcome(NamedTuple):
+    """What one change comes to."""
+
+    records: list[Record]
+    fault: str  # why the new image has no document
+    settles: bool  # once the records are written, nothing is left of an earlier failure of the row
+
+
 @dataclass(frozen=True)
 class Mapping:
     projector: ProjectorPlan
@@ -32,21 +40,23 @@ class Mapping:
         except BadRecord as error:
             return None, str(error)
 
-    def records(
-        self, record: LogRecord, version: int, key: str, every_change: bool
-    ) -> tuple[list[Record], str]:
-        (old, _), (new, fault) = self.of(record, old=True), self.of(record)
-        if every_change and (fault or is_own_write(*images_of(self.projector.entity, record))):
-            return [], fault
+    def records(self, record: LogRecord, version: int, key: str, every_change: bool) -> Outcome:
+        before, after = images_of(self.projector.entity, record)
+        old, old_fault = self.of(record, old=True)
+        new, fault = self.of(record)
+        if every_change and (fault or is_own_write(before, after)):
+            return Outcome([], fault, settles=False)
         if not every_change and same(old, new):
-            return [], fault
+            # A document that the sink rejected is still absent, since it is not sent again.
+            return Outcome([], fault, settles=not fault and (after is None or bool(old_fault)))
         documents: dict[str, Document | None] = {old.id: None} if old else {}
         documents |= {new.id: new.document} if new else {}
         primary = {attribute.name: part for attribute, part in zip(self.table.key, record.key, strict=True)}
-        return [
+        records = [
             Record(name, primary, version, document, record.event, key, record.expired)
             for name, document in documents.items()
-        ], fault
+        ]
+        return Outcome(records, fault, settles=not fault)
 
     def _map(self, image: Image | None) -> Mapped | None:
         projector = self.projector

@@ -112,10 +112,11 @@ class SinkTarget(OutsideDynamo):
 
     async def redrive(self, letter: Letter, failed: LogRecord, current: LogRecord, force: bool) -> str:
         """Writes just above the failed version, and so below any later change."""
+        version = letter.version + 1
         if self.every_change:
-            records, fault = self.mapping.records(failed, letter.version + 1, letter.idempotency_key, True)
+            records, fault, _ = self.mapping.records(failed, version, letter.idempotency_key, True)
         else:
-            records, fault = self.mapping.records(current, letter.version + 1, letter.idempotency_key, False)
+            records, fault, _ = self.mapping.records(current, version, letter.idempotency_key, False)
             if not same(self.mapping.of(failed)[0], self.mapping.of(current)[0]):
                 return fault  # the log brings the later change
         rejected = await self.write(records, None)
@@ -143,9 +144,11 @@ class Delivery:
 
     def add(self, change: LogRecord, version: int, key: str) -> None:
         every_change = self._kind == "change"
-        records, fault = self._target.mapping.records(change, version, key, every_change)
+        records, fault, settles = self._target.mapping.records(change, version, key, every_change)
         if fault:
             self.weight += self._failures.add(self._kind, fault, change, version, key)
+        elif settles and not every_change:
+            self.weight += self._failures.mended(change, version)  # unless the sink goes on to reject it
         for record in records:
             slot = (record.id, version) if every_change else record.id
             self._outgoing.pop(slot, None)  # so that records stay in the order of their versions

@@ -1,0 +1,201 @@
+"""A row's dead letter closes by itself once the row is delivered or gone."""
+
+import json
+
+import anyio
+import msgspec
+import pytest
+
+import tailrace as tr
+from tailrace.dynamo.codec import encode_item
+from tailrace.dynamo.images import NO_IMAGE
+from tailrace.plan.changes import LogRecord
+from tailrace.plan.failures import Superseded
+from tailrace.state.letters import Failures
+from tests.scenarios.models import Sale, Takings, bad_sale, mirror, recorder, sale
+from tests.support.letters import lane_fence
+from tests.support.world import World, until, virtual
+
+
+def change(n):
+    item = bad_sale(n)
+    return LogRecord(
+        "1", 1, 0, (item["PK"], item["SK"]), NO_IMAGE, msgspec.Raw(json.dumps(encode_item(item)))
+    )
+
+
+async def report(fence, *steps):
+    """Each step is "fails" or "mends", a sale and a version."""
+    failures = Failures(may_pause=False)
+    for step, n, version in steps:
+        if step == "fails":
+            failures.add("row", "unfit", change(n), version)
+        else:
+            assert failures.mended(change(n), version) >= 0
+    await fence.report(failures)
+
+
+async def versions(world):
+    return [letter.version for letter in await world.letters("takings")]
+
+
+@pytest.mark.parametrize(
+    ("steps", "left"),
+    [
+        ([("fails", 1, 2), ("mends", 1, 4)], []),
+        ([("mends", 1, 2), ("fails", 1, 4)], [4]),
+        ([("fails", 1, 4), ("mends", 1, 2)], [4]),
+        ([("mends", 1, 2), ("fails", 1, 2)], [2]),
+        ([("fails", 1, 2), ("mends", 2, 4)], [2]),
+        ([("fails", 1, 2), ("mends", 1, 4), ("fails", 1, 6)], [6]),
+    ],
+)
+@pytest.mark.parametrize("together", [False, True])
+@virtual
+async def test_the_latest_word_on_a_row_wins(steps, left, together):
+    world = World([Takings])
+    fence = await lane_fence(world, "takings")
+    for batch in [steps] if together else [[step] for step in steps]:
+        await report(fence, *batch)
+    assert await versions(world) == left
+
+
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize("gone", [False, True])
+@virtual
+async def test_a_frozen_worker_does_not_file_a_letter_that_another_has_closed(together, gone):
+    world = World([Takings])
+    frozen, successor = await lane_fence(world, "takings"), await lane_fence(world, "takings")
+    world.put(bad_sale(2), *([] if gone else [sale(1)]))
+    steps = [("fails", 1, 2), ("mends", 1, 6)]
+    for batch in [steps] if together else [[step] for step in steps]:
+        await report(successor, *batch)
+
+    await report(frozen, ("fails", 1, 2), ("fails", 2, 4))
+    assert await versions(world) == [4], "but it files that of a row which still fails"
+
+
+@virtual
+async def test_a_late_duplicate_of_a_filing_does_nothing():
+    world = World([Takings])
+    fence = await lane_fence(world, "takings")
+    sent = []
+
+    async def record(name, operation, body):
+        sent.append((operation, body))
+
+    world.intercept = record
+    await report(fence, ("fails", 1, 2))
+    filing = sent[0]
+    await report(fence, ("mends", 1, 4))
+    assert world.store.handle(*filing).status == 400
+    assert world.state_rows("LETTER") + world.state_rows("PAYLOAD") == []
+
+
+@virtual
+async def test_a_superseded_lane_files_nothing():
+    world = World([Takings])
+    fence = await lane_fence(world, "takings")
+    await world.rebuild()
+    with pytest.raises(Superseded):
+        await report(fence, ("fails", 1, 2))
+    assert await versions(world) == []
+
+
+@virtual
+async def test_a_flood_that_may_not_pause_is_filed_and_closed_in_few_requests():
+    world = World([Takings], flood_rows=5)
+    fence = await lane_fence(world, "takings")
+    calls = fence.letters.table.dynamo.transport.calls
+    calls.clear()
+    await report(fence, *(("fails", n, 2) for n in range(490)))
+    assert (len(await versions(world)), calls["TransactWriteItems"]) == (490, 10)
+
+    await report(fence, ("mends", 0, 4))
+    assert len(await versions(world)) == 489
+    await report(fence, *(("mends", n, 6) for n in range(500)))
+    assert world.state_rows("LETTER") + world.state_rows("PAYLOAD") == []
+
+
+@virtual
+async def test_mended_rows_cost_nothing_while_there_are_no_letters():
+    world = World([Takings])
+    fence = await lane_fence(world, "takings")
+    calls = fence.letters.table.dynamo.transport.calls
+    calls.clear()
+    for batch in range(1, 10):
+        await report(fence, *(("mends", n, 2 * batch) for n in range(100)))
+    assert calls == {"Query": 1}
+
+
+@tr.projector(Sale, sink="memory", name="mirror")
+def small_sales(sale: Sale) -> dict | None:
+    return {"amount": sale.amount} if sale.amount < 50 else None
+
+
+@pytest.mark.parametrize("backfilled", [False, True])
+@pytest.mark.parametrize("failing", [bad_sale(1), sale(1, 13)], ids=["unreadable", "rejected"])
+@pytest.mark.parametrize("amount", [5, 99, None], ids=["delivered", "left out", "gone"])
+@virtual
+async def test_a_sinks_letter_closes_by_itself(backfilled, failing, amount):
+    world = World([small_sales])
+    world.sinks["mirror"].rejects = lambda document: document["amount"] == 13
+    if not backfilled:
+        await world.rebuild()
+    world.put(failing)
+    node = await world.running()
+    await until(lambda: node.metric("dead_letters", "mirror") == 1)
+
+    world.put(sale(1, amount)) if amount else world.delete(sale(1))
+    await until(lambda: node.metric("dead_letters", "mirror") == 0)
+    assert world.state_rows("LETTER") + world.state_rows("PAYLOAD") == []
+
+
+@virtual
+async def test_a_letter_stays_while_its_document_is_absent():
+    world = World([mirror])
+    sink = world.sinks["mirror"]
+    sink.rejects = lambda document: True
+    fence = await lane_fence(world, "mirror")
+    unread = await fence.lane.read()
+    world.put(sale(1, 13))
+    assert await world.catch_up()
+
+    sink.rejects = lambda document: False
+    world.put(sale(1, 13, shop="another"))
+    assert await world.catch_up()
+    assert (len(await world.letters("mirror")), sink.shown) == (1, {})
+
+    # In a replay the sink takes the document for an old one, since a deletion of that version stands.
+    lane = encode_item(json.loads(msgspec.json.encode(unread), parse_float=lambda n: int(float(n))))
+    world.store.call("PutItem", TableName=world.state_table, Item=lane | fence.lane.key)
+    assert await world.catch_up()
+    assert (len(await world.letters("mirror")), sink.shown) == (1, {})
+
+
+@virtual
+async def test_the_examples_of_a_flood_close_once_the_sink_takes_them():
+    world = World([mirror], flood_rows=20)
+    node = await world.running()
+    sink = world.sinks["mirror"]
+    sink.rejects = lambda document: True
+    world.put(*map(sale, range(50)))
+    await until(lambda: node.report("mirror").paused)
+    sink.rejects = lambda document: False
+    await anyio.sleep(100)
+    assert (len(sink.shown), await world.letters("mirror")) == (50, [])
+
+
+@virtual
+async def test_the_letters_of_functions_and_change_logs_stay():
+    notify, _ = recorder(act=lambda change: change.new and change.new.amount)
+    world = World([mirror, notify])
+    world.sinks["mirror"].keeps = "changes"
+    await world.rebuild()
+    world.put(bad_sale(1))
+    assert await world.catch_up()
+    before = [*await world.letters("mirror"), *await world.letters("notify")]
+    world.delete(sale(1))
+    assert await world.catch_up()
+    assert len(before) == 2
+    assert set(before) <= {*await world.letters("mirror"), *await world.letters("notify")}

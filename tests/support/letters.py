@@ -1,0 +1,17 @@
+"""Filing and closing dead letters without a worker."""
+
+from tailrace.state.checkpoints import LaneItem
+from tailrace.state.generations import read_projection
+from tailrace.state.tracking import Fence
+
+
+async def lane_fence(world, name):
+    """As a worker holds it for the first shard. Builds the projection if need be."""
+    deployment = world.deployment()
+    table = await deployment.state()
+    if (await read_projection(table, name)).phase != "ready":
+        await world.rebuild(name)
+    state = await read_projection(table, name)
+    lane = LaneItem(table, state, 0, "test")
+    await lane.open()
+    return Fence(lane.guard, state.generation, deployment.letters(name, table), lane)
