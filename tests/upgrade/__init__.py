@@ -1,0 +1,1 @@
+"""What the released commit stored opens whole, and its workers run beside today's."""
