@@ -123,6 +123,7 @@ def test_templates_overlap_exactly_when_some_text_fits_both():
     templates = [
         Template("k", "S", parts) for n in (1, 2, 3) for parts in itertools.product(pieces, repeat=n)
     ]
+    templates = [t for t in templates if all(t.literals[1:-1])]  # no two fields stand side by side
     texts = ["".join(letters) for n in range(7) for letters in itertools.product("a#1", repeat=n)]
     fitting = {template: set(filter(template.fits, texts)) for template in templates[::3] + templates[:42]}
     for one, other in itertools.combinations(fitting, 2):

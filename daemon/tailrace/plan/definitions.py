@@ -1,25 +1,31 @@
-"""A projection's fingerprint: its definition part by part, so that a change can be named."""
+"""The definition that a projection was built from, part by part, so that a change can be named."""
 
-from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from tailrace.plan.entities import EntityPlan
-from tailrace.plan.predicates import Condition
-from tailrace.plan.projections import (
-    Aggregate,
-    Column,
-    Feed,
-    Follows,
-    Projection,
-    ProjectorPlan,
-    Sum,
-    ViewPlan,
-)
-from tailrace.plan.values import Value, plain
+from tailrace.plan.definition_text import definition_of, part_name, with_sets_in_order
+from tailrace.plan.meaning import fingerprint, meaning_of
+from tailrace.plan.projections import Projection, ViewPlan
+
+__all__ = [
+    "StoredDefinition",
+    "changed_parts",
+    "data_for",
+    "definition_of",
+    "lacks_data",
+    "part_name",
+    "shared_attributes",
+    "to_store",
+]
+
+DEFINITION_FORMAT = 1
 
 
 class StoredDefinition(NamedTuple):
-    """What the state table holds of the definition that a projection was built from."""
+    """What the state table holds of the definition that a projection was built from.
+
+    `data` has the `format`, a fingerprint of each of the `parts`, and one of the text and the schema version
+    that it was stored `beside`: a worker of the first release replaces those two and leaves `data` as it is.
+    """
 
     text: dict[str, str]  # by part, as the first release wrote it and still reads it
     data: dict[str, Any]
@@ -27,21 +33,33 @@ class StoredDefinition(NamedTuple):
 
 
 def to_store(projection: Projection) -> StoredDefinition:
-    return StoredDefinition(definition_of(projection), {}, projection.schema_version)
+    stored = StoredDefinition(definition_of(projection), {}, projection.schema_version)
+    return stored._replace(data=data_for(stored, projection))
 
 
-def definition_of(projection: Projection) -> dict[str, str]:
-    """Only what decides the output: renaming a class or declaring an unread field changes nothing."""
-    parts = _view(projection) if isinstance(projection, ViewPlan) else _projector(projection)
-    definition: dict[str, str] = {}
-    for name, text in sorted(parts):
-        definition[name] = f"{definition[name]}; {text}" if name in definition else text
-    return definition
+def data_for(built: StoredDefinition, projection: Projection) -> dict[str, Any]:
+    """The projection's data, to store beside the text and the schema version that `built` has."""
+    return {"format": DEFINITION_FORMAT, "beside": _beside(built), "parts": meaning_of(projection)}
+
+
+def lacks_data(built: StoredDefinition) -> bool:
+    """Whether only the text says what was built."""
+    return built.data.get("beside") != _beside(built)
+
+
+def _beside(built: StoredDefinition) -> str:
+    return fingerprint([sorted(built.text.items()), built.schema_version])
 
 
 def changed_parts(built: StoredDefinition, projection: Projection) -> dict[str, str]:
     """How each part of the projection differs from what was built: `key`, a `part_name`, and so on."""
-    stored, declared = built.text, definition_of(projection)
+    text = definition_of(projection)
+    if lacks_data(built) or built.data.get("format") != DEFINITION_FORMAT:
+        stored = {part: with_sets_in_order(words, projection) for part, words in built.text.items()}
+        declared = {part: with_sets_in_order(words, projection) for part, words in text.items()}
+    else:
+        stored = built.data["parts"]
+        declared = meaning_of(projection)
     changes = {}
     for part in sorted({*stored, *declared}):
         if part not in declared:
@@ -49,8 +67,16 @@ def changed_parts(built: StoredDefinition, projection: Projection) -> dict[str, 
         elif part not in stored:
             changes[part] = f"{part} was added"
         elif stored[part] != declared[part]:
-            changes[part] = f"{part} was `{stored[part]}` and is now `{declared[part]}`"
+            changes[part] = _difference(part, built.text.get(part, ""), text[part], projection)
     return changes
+
+
+def _difference(part: str, before: str, now: str, projection: Projection) -> str:
+    if with_sets_in_order(before, projection) != with_sets_in_order(now, projection):
+        return f"{part} was `{before}` and is now `{now}`"
+    if part == "mapper" or "() " in now:
+        return f"{part} depends on a function, value, field or key that has changed"
+    return f"{part} depends on a key whose fields, attributes or delimiter have changed"
 
 
 def shared_attributes(projection: Projection) -> tuple[str, ...]:
@@ -60,97 +86,3 @@ def shared_attributes(projection: Projection) -> tuple[str, ...]:
     names = {name for part in (*projection.aggregates, *projection.indexes) for name in part.attributes}
     keys = {*projection.key.attributes, *projection.key_attributes.values()}
     return tuple(sorted({*names, *projection.constants} - keys))
-
-
-def part_name(aggregate: Aggregate) -> str:
-    return "attribute " + ", ".join(aggregate.attributes)
-
-
-def _view(view: ViewPlan) -> Iterator[tuple[str, str]]:
-    place = f" in {view.table.name}" if view.elsewhere else ""
-    yield "key", (_entity(view.rows) if view.storage == "hosted" else str(view.key)) + place
-    yield "storage", f"{view.storage}, with key fields {literal(dict(view.key_attributes))}"
-    for name, value in view.constants.items():
-        yield f"attribute {name}", literal(value)
-    for index in view.indexes:
-        yield "index " + ", ".join(index.attributes), str(index)
-    if copy := view.copy:
-        yield (
-            "rows",
-            _feed(copy.feed) + _follows(copy.follows) + " history" * copy.history + f" by {copy.mode}",
-        )
-        for column in copy.columns:
-            yield f"attribute {column.attribute}", _column(copy.feed.entity, column)
-    for aggregate in view.aggregates:
-        entity = aggregate.feed.entity
-        if isinstance(aggregate, Sum):
-            text = f"sum of {_field(entity, aggregate.field)}" if aggregate.field else "count"
-        else:
-            order = f" by {_field(entity, aggregate.by)}" if aggregate.by else ""
-            columns = ", ".join(sorted(f"{c.attribute}={_column(entity, c)}" for c in aggregate.columns))
-            text = f"{'top' if aggregate.descending else 'bottom'} {aggregate.size}{order} of {columns}"
-        conditions = _where(entity, aggregate.where) + _follows(aggregate.follows)
-        yield part_name(aggregate), f"{text}{conditions} from {_feed(aggregate.feed)} by {aggregate.mode}"
-
-
-def _projector(projector: ProjectorPlan) -> Iterator[tuple[str, str]]:
-    entity = projector.entity
-    yield "source", _entity(entity) + _where(entity, projector.where) + _follows(projector.follows)
-    yield "destination", f"{projector.sink or 'function'} {literal(dict(projector.options))}"
-    if projector.key:
-        yield "key", _fields(entity, projector.key)
-    if projector.watched:
-        yield "watched fields", _fields(entity, sorted(projector.watched))
-    if projector.mapper:
-        yield "mapper", projector.code
-    for name, kind in projector.columns.items():
-        yield f"column {name}", str(kind)
-
-
-def _entity(entity: EntityPlan) -> str:
-    return f"{entity.key}" + (f" with {entity.tag[0]}={entity.tag[1]}" if entity.tag else "")
-
-
-def _feed(feed: Feed) -> str:
-    bound = [
-        f"{name}={'each ' * (name == feed.each)}{_field(feed.entity, source)}"
-        for name, source in sorted(feed.binding.items())
-    ]
-    return f"{_entity(feed.entity)} on {', '.join(bound)}{_where(feed.entity, feed.where)}"
-
-
-def _field(entity: EntityPlan, name: str) -> str:
-    field = entity.fields[name]
-    origin = field.attribute or (f"{name}() {field.code}" if field.compute else f"{name} in the key")
-    default = "" if field.default is None else f"={literal(field.default)}"
-    return f"{origin}:{field.kind}{'?' * field.optional}{default}"
-
-
-def _fields(entity: EntityPlan, names: Iterable[str]) -> str:
-    return ", ".join(_field(entity, name) for name in names)
-
-
-def _column(entity: EntityPlan, column: Column) -> str:
-    return _field(entity, column.field) + ("" if column.preview is None else f"[:{column.preview}]")
-
-
-def _where(entity: EntityPlan, where: Condition | None) -> str:
-    return f" where {where} ({_fields(entity, where.fields)})" if where else ""
-
-
-def _follows(follows: Follows) -> str:
-    return (
-        ""
-        if follows.everything
-        else f" when {'/'.join(sorted(follows.events))}" + " not TTL" * (not follows.expiry)
-    )
-
-
-def literal(value: Value) -> str:
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(sorted(f"{name}: {literal(part)}" for name, part in value.items())) + "}"
-    if isinstance(value, set | frozenset):
-        return "{" + ", ".join(sorted(map(literal, value))) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(literal, value)) + "]"
-    return repr(value) if value is None or isinstance(value, str | bytes | bool | float) else plain(value)

@@ -14,7 +14,7 @@ from tailrace.model.lowering.mistakes import Mistake, Problems, attribute_name
 from tailrace.model.lowering.templates import Keys, check_key_attributes
 from tailrace.model.rows import Row
 from tailrace.model.slips import Slip
-from tailrace.plan.definitions import literal
+from tailrace.plan.definition_text import literal
 from tailrace.plan.entities import EntityPlan, FieldPlan
 from tailrace.plan.keys import KeyShape
 

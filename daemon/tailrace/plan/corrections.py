@@ -1,0 +1,96 @@
+"""Projections to which the first release may have counted an item otherwise. Each is rebuilt once."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tailrace.plan.entities import EntityPlan, FieldPlan
+from tailrace.plan.functions import UserFunction
+from tailrace.plan.keys import Template
+from tailrace.plan.projections import Feed, Projection, ProjectorPlan, Sum, ViewPlan
+
+
+class _Use(NamedTuple):
+    """What a projection takes from one entity."""
+
+    entity: EntityPlan
+    read: set[str]
+    copied: set[str]
+    checks_key: bool  # an item whose fields do not give its key was always a dead letter
+
+
+def misread_by_first_release(projection: Projection) -> str:
+    """Why the values that the first release stored can be wrong, or nothing."""
+    if isinstance(projection, ViewPlan):
+        uses = [_use_by_view(projection, feed) for feed in projection.feeds]
+    elif projection.mapper:
+        uses = [_use_by_projector(projection)]
+    else:
+        return ""  # a consumer stores no values
+    return next((reason for use in uses for reason in _reasons(use)), "")
+
+
+def _use_by_view(view: ViewPlan, feed: Feed) -> _Use:
+    read = {*feed.binding.values(), *(feed.where.fields if feed.where else ())}
+    copied = {column.field for column in view.copy.columns} if view.copy else set()
+    for aggregate in view.aggregates:
+        if aggregate.feed is not feed:
+            continue
+        read.update(aggregate.where.fields if aggregate.where else ())
+        if isinstance(aggregate, Sum):
+            read.update([aggregate.field] if aggregate.field else ())
+        else:
+            read.update([aggregate.by] if aggregate.by else ())
+            copied.update(column.field for column in aggregate.columns)
+    return _Use(feed.entity, read | copied, copied, feed.one_to_one)
+
+
+def _use_by_projector(projector: ProjectorPlan) -> _Use:
+    read = {*projector.key, *(projector.where.fields if projector.where else ())}
+    if isinstance(projector.mapper, UserFunction):
+        read |= projector.mapper.reads
+    return _Use(projector.entity, read, set(), bool(projector.key))
+
+
+def _reasons(use: _Use) -> Iterator[str]:
+    entity = use.entity
+    if entity.key.selective and not (entity.tag or entity.view or use.checks_key):
+        yield f"it took items for {entity.name} whose key {entity.key} cannot give"
+    for field in _with_inputs(entity, use.read):
+        place = f"{entity.name}.{field.name}"
+        if field.compute:
+            if field.kind.name in ("set", "any"):
+                yield f"it left out the items for which {place} is an empty set"
+        elif field.attribute is None:
+            if _split_differently(use, field.name):
+                yield f"it may have taken the wrong part of the key {entity.key} for {place}"
+        elif field.name in use.copied and field.default == set():
+            yield f"it left out the items for which {place} is an empty set"
+
+
+def _with_inputs(entity: EntityPlan, names: set[str]) -> list[FieldPlan]:
+    found = set(names)
+    for name in names:
+        if isinstance(compute := entity.fields[name].compute, UserFunction):
+            found |= compute.reads
+    return [entity.fields[name] for name in sorted(found)]
+
+
+def _split_differently(use: _Use, name: str) -> bool:
+    key = use.entity.key
+    if key.repeats_a_field and not use.checks_key:
+        return True
+    for template in key.templates:
+        for place, slot in enumerate(template.slots):
+            if slot.field == name and not (_settled(template, place) and _settled(template, place + 1)):
+                return True
+    return False
+
+
+def _settled(template: Template, count: int) -> bool:
+    """Whether the first `count` slots end in one place only, which the first release found too."""
+    if count in (0, len(template.slots)):
+        return True
+    if template.untyped.plain_from_left(count) or template.untyped.plain_from_right(count):
+        return True
+    # Without a delimiter= it ended each slot as early as it could, which is right for a number.
+    return template.plain_from_left(count) and not any(slot.excludes for slot in template.slots)

@@ -1,0 +1,16 @@
+"""A user's mapper or computed field, as the plan holds it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tailrace.plan.values import Value, Values
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    call: Callable[[Values], Value]
+    fingerprint: str  # of its code, and of all that it reads from the row and from the user's modules
+    reads: frozenset[str]  # the fields that it may read, also through computed fields and helpers
+
+    def __call__(self, values: Values) -> Value:
+        return self.call(values)

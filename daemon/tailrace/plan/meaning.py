@@ -1,0 +1,184 @@
+"""What a projection means, with none of the names that only the models file knows.
+
+Fingerprints of these descriptions are stored. To describe anything differently, raise `DEFINITION_FORMAT`.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
+from hashlib import sha256
+from typing import Any, TypeAlias
+
+from tailrace.plan.definition_text import part_name
+from tailrace.plan.entities import EntityPlan
+from tailrace.plan.functions import UserFunction
+from tailrace.plan.keys import KeyShape
+from tailrace.plan.predicates import Comparison, Condition
+from tailrace.plan.projections import (
+    Aggregate,
+    Column,
+    Feed,
+    Follows,
+    Projection,
+    ProjectorPlan,
+    Sum,
+    ViewPlan,
+)
+from tailrace.plan.values import Value, plain
+
+Description: TypeAlias = Any
+"""Text, whole numbers, booleans and None, in nested lists."""
+
+
+def fingerprint(description: Description) -> str:
+    return sha256(json.dumps(description).encode()).hexdigest()[:16]
+
+
+def meaning_of(projection: Projection) -> dict[str, str]:
+    """A fingerprint of each part. The parts are those of the definition's text."""
+    described = _view(projection) if isinstance(projection, ViewPlan) else _projector(projection)
+    parts: dict[str, list[Description]] = {}
+    for name, description in described:
+        parts.setdefault(name, []).append(description)
+    return {name: fingerprint(_unordered(parts[name])) for name in sorted(parts)}
+
+
+def _unordered(descriptions: Iterable[Description]) -> Description:
+    return sorted(descriptions, key=json.dumps)
+
+
+def _view(view: ViewPlan) -> Iterator[tuple[str, Description]]:
+    place = view.table.name if view.elsewhere else None
+    tag = _tag(view.rows) if view.storage == "hosted" else None
+    yield "key", [_key(view.key), tag, place]
+    yield "storage", [view.storage, [view.key_attributes.get(name) for name in view.key.fields]]
+    for name, value in view.constants.items():
+        yield f"attribute {name}", _value(value)
+    for index in view.indexes:
+        yield "index " + ", ".join(index.attributes), [_key(index), index.fields]
+    if copy := view.copy:
+        yield "rows", [_feed(view, copy.feed), _follows(copy.follows), copy.history, copy.mode]
+        for column in copy.columns:
+            yield f"attribute {column.attribute}", _column(copy.feed.entity, column)
+    for aggregate in view.aggregates:
+        yield part_name(aggregate), _aggregate(view, aggregate)
+
+
+def _aggregate(view: ViewPlan, aggregate: Aggregate) -> Description:
+    entity = aggregate.feed.entity
+    if isinstance(aggregate, Sum):
+        kept = ["sum", aggregate.field and describe_field(entity, aggregate.field)]
+    else:
+        order = [aggregate.by and describe_field(entity, aggregate.by), aggregate.descending]
+        columns = _unordered([column.attribute, _column(entity, column)] for column in aggregate.columns)
+        kept = ["top", aggregate.size, aggregate.is_list, order, columns]
+    follows = aggregate.follows
+    if aggregate.mode == "stream" and {"created", "removed"} <= set(follows.events):
+        follows = Follows(expiry=follows.expiry)  # such a member follows updates too
+    where = _condition(entity, aggregate.where)
+    return [kept, where, _follows(follows), _feed(view, aggregate.feed), aggregate.mode]
+
+
+def _projector(projector: ProjectorPlan) -> Iterator[tuple[str, Description]]:
+    entity = projector.entity
+    yield "source", [_entity(entity), _condition(entity, projector.where), _follows(projector.follows)]
+    yield "destination", [projector.sink, _value(projector.options)]
+    if projector.key:
+        yield "key", [describe_field(entity, name) for name in projector.key]
+    if projector.watched:
+        yield "watched fields", _unordered(describe_field(entity, name) for name in projector.watched)
+    if isinstance(projector.mapper, UserFunction):
+        yield "mapper", projector.mapper.fingerprint
+    elif projector.mapper:
+        yield "mapper", projector.code
+    for name, kind in projector.columns.items():
+        yield f"column {name}", str(kind)
+
+
+def _key(key: KeyShape) -> Description:
+    """A field is known by its place in the key."""
+    templates = []
+    for template in key.templates:
+        slots = [[key.fields.index(slot.field), slot.width] for slot in template.slots]
+        templates.append([template.attribute, template.type, template.literals, slots])
+    return templates
+
+
+def _tag(entity: EntityPlan) -> Description:
+    return entity.tag and [entity.tag[0], sorted(entity.tag_values)]
+
+
+def _entity(entity: EntityPlan) -> Description:
+    """Which items are the entity's. Where a tag tells, the types of the key's fields do not."""
+    key = entity.key.untyped if entity.tag else entity.key
+    return [_key(key), _tag(entity), [[slot.kind, slot.excludes] for slot in key.slots]]
+
+
+def _feed(view: ViewPlan, feed: Feed) -> Description:
+    binding = [
+        [describe_field(feed.entity, feed.binding[name]), name == feed.each] for name in view.key.fields
+    ]
+    refused_characters = [slot.excludes for slot in view.key.slots]
+    return [_entity(feed.entity), binding, refused_characters, _condition(feed.entity, feed.where)]
+
+
+def describe_field(entity: EntityPlan, name: str) -> Description:
+    field = entity.fields[name]
+    origin: Description
+    if isinstance(field.compute, UserFunction):
+        origin = ["computed", field.compute.fingerprint]
+    elif field.compute:
+        origin = ["computed", field.code]
+    elif field.attribute:
+        origin = ["attribute", field.attribute]
+    else:
+        origin = ["key", _settling_attributes(entity)]
+    place = entity.key.fields.index(name) if name in entity.key.fields else None
+    return [origin, place, str(field.kind), field.optional, _value(field.default)]
+
+
+def _settling_attributes(entity: EntityPlan) -> Description:
+    """The stored fields that can decide how a key is split."""
+    slots = [slot for t in entity.key.templates if not t.splits_one_way for slot in t.slots]
+    return [[entity.fields[slot.field].attribute, slot.kind] for slot in slots]
+
+
+def _column(entity: EntityPlan, column: Column) -> Description:
+    return [describe_field(entity, column.field), column.preview]
+
+
+def _condition(entity: EntityPlan, condition: Condition | None) -> Description:
+    """The order of operands counts: one that is never reached cannot make a dead letter."""
+    if condition is None:
+        return None
+    if isinstance(condition, Comparison):
+        return [condition.operator, describe_field(entity, condition.field), _value(condition.value)]
+    operands = []
+    for part in condition.parts:
+        described = _condition(entity, part)
+        if part.operator == condition.operator != "not":
+            operands += described[1:]
+        else:
+            operands.append(described)
+    return [condition.operator, *operands]
+
+
+def _follows(follows: Follows) -> Description:
+    return [sorted(follows.events), follows.expiry and "removed" in follows.events]
+
+
+def _value(value: Value) -> Description:
+    """As DynamoDB holds it, where 1 and 1.0 are one number."""
+    if value is None or isinstance(value, bool | str):
+        return value
+    if isinstance(value, int | Decimal):
+        return ["number", plain(value)]
+    if isinstance(value, bytes):
+        return ["binary", value.hex()]
+    if isinstance(value, Mapping):
+        return ["map", _unordered([_value(name), _value(part)] for name, part in value.items())]
+    if isinstance(value, set | frozenset):
+        return ["set", _unordered(map(_value, value))]
+    if isinstance(value, list | tuple):
+        return ["list", [_value(element) for element in value]]
+    return ["other", repr(value)]
