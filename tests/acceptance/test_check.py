@@ -48,7 +48,7 @@ def create(dynamodb, name, view="NEW_AND_OLD_IMAGES", sort=("SK", "S"), index=("
         TableName=name,
         BillingMode="PAY_PER_REQUEST",
         KeySchema=schema("PK", sort[0]),
-        AttributeDefinitions=[{"AttributeName": n, "AttributeType": t} for n, t in types],
+        AttributeDefinitions=[{"AttributeName": n, "AttributeType": t} for n, t in dict(types).items()],
         **more,
     )
 
@@ -226,3 +226,25 @@ def test_it_writes_nothing_even_to_an_empty_state_table(tailrace, dynamodb, monk
 
     actions = {action.removeprefix("dynamodb:") for action, _ in recording.needed}
     assert {action for action in actions if not action.startswith("Describe")} == {"Query", "Scan"}
+
+
+def test_a_dead_letter_is_a_warning_and_never_no_problems(ready, dynamodb):
+    for number, score in enumerate([1, 2, "many"]):
+        put_post(dynamodb, ready.table, number, score)
+
+    shown = ready.call("check", "--live").stdout
+
+    assert "warning: 1 of the 3 sampled rows of thread_stats would be dead letters" in shown
+    assert shown.endswith("2 warnings to read before `tailrace run`.\n")
+    assert "No problems" not in shown
+
+
+def test_an_index_that_the_models_lack_is_named(tailrace, dynamodb, tmp_path):
+    create(dynamodb, tailrace.table, index=("SK", "lastPostAt"))
+    undeclared = re.sub(r"indexes=\{.*\}", "indexes={}", Path(FORUM).read_text())
+    (tmp_path / "undeclared.py").write_text(re.sub("memberships = .*", "", undeclared))
+    tailrace.call("init")
+
+    (problem,) = problems(tailrace, TAILRACE_MODELS=str(tmp_path / "undeclared.py"))
+
+    assert problem.startswith("thread_stats writes lastPostAt, so its rows would enter index GSI1")

@@ -137,3 +137,22 @@ def test_a_view_that_feeds_another_is_one_node():
 def test_text_from_the_models_stays_text(awkward):
     assert '["T#34;#93;#59; click n0 #60;b#62;#96;#35;#124;"]' in check("--graph", models=awkward).stdout
     assert "COPY\\u001b[2J#{id}" in check(models=awkward).stdout
+
+
+def test_each_table_that_will_be_written_is_named(tmp_path):
+    elsewhere = AWKWARD.replace('sk="COPY"', 'sk="COPY", table=tr.Table("copies", pk="PK", sk="SK")')
+    (tmp_path / "elsewhere.py").write_text(elsewhere)
+
+    shown = check("--table=staging", models=str(tmp_path / "elsewhere.py")).stdout.split("\n\n")[1]
+
+    assert [line.split(maxsplit=1) for line in shown.splitlines()[1:]] == [
+        ["copies", "copy (by table=)"],
+        ["staging-tailrace", "tailrace's own state"],
+    ]
+    assert re.search("written app .*thread_stats", plans()["Tables that will be written"])
+
+
+def test_a_rebuild_is_said_to_keep_what_is_retained():
+    shown = plans(models=SOCIAL)["author_record"]
+
+    assert re.search("the live part from the table; the retained part .* only `rebuild --reset`", shown)

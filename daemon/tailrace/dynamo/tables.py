@@ -1,6 +1,7 @@
 """Describing and creating tables."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import anyio
@@ -8,6 +9,17 @@ import anyio
 from tailrace.dynamo.calls import Dynamo, ServiceError
 from tailrace.plan.entities import KeyAttribute, TablePlan
 from tailrace.plan.failures import SetupError
+
+
+@dataclass(frozen=True)
+class SecondaryIndex:
+    """An index as DynamoDB describes it, whether or not the models declare it."""
+
+    name: str
+    key: tuple[KeyAttribute, ...]
+    local: bool
+    keys_only: bool  # it projects no other attribute
+    multi_attribute: bool  # its partition key or its sort key has several attributes
 
 
 async def describe_table(dynamo: Dynamo, name: str) -> dict[str, Any] | None:
@@ -47,16 +59,45 @@ async def create_table(dynamo: Dynamo, table: TablePlan, *, stream: bool = False
     return created
 
 
-def key_mismatch(table: TablePlan, description: dict[str, Any]) -> str | None:
-    types = {a["AttributeName"]: a["AttributeType"] for a in description["AttributeDefinitions"]}
-    schema = sorted(description["KeySchema"], key=lambda part: part["KeyType"])
-    actual = [KeyAttribute(part["AttributeName"], types[part["AttributeName"]]) for part in schema]
-    if actual == list(table.key):
+async def ttl_attribute(dynamo: Dynamo, name: str) -> str | None:
+    """The attribute by which the table's items expire, or None if TTL is off."""
+    ttl = (await dynamo.call("DescribeTimeToLive", {"TableName": name}))["TimeToLiveDescription"]
+    if ttl["TimeToLiveStatus"] not in ("ENABLED", "ENABLING"):
         return None
-    return f"table {table.name} has the key {_spelled(actual)}, but should have {_spelled(table.key)}"
+    return str(ttl.get("AttributeName"))
 
 
-def _spelled(key: Sequence[KeyAttribute]) -> str:
+def secondary_indexes(description: dict[str, Any]) -> dict[str, SecondaryIndex]:
+    indexes = {}
+    for listing in ("GlobalSecondaryIndexes", "LocalSecondaryIndexes"):
+        for index in description.get(listing, []):
+            roles = [part["KeyType"] for part in index["KeySchema"]]
+            indexes[index["IndexName"]] = SecondaryIndex(
+                name=index["IndexName"],
+                key=_key_of(index["KeySchema"], description),
+                local=listing == "LocalSecondaryIndexes",
+                keys_only=index.get("Projection", {}).get("ProjectionType") == "KEYS_ONLY",
+                multi_attribute=len(set(roles)) < len(roles),
+            )
+    return indexes
+
+
+def key_mismatch(table: TablePlan, description: dict[str, Any]) -> str | None:
+    actual = _key_of(description["KeySchema"], description)
+    if actual == table.key:
+        return None
+    return f"table {table.name} has the key {spelled_key(actual)}, but should have {spelled_key(table.key)}"
+
+
+def _key_of(schema: list[dict[str, str]], description: dict[str, Any]) -> tuple[KeyAttribute, ...]:
+    types = {a["AttributeName"]: a["AttributeType"] for a in description["AttributeDefinitions"]}
+    partition_first = sorted(schema, key=lambda part: part["KeyType"])
+    return tuple(
+        KeyAttribute(part["AttributeName"], types[part["AttributeName"]]) for part in partition_first
+    )
+
+
+def spelled_key(key: Sequence[KeyAttribute]) -> str:
     return ", ".join(f"{attribute.name} ({attribute.type})" for attribute in key)
 
 

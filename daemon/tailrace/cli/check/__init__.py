@@ -3,8 +3,9 @@
 import anyio
 import click
 
-from tailrace.cli.check.explanation import explain, unused_sinks
-from tailrace.cli.check.inspection import Inspection
+from tailrace.cli.check.explanation import explain, tables_written, unused_sinks
+from tailrace.cli.check.findings import Findings
+from tailrace.cli.check.inspection import inspect
 from tailrace.cli.check.mermaid import maintenance_graph
 from tailrace.cli.costs import describe_idle
 from tailrace.cli.invocation import Invocation, run_to_end, with_invocation
@@ -24,7 +25,7 @@ _PATIENCE = 5
     default=1000,
     show_default=True,
     metavar="ITEMS",
-    help="How many items --live reads.",
+    help="How many items --live reads of each table.",
 )
 @with_invocation
 def check(invocation: Invocation, live: bool, graph: bool, sample: int) -> None:
@@ -39,6 +40,7 @@ def check(invocation: Invocation, live: bool, graph: bool, sample: int) -> None:
         click.echo(maintenance_graph(projections))
         return
     say(f"Table {plan.table.name}, state table {state_table}", "")
+    say(*tables_written(plan, projections, settings), "")
     for projection in projections:
         click.secho(printable(projection.name), bold=True)
         say(*explain(plan, projection, settings), "")
@@ -50,22 +52,23 @@ def check(invocation: Invocation, live: bool, graph: bool, sample: int) -> None:
         _report(run_to_end(_inspect(invocation, sample)))
 
 
-async def _inspect(invocation: Invocation, sample: int) -> Inspection:
+async def _inspect(invocation: Invocation, sample: int) -> Findings:
     async with invocation.deployed(patience=_PATIENCE) as deployment:
-        inspection = Inspection(deployment)
-        await inspection.run(sample)
-    return inspection
+        return await inspect(deployment, sample)
 
 
-def _report(inspection: Inspection) -> None:
-    if inspection.sample:
-        say("", *inspection.sample.lines())
-    say("", *(f"note: {note}" for note in inspection.notes))
-    for warning in inspection.sample.warnings() if inspection.sample else ():
+def _report(findings: Findings) -> None:
+    if findings.counts:
+        say("", *findings.counts)
+    say("", *(f"note: {note}" for note in findings.notes))
+    for warning in findings.warnings:
         click.echo(f"{click.style('warning:', fg='yellow')} {printable(warning)}")
-    for problem in inspection.problems:
+    for problem in findings.problems:
         click.echo(f"{click.style('problem:', fg='red')} {printable(problem)}")
-    if inspection.problems:
-        say("", f"{counted(len(inspection.problems), 'problem')} to fix before `tailrace run`.")
+    if findings.problems:
+        say("", f"{counted(len(findings.problems), 'problem')} to fix before `tailrace run`.")
         raise SystemExit(1)
-    say("No problems found. Next: `tailrace run`.")
+    if findings.warnings:
+        say("", f"{counted(len(findings.warnings), 'warning')} to read before `tailrace run`.")
+    else:
+        say("No problems found. Next: `tailrace run`.")

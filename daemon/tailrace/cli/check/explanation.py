@@ -1,8 +1,9 @@
 """A projection's plan, in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tailrace.cli.costs import describe_cost
+from tailrace.cli.terminal import columns as aligned
 from tailrace.lanes.deployment import sink_is_off
 from tailrace.plan.predicates import Condition
 from tailrace.plan.projections import (
@@ -32,6 +33,7 @@ _MEMBERS = {
     "index": "members come from a member index in the state table",
     "none": "needs no list of members",
 }
+_KEPT = "cannot be rebuilt, and only `rebuild --reset` forgets that"
 
 
 def explain(plan: Plan, projection: Projection, settings: Settings) -> list[str]:
@@ -39,11 +41,23 @@ def explain(plan: Plan, projection: Projection, settings: Settings) -> list[str]
     facts = [
         ("source", f"{source}, schema version {projection.schema_version}"),
         *(_view(projection) if isinstance(projection, ViewPlan) else _projector(projection, settings)),
-        ("rebuild", _derivability(projection)),
+        *(("rebuild", line) for line in _rebuild(projection)),
         *(("write cost", line) for line in describe_cost(plan, projection, settings)),
     ]
     above = ["", *(label for label, _ in facts)]
     return [f"  {label * (label != above[i]):<12}{text}" for i, (label, text) in enumerate(facts)]
+
+
+def tables_written(plan: Plan, projections: Sequence[Projection], settings: Settings) -> list[str]:
+    """`--table` renames only the application's table, so a view's `table=` is marked."""
+    writers: dict[str, list[str]] = {}
+    for view in projections:
+        if isinstance(view, ViewPlan):
+            name = f"{view.name} (by table=)" if view.elsewhere else view.name
+            writers.setdefault(view.table.name, []).append(name)
+    writers[settings.state_table_for(plan.table.name)] = ["tailrace's own state"]
+    rows = aligned((table, ", ".join(names)) for table, names in writers.items())
+    return ["Tables that will be written", *(f"  {row}" for row in rows)]
 
 
 def unused_sinks(plan: Plan, settings: Settings) -> list[str]:
@@ -103,18 +117,36 @@ def _projector(projector: ProjectorPlan, settings: Settings) -> Iterator[tuple[s
         yield "sink", f"{projector.sink} ({sink_type(projector.sink, given)})"
 
 
-def _derivability(projection: Projection) -> str:
-    if isinstance(projection, ProjectorPlan):
-        if projection.consumer:
-            return "past changes cannot be rebuilt, and verify skips it"
-    elif lost := [a for a in projection.aggregates if not derivable(a) and a.attribute != PRESENCE]:
-        names = ", ".join(name for aggregate in lost for name in aggregate.attributes)
-        return f"{names} cannot be rebuilt from the table, so rebuild and verify leave that alone"
-    elif projection.remembers:
-        return (
+def _rebuild(projection: Projection) -> Iterator[str]:
+    if isinstance(projection, ViewPlan):
+        yield from _rebuild_of_view(projection)
+    elif projection.consumer:
+        again = "; standing rows come again only from a rebuild that names it" if projection.backfill else ""
+        yield f"past changes cannot be rebuilt, and verify skips it{again}"
+    else:
+        yield "from the table"
+
+
+def _rebuild_of_view(view: ViewPlan) -> Iterator[str]:
+    lost = [a for a in view.aggregates if not derivable(a) and a.attribute != PRESENCE]
+    by_client = ", ".join(name for a in lost if a.mode == "mutation" for name in a.attributes)
+    retained = ", ".join(name for a in view.folded if not a.follows.everything for name in _shown(a))
+    if by_client:
+        yield f"{by_client} cannot be rebuilt from the table, so rebuild and verify leave that alone"
+    if retained:
+        yield f"{retained}: the live part from the table; the retained part {_KEPT}"
+    elif view.remembers and view.streamed:
+        yield f"rows whose source has gone or changed {_KEPT}; the others from the table"
+    elif view.remembers:
+        yield (
             "rows whose source has gone or changed cannot be rebuilt, so rebuild and verify leave those alone"
         )
-    return "from the table"
+    elif not by_client:
+        yield "from the table"
+
+
+def _shown(aggregate: Aggregate) -> tuple[str, ...]:
+    return () if aggregate.attribute == PRESENCE else aggregate.attributes
 
 
 def _columns(columns: tuple[Column, ...]) -> str:

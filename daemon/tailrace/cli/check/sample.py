@@ -1,113 +1,100 @@
-"""Some of the table's items, held against the models."""
+"""Reading some items of each table, for the checks that need them."""
 
-from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterator
-from typing import Any
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import replace
 
 import msgspec
 
-from tailrace.cli.terminal import counted
+from tailrace.cli.check.attributes import MissingAttributes
+from tailrace.cli.check.census import Census
+from tailrace.cli.check.dead_letters import DeadLetters
+from tailrace.cli.check.findings import Findings
+from tailrace.cli.check.keys import KeySpelling
+from tailrace.cli.check.ownership import Ownership
+from tailrace.cli.check.tables import Description, declared_tables
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.codec import decode_key
-from tailrace.dynamo.images import image_of, standing_row
+from tailrace.dynamo.images import standing_row
+from tailrace.dynamo.tables import key_mismatch, secondary_indexes
 from tailrace.lanes.deployment import Deployment
-from tailrace.plan.comparison import Row
-from tailrace.plan.projections import ViewPlan
+from tailrace.lanes.target import Target
+from tailrace.plan.projections import Projection, ViewPlan
 from tailrace.plan.values import Item
-from tailrace.rebuild.ownership import takes_new_ground
 from tailrace.state.fleet import Fleet
 from tailrace.state.table import StateTable
 
 _SEGMENTS = 8
-_SHOWN_REASONS = 5
-_REASON_LENGTH = 200
 
 
-class Sample:
-    def __init__(self, deployment: Deployment, fleet: Fleet) -> None:
-        self._plan, self._dynamo = deployment.plan, deployment.dynamo
-        state = StateTable(deployment.dynamo, deployment.state_table, fleet.epoch)
-        self._targets = {
-            p.name: deployment.target(p, fleet.state(p.name), state) for p in deployment.projections
-        }
-        self._arriving = {
-            p.name for p in deployment.projections if p.streamed and takes_new_ground(p, fleet.state(p.name))
-        }
-        self._entities = [entity for entity in self._plan.entities.values() if not entity.view]
-        self._views = [p for p in self._plan.projections.values() if isinstance(p, ViewPlan)]
-        self._items = self._derived = self._unknown = 0
-        self._matches: Counter[str] = Counter()
-        self._faults: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self._passed: Counter[str] = Counter()
-        self._foreign: Counter[str] = Counter()
+async def check_sample(
+    deployment: Deployment,
+    tables: Mapping[str, Description],
+    fleet: Fleet | None,
+    size: int,
+    findings: Findings,
+) -> None:
+    """`fleet` is None if the state table could not be read."""
+    known = fleet or Fleet()
+    state = StateTable(deployment.dynamo, deployment.state_table, known.epoch)
+    targets = {
+        p.name: deployment.target(_with_real_indexes(p, tables), known.state(p.name), state)
+        for p in deployment.projections
+    }
+    ownership = Ownership(deployment.projections, targets)
+    for table in declared_tables(deployment):
+        if table.name not in tables or key_mismatch(table, tables[table.name]):
+            continue
+        with findings.refusal_as_problem():
+            items = _spread_scan(deployment.dynamo, table.name, size)
+            if table is deployment.plan.table:
+                await _check_sources(deployment, targets, known, items, ownership, findings)
+            else:
+                async for item in items:
+                    ownership.add(table.name, decode_key(table, item), _as_json(item))
+    # Without the state table's epoch, our own rows would look like another deployment's.
+    if fleet is not None:
+        ownership.report(fleet, findings)
 
-    async def take(self, size: int) -> bool:
-        async for item in _spread_scan(self._dynamo, self._plan.table.name, size):
-            self._add(item)
-        return True
 
-    def _add(self, item: Item) -> None:
-        table = self._plan.table
-        key, raw = decode_key(table, item), msgspec.Raw(msgspec.json.encode(item))
-        names = [entity.name for entity in self._entities if image_of(entity, key, item) is not None]
-        self._items += 1
-        self._matches.update(names)
-        if not names and any(view.key.fits(key) and not view.elsewhere for view in self._views):
-            self._derived += 1
-        elif not names:
-            self._unknown += 1
-        record = standing_row(key, raw)
-        for name, target in self._targets.items():
-            contributions, fault = target.contribution(record)
-            if fault:
-                self._faults[name][fault[:_REASON_LENGTH]] += 1
-            elif contributions or any(e.key.fits(key) for e in self._plan.projections[name].entities):
-                self._passed[name] += 1
-            if name in self._arriving:
-                rows = [Row(row, _nothing, [found]) for row, found in target.locate(table.name, key, raw)]
-                self._foreign[name] += any(target.origin(row) == "foreign" for row in rows)
+def _with_real_indexes(projection: Projection, tables: Mapping[str, Description]) -> Projection:
+    """DynamoDB refuses an empty or overlong key of any index, whether or not the models declare it."""
+    if not isinstance(projection, ViewPlan) or projection.table.name not in tables:
+        return projection
+    indexes = secondary_indexes(tables[projection.table.name])
+    keys = {name: index.key for name, index in indexes.items() if not index.multi_attribute}
+    return replace(projection, table=replace(projection.table, indexes=keys))
 
-    def problems(self) -> Iterator[str]:
-        for name in self._targets:
-            failed, passed = self._faults[name].total(), self._passed[name]
-            if failed > passed:
-                yield (
-                    f"{failed:,} of the {counted(failed + passed, 'sampled row')} of {name} would be dead "
-                    "letters, and a projection pauses when most rows fail; correct the models or the rows, "
-                    "by the reasons above"
-                )
-            if count := self._foreign[name]:
-                yield (
-                    f"{counted(count, 'sampled item')} at the keys of {name} came from something else, and a "
-                    "build will not overwrite them; change its keys, or stop their writer and then replace "
-                    f"them with `tailrace rebuild {name} --adopt`"
-                )
 
-    def warnings(self) -> Iterator[str]:
-        if self._items and not self._matches:
-            yield (
-                "no sampled item matches any entity, so nothing would be built from them; compare the "
-                "entities' pk=, sk= and tag= with an item of the table, and check TAILRACE_TABLE"
-            )
+async def _check_sources(
+    deployment: Deployment,
+    targets: Mapping[str, Target],
+    fleet: Fleet,
+    items: AsyncIterator[Item],
+    ownership: Ownership,
+    findings: Findings,
+) -> None:
+    plan, projections = deployment.plan, deployment.projections
+    census = Census(plan, projections)
+    letters = DeadLetters(projections, targets)
+    attributes = MissingAttributes(projections)
+    keys = KeySpelling(projections)
+    async for item in items:
+        key, raw = decode_key(plan.table, item), _as_json(item)
+        match = census.add(key, item)
+        letters.add(standing_row(key, raw), match)
+        ownership.add(plan.table.name, key, raw)
+        for image in match.images:
+            attributes.add(image, item)
+            keys.add(image)
+    census.report(findings)
+    letters.report(fleet, findings)
+    attributes.report(findings)
+    keys.report(findings)
+    await keys.look_for_owners(deployment.dynamo, findings)
 
-    def lines(self) -> Iterator[str]:
-        yield f"Sampled {counted(self._items, 'item')} of table {self._plan.table.name}"
-        for entity in self._entities:
-            yield f"  {self._matches[entity.name]:>7,}  {entity.name}"
-        yield f"  {self._derived:>7,}  derived rows"
-        yield f"  {self._unknown:>7,}  match no model, and are ignored"
-        yield ""
-        yield "Would be dead letters"
-        for name in self._targets:
-            faults = self._faults[name]
-            if getattr(self._plan.projections[name], "consumer", None):
-                yield f"  {'?':>7}  {name}: only calling the function would tell"
-                continue
-            yield f"  {faults.total():>7,}  {name}"
-            for reason, count in faults.most_common(_SHOWN_REASONS):
-                yield f"{'':13}{count:,}: {reason}"
-            if len(faults) > _SHOWN_REASONS:
-                yield f"{'':13}and {counted(len(faults) - _SHOWN_REASONS, 'other reason')}"
+
+def _as_json(item: Item) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(item))
 
 
 async def _spread_scan(dynamo: Dynamo, table: str, size: int) -> AsyncIterator[Item]:
@@ -122,9 +109,3 @@ async def _spread_scan(dynamo: Dynamo, table: str, size: int) -> AsyncIterator[I
             yield item
         if start := page.get("LastEvaluatedKey"):
             requests.append(request | {"ExclusiveStartKey": start})
-
-
-async def _nothing() -> AsyncIterator[Any]:
-    none: tuple[Any, ...] = ()
-    for contribution in none:
-        yield contribution

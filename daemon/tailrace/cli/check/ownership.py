@@ -1,0 +1,71 @@
+"""Sampled items that stand at a view's keys, but that this deployment did not write."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from tailrace.cli.check.findings import Findings
+from tailrace.cli.check.state import awaits_build
+from tailrace.cli.terminal import counted
+from tailrace.lanes.target import Target
+from tailrace.plan.comparison import Row
+from tailrace.plan.projections import Projection, ViewPlan
+from tailrace.plan.values import Key
+from tailrace.rebuild.ownership import takes_new_ground
+from tailrace.state.fleet import Fleet
+
+
+class Ownership:
+    def __init__(self, projections: Sequence[Projection], targets: Mapping[str, Target]) -> None:
+        # The client's rows carry no stamp, so nothing tells who wrote them.
+        self._views = [view for view in projections if isinstance(view, ViewPlan) and view.streamed]
+        self._targets = targets
+        self._foreign: Counter[str] = Counter()
+        self._lost: Counter[str] = Counter()
+
+    def add(self, table: str, key: Key, raw: msgspec.Raw) -> None:
+        for view in self._views:
+            target = self._targets[view.name]
+            rows = [Row(row, _nothing, [found]) for row, found in target.locate(table, key, raw)]
+            origins = {target.origin(row) for row in rows}
+            if "lost" in origins:
+                self._lost[view.name] += 1
+            elif "foreign" in origins:
+                self._foreign[view.name] += 1
+
+    def report(self, fleet: Fleet, findings: Findings) -> None:
+        for view in self._views:
+            state = fleet.state(view.name)
+            if state.disabled:
+                continue
+            if self._lost[view.name]:
+                findings.problems.append(self._of_lost_rows(view))
+            if not self._foreign[view.name]:
+                continue
+            if takes_new_ground(view, state) or awaits_build(view, state):
+                findings.problems.append(self._of_foreign_rows(view, "a build will not overwrite them"))
+            else:
+                findings.warnings.append(self._of_foreign_rows(view, "its next rebuild will be refused"))
+
+    def _of_lost_rows(self, view: ViewPlan) -> str:
+        return (
+            f"in table {view.table.name}, {counted(self._lost[view.name], 'sampled row')} of {view.name} "
+            "came from another state table, so another deployment may own them, and `tailrace run` will "
+            "refuse; check TAILRACE_STATE_TABLE, or if that deployment is gone or the table is a copy, take "
+            f"them over with `tailrace rebuild {view.name}`"
+        )
+
+    def _of_foreign_rows(self, view: ViewPlan, consequence: str) -> str:
+        return (
+            f"in table {view.table.name}, {counted(self._foreign[view.name], 'sampled item')} at the keys of "
+            f"{view.name} came from something else, and {consequence}; change its keys, or stop their writer "
+            f"and then replace them with `tailrace rebuild {view.name} --adopt`"
+        )
+
+
+async def _nothing() -> AsyncIterator[Any]:
+    none: tuple[Any, ...] = ()
+    for contribution in none:
+        yield contribution

@@ -1,0 +1,139 @@
+"""The state table, and what it says of each projection."""
+
+from tailrace.cli.check.findings import Findings, without_exception_text
+from tailrace.cli.check.tables import Description
+from tailrace.dynamo.tables import describe_table, key_mismatch, ttl_attribute
+from tailrace.lanes.deployment import Deployment
+from tailrace.plan.failures import SetupError
+from tailrace.plan.projections import Projection
+from tailrace.rebuild.ownership import require_unclaimed_rows
+from tailrace.rebuild.versions import older_models, unversioned_change
+from tailrace.sources.outbox import ID_PREFIX
+from tailrace.sources.streams import LIFETIME
+from tailrace.state.checkpoints import read_checkpoints
+from tailrace.state.fleet import Fleet, read_fleet
+from tailrace.state.generations import ProjectionState
+from tailrace.state.table import NoStateTable, StateTable, require_unused, state_layout
+
+
+async def read_state(deployment: Deployment, findings: Findings) -> Fleet | None:
+    """An empty fleet if there is no state table yet, and None if it cannot be read."""
+    try:
+        return await _read_state(deployment, findings)
+    except NoStateTable as error:
+        findings.problems.append(str(error))
+        return Fleet()
+    except SetupError as error:
+        findings.problems.append(str(error))
+        return None
+
+
+async def _read_state(deployment: Deployment, findings: Findings) -> Fleet:
+    name = deployment.state_table
+    description = await describe_table(deployment.dynamo, name)
+    if description is None:
+        raise NoStateTable(name)
+    if mismatch := key_mismatch(state_layout(name), description):
+        raise SetupError(f"{mismatch} to be a state table; check TAILRACE_STATE_TABLE")
+    if description.get("Replicas"):
+        findings.problems.append(
+            f"state table {name} is a global table, but leases hold in one Region; remove its replicas"
+        )
+    with findings.refusal_as_problem():
+        if attribute := await ttl_attribute(deployment.dynamo, name):
+            findings.problems.append(
+                f"table {name} has TTL on {attribute}, and it could delete checkpoints or unread outbox "
+                "rows; turn TTL off"
+            )
+    # Opening an empty state table would write its epoch.
+    fleet = await read_fleet(StateTable(deployment.dynamo, name, epoch=""))
+    if fleet.epoch:
+        await deployment.state()
+    else:
+        await require_unused(deployment.dynamo, name)
+    return fleet
+
+
+def awaits_build(projection: Projection, state: ProjectionState) -> bool:
+    """Whether it must be built before it can follow its log."""
+    return state.phase != "ready" or state.halt is not None or has_new_version(projection, state)
+
+
+def has_new_version(projection: Projection, state: ProjectionState) -> bool:
+    return state.phase != "new" and projection.schema_version > state.schema_version
+
+
+async def check_projection(
+    deployment: Deployment,
+    projection: Projection,
+    fleet: Fleet,
+    table: Description | None,
+    findings: Findings,
+) -> None:
+    name = projection.name
+    state = fleet.state(name)
+    if state.disabled:
+        findings.notes.append(f"{name} is disabled")
+        return
+    if problem := older_models(projection, state) or unversioned_change(projection, state):
+        findings.problems.append(problem)
+        return
+    if not projection.streamed:
+        return
+    if awaits_build(projection, state):
+        try:
+            require_unclaimed_rows(projection, deployment.plan, fleet)
+        except SetupError as error:
+            findings.problems.append(f"{name} cannot be built: {error}")
+
+    gap = _stored_gap(state) or _changed_log(projection, state, table)
+    if not gap and state.running and projection.source == "streams":
+        gap = await _unread_too_long(await deployment.state(), state)
+    if state.halt and state.halt.kind == "refused":
+        findings.problems.append(
+            f"{name} is paused until a worker starts anew or it is rebuilt, since its last build was "
+            f"refused: {without_exception_text(state.halt.reason)}"
+        )
+    elif has_new_version(projection, state):
+        findings.notes.append(f"{name} has a new schema version, so it will be rebuilt")
+    elif gap and deployment.settings.rebuild_on_gap:
+        findings.warnings.append(f"{name} will be rebuilt, since TAILRACE_REBUILD_ON_GAP is set: {gap}")
+    elif gap:
+        findings.problems.append(f"{name} cannot go on: {gap}")
+    elif state.halt:
+        findings.notes.append(f"{name} has stopped: {state.halt.reason}")
+
+
+def _stored_gap(state: ProjectionState) -> str | None:
+    return state.halt.reason if state.halt and state.halt.kind == "gap" else None
+
+
+async def _unread_too_long(table: StateTable, state: ProjectionState) -> str | None:
+    """The gap that the next worker would find in a checkpoint's age."""
+    for shard, checkpoint in (await read_checkpoints(table, state)).items():
+        # A lane that has stored no time yet takes its parent's.
+        if state.has_finished(shard) or not checkpoint.position.complete_to:
+            continue
+        unread = table.dynamo.clock.now() - max(checkpoint.position.complete_to, state.begins)
+        if unread > LIFETIME:
+            return (
+                f"gap: a shard has been unread for {unread / 3600:.1f} hours, and the stream keeps records "
+                f"for 24. Run `tailrace rebuild {state.name}`"
+            )
+    return None
+
+
+def _changed_log(projection: Projection, state: ProjectionState, table: Description | None) -> str | None:
+    """The gap that the next worker would find between the log that was followed and the present one."""
+    if state.phase != "ready" or table is None:
+        return None
+    if projection.source == "outbox":
+        moved = not state.log.startswith(ID_PREFIX)
+    else:
+        moved = state.log != table.get("LatestStreamArn")
+    if not moved:
+        return None
+    return (
+        f"gap: it followed {state.log}, which is no longer its source, and writes in between are in neither "
+        f"log. Run `tailrace rebuild {projection.name}`"
+    )
