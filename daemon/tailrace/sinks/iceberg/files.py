@@ -17,6 +17,7 @@ from pyiceberg.table.update.snapshot import ExpireSnapshots
 
 from tailrace.sinks.arrow import from_arrow, to_arrow
 from tailrace.sinks.columns import ID, VERSION, Row
+from tailrace.sinks.iceberg.outcome import proven_refusals
 
 FILE_BYTES = 32 << 20  # in memory; a change to one row rewrites its file
 MOST_MANIFESTS = 16
@@ -112,7 +113,8 @@ class Commit:
             transaction.set_properties(summary)
         self._expire(keep_snapshots)
         try:
-            transaction.commit_transaction()
+            with proven_refusals(self._table):
+                transaction.commit_transaction()
         except CommitFailedException:
             for file in self._added:
                 with suppress(OSError):

@@ -1,0 +1,67 @@
+"""Finding out what became of a commit that raised. Everything here blocks.
+
+A catalog's client sends a commit again when the reply is lost, and the second try is refused because the
+first has landed. pyiceberg takes any refusal as proof that nothing landed, and deletes the manifests.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, cast
+
+from pyiceberg.catalog import Catalog
+from pyiceberg.exceptions import CommitFailedException, CommitStateUnknownException, ValidationException
+from pyiceberg.table import CommitTableResponse, Table
+from pyiceberg.table.snapshots import Snapshot
+from pyiceberg.table.update import AddSnapshotUpdate, TableRequirement, TableUpdate
+
+
+@contextmanager
+def proven_refusals(table: Table) -> Iterator[None]:
+    """Within it, a commit raises `CommitFailedException` only if it has not landed and never can."""
+    catalog = table.catalog
+    table.catalog = cast(Catalog, _CheckingCatalog(catalog))
+    try:
+        yield
+    finally:
+        table.catalog = catalog
+
+
+class _CheckingCatalog:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._catalog, name)
+
+    def commit_table(
+        self, table: Table, requirements: tuple[TableRequirement, ...], updates: tuple[TableUpdate, ...]
+    ) -> CommitTableResponse:
+        try:
+            return self._catalog.commit_table(table, requirements, updates)
+        except Exception as error:
+            ours = [update.snapshot for update in updates if isinstance(update, AddSnapshotUpdate)]
+            latest = self._reload(table)
+            if latest and ours:
+                if any(latest.snapshot_by_id(snapshot.snapshot_id) for snapshot in ours):
+                    reply = {"metadata": latest.metadata, "metadata-location": latest.metadata_location}
+                    return CommitTableResponse.model_validate(reply)
+                if _place_is_taken(ours[0], latest):
+                    raise CommitFailedException("Another commit came first.") from error
+            if isinstance(error, CommitFailedException | ValidationException):
+                raise CommitStateUnknownException("The commit may have landed.") from error
+            raise
+
+    def _reload(self, table: Table) -> Table | None:
+        """None if the same table cannot be read now."""
+        try:
+            latest = self._catalog.load_table(table.name())
+        except Exception:
+            return None
+        return latest if latest.metadata.table_uuid == table.metadata.table_uuid else None
+
+
+def _place_is_taken(ours: Snapshot, latest: Table) -> bool:
+    """That ours is absent proves nothing: it may be on its way, or have expired while its files live on."""
+    if not ours.sequence_number or latest.metadata.current_snapshot_id == ours.parent_snapshot_id:
+        return False
+    return any(other.sequence_number == ours.sequence_number for other in latest.snapshots())
