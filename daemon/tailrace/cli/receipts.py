@@ -27,6 +27,12 @@ def receipts(invocation: Invocation, name: str, generation: int | None, json: bo
         say(*columns([[field.upper() for field in _SHOWN], *rows]))
     else:
         say(f"{name} has no receipts")
+    if len({receipt.get("format") for receipt in found}) > 1:
+        say(
+            "warning: these exports have two formats, which give a row different ids; "
+            f"`tailrace rebuild {name}` starts a log that has one",
+            err=True,
+        )
 
 
 async def _read(invocation: Invocation, name: str, number: int | None) -> list[Values]:

@@ -76,6 +76,7 @@ class ChangeLog:
         if batch.checkpoint:
             await self._extend(batch.generation, batch.checkpoint, entries)
         else:
+            entries.sort(key=lambda entry: entry.id)  # where ids are hashes, this hides the keys' order
             async with self._unordered_lock:
                 await self._collect(batch.generation, "backfill", [e for e in entries if not e.version])
                 await self._collect(batch.generation, "redrive", [e for e in entries if e.version])
@@ -152,15 +153,16 @@ def damaged() -> SetupError:
 def _encode(records: Sequence[Record]) -> tuple[list[_Entry], dict[int, str]]:
     entries, rejected = [], {}
     for index, record in enumerate(records):
-        change = {
+        change: dict[str, object] = {
             "id": record.id,
-            "key": forms.typed_key(record.key),
             "version": record.version,
             "event": record.event,
             "expired": record.expired,
             "idempotency_key": record.idempotency_key,
             "document": record.document,
         }
+        if record.key:
+            change["key"] = forms.typed_key(record.key)
         try:
             entries.append(_Entry(record.id, record.version, forms.dumps(change) + b"\n"))
         except BadRecord as error:

@@ -1,13 +1,16 @@
 """Ids for documents, and idempotency keys for changes."""
 
+import hmac
 from collections.abc import Iterable
+from dataclasses import replace
 from urllib.parse import quote
 
 import msgspec
 
 from tailrace.dynamo.codec import decode_item, encode_item
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.values import Scalar, digest, plain
+from tailrace.plan.values import Scalar, digest, pack, plain
+from tailrace.sinks.protocol import Record
 from tailrace.state.tracking import Tracking
 
 _LONGEST_ID = 256
@@ -35,3 +38,14 @@ def backfill_key(projection: str, row: LogRecord) -> str:
     # Decoding and encoding puts sets, and numbers, in their one form.
     item = encode_item(decode_item(msgspec.json.decode(row.new)))
     return digest(projection, msgspec.json.encode(item, order="sorted"))
+
+
+def for_the_public(record: Record, projection: str, secret: bytes) -> Record:
+    """Without the item's key, or a plain hash of it or of the item, against which a guess could be tried."""
+
+    def keyed(purpose: str, text: str) -> str:
+        return hmac.digest(secret, pack((projection, purpose, text)), "sha256").hex()[:32]
+
+    return replace(
+        record, id=keyed("id", record.id), key={}, idempotency_key=keyed("change", record.idempotency_key)
+    )

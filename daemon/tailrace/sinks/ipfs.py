@@ -10,10 +10,12 @@ import pydantic
 
 from tailrace.plan.failures import SetupError, Transient
 from tailrace.sinks import forms
-from tailrace.sinks.changelog import FORMAT, ChangeLog, Segment, shard_prefix
+from tailrace.sinks.changelog import ChangeLog, Segment, shard_prefix
 from tailrace.sinks.endpoint import Endpoint, FlushSeconds, Token, is_passing
 from tailrace.sinks.protocol import Batch, Destination, Generation, Sink
 from tailrace.sinks.registry import read_settings
+
+FORMAT = 2  # in 1, lines held the item's key, and ids were that key in plain
 
 # Everything that shapes a file's CID. Whatever is left out comes from the node's own settings.
 _LAYOUT = {
@@ -154,6 +156,7 @@ class _Exports:
 
 class IpfsSink:
     keeps: Literal["changes"] = "changes"
+    public = True
 
     def __init__(self, kubo: _Kubo, log: ChangeLog, flush_seconds: float) -> None:
         self._kubo = kubo

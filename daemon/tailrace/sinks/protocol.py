@@ -32,7 +32,7 @@ class Generation:
 @dataclass(frozen=True)
 class Record:
     id: str  # names one source row; ASCII, at most 256 bytes
-    key: Mapping[str, Scalar]  # that row's primary key, by attribute
+    key: Mapping[str, Scalar]  # that row's primary key, by attribute; empty for a public sink
     version: int  # orders the records of one id within a generation; 0 from a backfill, odd from a redrive
     document: Document | None  # None: the row is gone, or no longer belongs in the sink
     event: Event = "created"
@@ -85,6 +85,10 @@ class Destination:
 
 
 class Sink(Protocol):
+    """One whose readers may be anyone also has `public = True`. Its records then say nothing of the item
+    but the document: ids and idempotency keys are keyed hashes.
+    """
+
     @property
     def keeps(self) -> Literal["state", "changes"]:
         """State: the highest version of each id, and a batch holds an id once. Changes: every record."""

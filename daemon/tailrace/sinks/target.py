@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 from tailrace.dynamo.images import images_of
@@ -12,10 +12,11 @@ from tailrace.plan.failures import BadRecord, Transient
 from tailrace.plan.log import Position
 from tailrace.plan.values import Key, same
 from tailrace.sinks.delivery import OutsideDynamo, packed, persistently, source_row, unpacked
-from tailrace.sinks.identity import backfill_key, change_key
+from tailrace.sinks.identity import backfill_key, change_key, for_the_public
 from tailrace.sinks.mapping import Mapping
 from tailrace.sinks.protocol import Batch, Checkpoint, Document, Generation, Record, Sink, Verifiable
 from tailrace.state.letters import Failures, Letter, LetterBox, LetterKind, detached
+from tailrace.state.secret import read_secret
 from tailrace.state.tracking import Fence, Tracking
 from tailrace.tasks import chunked
 
@@ -37,6 +38,7 @@ class SinkTarget(OutsideDynamo):
     generation: Generation
     letters: LetterBox
     least_flush_seconds: float
+    _secret: bytes = field(default=b"", repr=False)
 
     @property
     def flush_seconds(self) -> float:
@@ -44,7 +46,11 @@ class SinkTarget(OutsideDynamo):
 
     @property
     def verifiable(self) -> bool:
-        return isinstance(self.sink, Verifiable)
+        return isinstance(self.sink, Verifiable) and not self.public
+
+    @property
+    def public(self) -> bool:
+        return bool(getattr(self.sink, "public", False))
 
     @property
     def every_change(self) -> bool:
@@ -125,6 +131,9 @@ class SinkTarget(OutsideDynamo):
     async def write(self, records: list[Record], checkpoint: Checkpoint | None) -> dict[int, str]:
         if not records:
             return {}
+        if self.public:
+            self._secret = self._secret or await read_secret(self.letters.table)
+            records = [for_the_public(record, self.letters.projection, self._secret) for record in records]
         return dict(await self.call(lambda: self.sink.write(Batch(self.generation, records, checkpoint))))
 
     async def call(self, call: Callable[[], Awaitable[T]]) -> T:

@@ -39,7 +39,7 @@ async def test_a_receipt_names_the_positions_and_a_cid_that_depends_on_the_conte
     (receipt,) = case.receipts.stored.values()
     content = case.call(f"cat?arg={receipt['cid']}")
     header = {
-        "format": 1,
+        "format": 2,
         "projection": case.projection,
         "schema_version": 1,
         "generation": "g1_5eed01aa",
