@@ -15,11 +15,14 @@ from tailrace.plan.values import Item, Key, same
 from tailrace.settings import Settings
 from tailrace.sinks.delivery import (
     OutsideDynamo,
+    event_between,
+    fault_of_change,
     is_own_write,
     packed,
     persistently,
     source_row,
     stray_cancellation_as,
+    usable,
 )
 from tailrace.sinks.identity import backfill_key, change_key
 from tailrace.state.letters import Failures, Letter, detached
@@ -55,7 +58,12 @@ class ConsumerTarget(OutsideDynamo):
         """None if the function does not follow this change."""
         projector = self.projector
         old, new = images_of(projector.entity, record)
-        event: Event = "removed" if new is None else "created" if old is None else "updated"
+        if fault := fault_of_change(record, old, new):
+            if self._might_follow(old, new, record.expired):
+                raise BadRecord(fault)
+            return None
+        old = usable(old)
+        event = event_between(old, new)
         images = [image for image in (old, new) if image is not None]
         if not images or not projector.follows.wants(event, record.expired) or is_own_write(old, new):
             return None
@@ -66,6 +74,15 @@ class ConsumerTarget(OutsideDynamo):
             return None
         before, after = (None if i is None else projector.entity.instantiate(i) for i in (old, new))
         return Change(event, before, after, key, record.expired, backfill=not record.token)
+
+    def _might_follow(self, old: Image | None, new: Image | None, expired: bool) -> bool:
+        """An item at fault may be the entity or not, and the event depends on which."""
+        events: list[Event] = []
+        if new is None or usable(old) is not None:
+            events.append("removed")
+        if new is not None and not is_own_write(old, new):
+            events.append("created" if old is None else "updated")
+        return any(self.projector.follows.wants(event, expired) for event in events)
 
     def follows(self, record: LogRecord) -> bool:
         try:

@@ -13,7 +13,7 @@ import structlog
 from tailrace.dynamo.images import Image, standing_row
 from tailrace.dynamo.usage import Usage
 from tailrace.plan import backoff
-from tailrace.plan.changes import LogRecord
+from tailrace.plan.changes import Event, LogRecord
 from tailrace.plan.comparison import Difference, Receiver, Row
 from tailrace.plan.entities import REVISION, TablePlan
 from tailrace.plan.failures import Transient
@@ -51,6 +51,24 @@ def stray_cancellation_as(kind: type[Exception], culprit: str) -> Iterator[None]
         if (task := asyncio.current_task()) is None or task.cancelling():
             raise
         raise kind(f"{culprit} raised CancelledError") from None
+
+
+def usable(image: Image | None) -> Image | None:
+    """An item that was at fault as a whole was never delivered, so it does not count as the entity."""
+    return None if image is None or image.fault else image
+
+
+def event_between(old: Image | None, new: Image | None) -> Event:
+    """By the images and not the log: an update of the tag removes one entity and creates another."""
+    if new is None:
+        return "removed"
+    return "created" if usable(old) is None else "updated"
+
+
+def fault_of_change(record: LogRecord, old: Image | None, new: Image | None) -> str:
+    """Why nothing can be said of this change: the item is at fault after it, or was when it was deleted."""
+    last = new if record.new else old
+    return "" if last is None else last.fault
 
 
 def is_own_write(old: Image | None, new: Image | None) -> bool:

@@ -10,7 +10,7 @@ from tailrace.plan.entities import TablePlan
 from tailrace.plan.failures import BadRecord
 from tailrace.plan.projections import ProjectorPlan
 from tailrace.plan.values import same
-from tailrace.sinks.delivery import is_own_write
+from tailrace.sinks.delivery import event_between, fault_of_change, is_own_write, usable
 from tailrace.sinks.identity import document_id
 from tailrace.sinks.protocol import Document, Record
 
@@ -44,16 +44,19 @@ class Mapping:
         before, after = images_of(self.projector.entity, record)
         old, old_fault = self.of(record, old=True)
         new, fault = self.of(record)
-        if every_change and (fault or is_own_write(before, after)):
-            return Outcome([], fault, settles=False)
-        if not every_change and same(old, new):
+        if every_change:
+            fault = fault or fault_of_change(record, before, after)
+            if fault or is_own_write(usable(before), after):
+                return Outcome([], fault, settles=False)
+        elif same(old, new):
             # A document that the sink rejected is still absent, since it is not sent again.
             return Outcome([], fault, settles=not fault and (after is None or bool(old_fault)))
         documents: dict[str, Document | None] = {old.id: None} if old else {}
         documents |= {new.id: new.document} if new else {}
         primary = {attribute.name: part for attribute, part in zip(self.table.key, record.key, strict=True)}
+        event = event_between(before, after)
         records = [
-            Record(name, primary, version, document, record.event, key, record.expired)
+            Record(name, primary, version, document, event, key, record.expired)
             for name, document in documents.items()
         ]
         return Outcome(records, fault, settles=not fault)

@@ -36,11 +36,11 @@ class Reading:
     attributes: Mapping[EntityPlan, Collection[str]]
 
     def change(self, record: LogRecord) -> Images:
-        names = self._names_for(record)
-        return Images(_text(_only(names, record.old)), _text(_only(names, record.new)))
+        old = _only(self._names_in(record, old=True), record.old)
+        return Images(_text(old), self.row(record).new)
 
     def row(self, record: LogRecord) -> Images:
-        return Images("", _text(_only(self._names_for(record), record.new)))
+        return Images("", _text(_only(self._names_in(record), record.new)))
 
     def outbox_row(self, record: LogRecord) -> Images:
         """A malformed row may be of any entity. An image that is no map cannot be trimmed, so it goes."""
@@ -58,12 +58,14 @@ class Reading:
         item = await reads.get(table.dynamo, self.source.name, encode_key(self.source, record.key))
         if item is None:
             return False
-        names = self._names_for(record)
+        names = self._names_in(record)
         current = {name: wire for name, wire in item.items() if name in names}
         return same(decode_item(current), decode_item(_only(names, record.new)))
 
-    def _names_for(self, record: LogRecord) -> set[str]:
-        return self._names([e for e in self.attributes if images_of(e, record) != (None, None)])
+    def _names_in(self, record: LogRecord, *, old: bool = False) -> set[str]:
+        """None of an image that is another entity's, as on one side of a change of tag."""
+        entities = [entity for entity in self.attributes if images_of(entity, record)[not old] is not None]
+        return self._names(entities) if entities else set()
 
     def _names(self, entities: Collection[EntityPlan]) -> set[str]:
         names = {attribute.name for attribute in self.source.key}

@@ -1,0 +1,126 @@
+"""An update of an item's tag removes one entity and creates another, for functions and change logs alike."""
+
+import json
+
+import msgspec
+import pytest
+
+import tailrace as tr
+from tailrace import Attr
+from tailrace.dynamo.codec import encode_item
+from tailrace.dynamo.images import NO_IMAGE, Image
+from tailrace.plan.changes import LogRecord
+from tailrace.plan.failures import BadRecord
+from tailrace.sinks.consumer import ConsumerTarget
+from tailrace.sinks.mapping import Mapping
+from tests.scenarios.models import recorder
+from tests.support.world import World, virtual
+
+table = tr.Table("orders", pk="PK", sk="SK")
+
+
+class Order(tr.Entity, table=table, pk="DEAL#{id}", sk="DEAL", tag=("_et", "order")):
+    id: Attr[str]
+    note: Attr[str]
+
+
+@tr.projector(Order, sink="memory")
+def orders(order: Order) -> dict:
+    return {"note": order.note}
+
+
+def deal(tag, note="n"):
+    return {"PK": "DEAL#1", "SK": "DEAL", "id": "1", "note": note, "_et": tag}
+
+
+@virtual
+async def test_a_function_and_a_change_log_see_the_same_events():
+    notify, seen = recorder(Order)
+    world = World([orders, notify])
+    sink, logged = world.sinks["orders"], []
+    sink.keeps = "changes"
+
+    async def write(batch):
+        logged.extend(record.event for record in batch.records)
+        return {}
+
+    sink.write = write
+    await world.rebuild()
+    world.put(deal("quote"), deal("order"), deal("order", "edited"), deal("quote"))
+    assert await world.catch_up()
+    assert logged == [change.event for change in seen] == ["created", "updated", "removed"]
+
+
+@virtual
+async def test_a_letter_holds_nothing_of_the_other_entity():
+    async def refuse(change):
+        raise ValueError
+
+    notify, seen = recorder(Order, act=refuse, on="removed")
+    world = World([notify])
+    await world.rebuild()
+    world.put(deal("order"), deal("quote", "private"))
+    assert await world.catch_up()
+    (letter,) = await world.letters("notify")
+    assert not (await (await world.letter_box("notify")).payload(letter)).new
+    assert "raised" in await world.redrive(letter)
+    assert [change.event for change in seen] == ["removed", "removed"]
+
+
+def change_of(entity, old, new):
+    """Each side is "good", "faulty", "foreign" or "absent"."""
+    key, raws, images = ("DEAL#1", "DEAL"), [], []
+    for side, note in ((old, "before"), (new, "after")):
+        item = encode_item(deal("order", note))
+        raws.append(NO_IMAGE if side == "absent" else msgspec.Raw(json.dumps(item)))
+        images.append(Image(entity, key, item) if side in ("good", "faulty") else None)
+        if side == "faulty":
+            images[-1].fault = "it lacks _et"
+    return LogRecord("1", 1, 0, key, *raws, images={entity: tuple(images)})
+
+
+def called_with(projector, old, new):
+    try:
+        change = ConsumerTarget(projector, None, None).change(change_of(projector.entity, old, new), "")
+    except BadRecord as error:
+        return str(error)
+    assert not change or (change.old is None) == (change.event == "created")
+    return change and change.event
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "outcome"),
+    [
+        ("absent", "faulty", "it lacks _et"),
+        ("good", "faulty", "it lacks _et"),
+        ("faulty", "faulty", "it lacks _et"),
+        ("faulty", "absent", "it lacks _et"),
+        ("faulty", "good", "created"),
+        ("faulty", "foreign", None),
+    ],
+)
+@virtual
+async def test_an_item_at_fault_is_a_dead_letter_until_it_is_created(old, new, outcome):
+    plan = World([orders, recorder(Order)[0]]).plan
+    assert called_with(plan.projections["notify"], old, new) == outcome
+
+    projector = plan.projections["orders"]
+    records, fault, _ = Mapping(projector, plan.table).records(
+        change_of(projector.entity, old, new), 2, "", True
+    )
+    assert [*(record.event for record in records), *filter(None, [fault])] == [*filter(None, [outcome])]
+
+
+@pytest.mark.parametrize(
+    ("on", "letters"),
+    [
+        ("created", [("absent", "faulty")]),
+        ("updated", [("good", "faulty"), ("faulty", "faulty")]),
+        ("removed", [("good", "faulty"), ("faulty", "absent")]),
+    ],
+)
+@virtual
+async def test_a_function_gets_no_letter_for_a_change_that_it_cannot_be_following(on, letters):
+    projector = World([recorder(Order, on=on)[0]]).plan.projections["notify"]
+    changes = [("absent", "faulty"), ("good", "faulty"), ("faulty", "faulty"), ("faulty", "absent")]
+    assert [change for change in changes if called_with(projector, *change)] == letters
