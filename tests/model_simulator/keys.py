@@ -1,0 +1,97 @@
+"""Key templates, as the oracle reads them: a template means exactly the keys that it can produce."""
+
+from decimal import Decimal, InvalidOperation
+from itertools import product
+
+from tests.model_simulator.specs import pieces
+from tests.model_simulator.values import spell
+
+_MOST_BYTES = (2048, 1024)
+
+
+def text_of(value, width=0):
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bytes):
+        return value.hex()
+    return spell(value).zfill(width)
+
+
+def render(attributes, templates, values):
+    return tuple(_part(kind, text, values) for (_, kind), text in zip(attributes, templates, strict=True))
+
+
+def is_legal(key):
+    for part, most in zip(key, _MOST_BYTES, strict=False):
+        data = part.encode() if isinstance(part, str) else part
+        if isinstance(data, bytes) and not 0 < len(data) <= most:
+            return False
+    return True
+
+
+def readings(table, templates, types, key):
+    """Every set of values that gives this key. In the first, each field ends as early as it can."""
+    by_part = [
+        _readings(kind, template, types, table.delimiter, part)
+        for (_, kind), template, part in zip(table.key, templates, key, strict=True)
+    ]
+    return [{name: value for part in parts for name, value in part.items()} for parts in product(*by_part)]
+
+
+def key_of(table, item):
+    return tuple(item[name] for name, _ in table.key)
+
+
+def key_attributes(table, key):
+    return {name: part for (name, _), part in zip(table.key, key, strict=True)}
+
+
+def _part(kind, template, values):
+    if kind == "S":
+        parts = pieces(template)
+        return "".join(text + (text_of(values[name], width) if name else "") for text, name, width in parts)
+    ((text, name, _),) = pieces(template)
+    if name:
+        return values[name]
+    return int(text) if kind == "N" else text.encode()
+
+
+def _readings(kind, template, types, delimiter, part):
+    if kind == "S":
+        return list(_split(part, pieces(template), types, delimiter))
+    ((_, name, _),) = pieces(template)
+    if not name:
+        return [{}] if part == _part(kind, template, {}) else []
+    if types[name] == "int" and part != int(part):
+        return []
+    return [{name: part}]
+
+
+def _split(text, parts, types, delimiter):
+    if not parts:
+        if not text:
+            yield {}
+        return
+    (prefix, name, width), *rest = parts
+    if not text.startswith(prefix):
+        return
+    text = text[len(prefix) :]
+    if not name:
+        yield from _split(text, rest, types, delimiter)
+        return
+    for end in range(len(text) + 1) if rest else [len(text)]:
+        if delimiter and delimiter in text[:end]:
+            return
+        for later in _split(text[end:], rest, types, delimiter):
+            value = _value(text[:end], types[name], width)
+            if value is not None:
+                yield {name: value, **later}
+
+
+def _value(text, kind, width):
+    """The value that is spelled exactly so, if there is one."""
+    try:
+        value = {"str": str, "bytes": bytes.fromhex, "int": int, "Decimal": Decimal}[kind](text)
+    except (ValueError, InvalidOperation):
+        return None
+    return value if text_of(value, width) == text else None

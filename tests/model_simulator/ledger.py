@@ -1,0 +1,254 @@
+"""What has been deployed and built, and from that, when the manual calls for tailrace to stop."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+from tests.model_simulator import keys, oracle
+from tests.model_simulator.meaning import meaning
+from tests.model_simulator.oracle import ROWS, Memory, Recount, remembering
+from tests.model_simulator.specs import Function, Models, View
+from tests.model_simulator.values import same
+
+
+class Cause(Enum):
+    """A reason to stop, with words that its message must hold. The first that fits is taken."""
+
+    RETAINED = ("--reset",)
+    FOREIGN = ("--adopt",)
+    UNVERSIONED = ("schema_version", "schema version")
+    GAP = ("gap",)
+    REPLACED = ("rebuild",)
+
+
+@dataclass(frozen=True)
+class Order:
+    """`run --until-caught-up`, or else `rebuild`."""
+
+    rebuild: bool = False
+    names: tuple[str, ...] = ()
+    adopt: bool = False
+    reset: bool = False
+
+
+@dataclass
+class Built:
+    """One projection, as tailrace last built or ran it."""
+
+    models: Models
+    version: int
+    memories: dict = field(default_factory=dict)
+    stops: dict = field(default_factory=dict)  # causes that events have given, and whether each must stop it
+    tampered: bool = False  # since its log was last drained
+    damaged: bool = False  # in a way that only `verify` can tell
+    had_gap: bool = False
+    dropped: bool = False
+
+
+class Ledger:
+    def __init__(self, scenario, application):
+        self.scenario = scenario
+        self.application = application
+        self.models = scenario.models
+        self.versions = {}
+        self.built = {}
+        self.extras = {}  # the application's own attributes on shared rows, by table name and key
+
+    def version(self, name):
+        return self.versions.get(name, 1)
+
+    def log_of(self, projection):
+        return projection.log or self.scenario.log
+
+    def is_seen(self, projection):
+        """Whether tailrace can see, in its log, what something else does to the rows."""
+        if isinstance(projection, Function):
+            return False
+        return not projection.table and self.log_of(projection) == "streams" and not has_mutations(projection)
+
+    def neighbours(self, view):
+        """The keys of the application's items that fit this view's."""
+        if not isinstance(view, View) or view.hosted:
+            return set()
+        return {key for table, key in self.application.neighbours if fits(self.models, view, table, key)}
+
+    def changed(self, name):
+        built = self.built.get(name)
+        if built is None or built.models is self.models:
+            return False
+        before = meaning(built.models, built.models.by_name[name])
+        return before != meaning(self.models, self.models.by_name[name])
+
+    def needs_build(self, name):
+        built = self.built.get(name)
+        return built is None or built.dropped or self.version(name) > built.version
+
+    def restarts_memory(self, name):
+        """Whether the deployed models begin or end the memory of some member, or of a function."""
+        projection, built = self.models.by_name[name], self.built.get(name)
+        if isinstance(projection, Function):
+            return not projection.projector and (built is None or built.dropped or self.changed(name))
+        now = remembering(self.models, projection).keys()
+        if built is None or built.dropped:
+            return bool(now)
+        return bool(self._redefined(name) or self._reframed(name) or now - built.memories.keys())
+
+    def due(self, name, order):
+        """The causes for which this order may stop the projection, each with whether it must."""
+        projection, built = self.models.by_name[name], self.built.get(name)
+        causes = {}
+        building = order.rebuild or self.needs_build(name)
+        if built and not built.dropped:
+            version = self.version(name)
+            if version < built.version or (version == built.version and self.changed(name)):
+                return {Cause.UNVERSIONED: True}
+            if version == built.version and any(map(self.changed, self.models.upstream(projection))):
+                causes[Cause.UNVERSIONED] = False  # the fields that it reads may be of another kind now
+            if building and not order.reset and self.changed(name):
+                causes |= self._retention(name)
+            if not building:
+                causes |= built.stops
+            if built.tampered or built.damaged:
+                causes.setdefault(Cause.FOREIGN, False)  # a row may have lost its stamp
+        if building and not order.adopt and self.neighbours(projection):
+            causes[Cause.FOREIGN] = True
+        return causes
+
+    def ran(self, name, order, mark):
+        """The order did not stop the projection. `mark` was the length of the history when it began."""
+        projection, built = self.models.by_name[name], self.built.get(name)
+        if not (order.rebuild or self.needs_build(name)):
+            built.models = self.models
+            return
+        fresh = Built(self.models, self.version(name))
+        if isinstance(projection, View):
+            kept = {} if order.reset else self._kept_memories(name)
+            fresh.memories = {
+                part: kept.get(part) or Memory(mark) for part in remembering(self.models, projection)
+            }
+            fresh.had_gap = bool(kept) and built.had_gap
+            fresh.tampered = built is not None and built.tampered
+            if order.adopt:
+                self._adopt(projection)
+        if built and isinstance(projection, View):
+            before = built.models.by_name[name]
+            if (before.key, before.table) != (projection.key, projection.table):
+                self.disown(built.models, before)
+        self.built[name] = fresh
+
+    def disown(self, models, view):
+        """The view's rows are removed. What the application had on them is all that stays."""
+        for table, key in [place for place in self.extras if fits(models, view, *place)]:
+            item = self.extras.pop((table, key)) | keys.key_attributes(models.table_of(view), key)
+            self.application.neighbours[table, key] = item
+
+    def recount(self, name, lettered, memories=None):
+        """Of a view as it was built. `lettered` has the keys of each projection's dead letters."""
+        built = self.built[name]
+        view = built.models.by_name[name]
+        items = self.sources(built.models, view, lettered)
+        memories = built.memories if memories is None else memories
+        recount = Recount(
+            built.models, view, items, self.application.history, memories, lettered.get(name, ())
+        )
+        recount.run()
+        return recount
+
+    def documents(self, name, lettered):
+        projector = self.models.by_name[name]
+        items = self.sources(self.models, projector, lettered)
+        return oracle.documents(self.models, projector, items, lettered.get(name, ()))
+
+    def sources(self, models, projection, lettered):
+        """The application's items, and the rows that have members in the views that it reads."""
+        items = dict(self.application.items)
+        for source in projection.sources:
+            if not models.entity(source):
+                items |= self.recount(source.lower(), lettered).expected.rows
+        return items
+
+    def retention(self, name, parts):
+        """Whether to forget these memories may lose something, and whether it surely does."""
+        built = self.built[name]
+        if not parts:
+            return False, False
+        kept = self.recount(name, {})
+        mark = len(self.application.history)
+        fresh = self.recount(name, {}, built.memories | {part: Memory(mark) for part in parts})
+        doubted = any(m.unsure or m.void or m.missed or m.expired for m in map(built.memories.get, parts))
+        if doubted or built.tampered:
+            return True, False
+        differs = False
+        for key in kept.expected.rows.keys() | fresh.expected.rows.keys():
+            absent = kept.empty_row(key) if kept.storage in ("shared", "hosted") else None
+            differs |= not same(kept.expected.rows.get(key, absent), fresh.expected.rows.get(key, absent))
+        return differs or any(kept.expected.retained[part] for part in parts), differs
+
+    def _retention(self, name):
+        may, must = self.retention(name, self._redefined(name))
+        if not may and self._reframed(name):
+            may, _ = self.retention(name, list(self.built[name].memories))
+        return {Cause.RETAINED: must} if may else {}
+
+    def _meanings(self, name):
+        built = self.built[name]
+        return meaning(built.models, built.models.by_name[name]), meaning(
+            self.models, self.models.by_name[name]
+        )
+
+    def _redefined(self, name):
+        """The memories that the deployed models cannot go on with."""
+        memories = self.built[name].memories
+        if not memories or not self.changed(name):
+            return []
+        before, now = self._meanings(name)
+        if before["key"] != now["key"]:
+            return list(memories)
+        if ROWS in memories and ROWS in now:
+            copies = [member.attribute for member in self.built[name].models.by_name[name].kept]
+            return [ROWS] * any(before[part] != now.get(part) for part in (ROWS, *copies))
+        return [part for part in memories if before[part] != now.get(part)]
+
+    def _reframed(self, name):
+        """Whether retained rows would need attributes that they lack. The manual leaves that open."""
+        memories = self.built[name].memories
+        if not memories or not self.changed(name):
+            return False
+        before, now = self._meanings(name)
+        return ROWS in memories or before["storage"] != now["storage"]
+
+    def _kept_memories(self, name):
+        built = self.built.get(name)
+        if built is None:
+            return {}
+        redefined = self._redefined(name)
+        kept = {part: memory for part, memory in built.memories.items() if part not in redefined}
+        if ROWS in kept and self._reframed(name):
+            kept[ROWS].unsure.update(key for key, _ in self.recount(name, {}).expected.retained[ROWS])
+        if self.changed(name):
+            for memory in kept.values():
+                memory.earlier.append((built.models, built.models.by_name[name]))
+        return kept
+
+    def _adopt(self, view):
+        table = self.models.table_of(view).name
+        for key in self.neighbours(view):
+            item = self.application.neighbours.pop((table, key))
+            if self.models.storage(view) == "shared" and "owner" in item:
+                self.extras[table, key] = {"owner": item["owner"]}
+
+
+def has_mutations(projection):
+    return isinstance(projection, View) and (projection.mutation or any(m.mutation for m in projection.kept))
+
+
+def is_streamed(projection):
+    if isinstance(projection, Function):
+        return True
+    return not projection.mutation and not (projection.kept and all(m.mutation for m in projection.kept))
+
+
+def fits(models, view, table_name, key):
+    table = models.table_of(view)
+    if view.hosted or table.name != table_name:
+        return False
+    return bool(keys.readings(table, view.key, models.key_types(view), key))

@@ -1,0 +1,174 @@
+"""A scenario from a seed: models, and what the application and its people then do."""
+
+import random
+
+from tests.model_simulator import steps
+from tests.model_simulator.application import FLAWS
+from tests.model_simulator.editing import edited
+from tests.model_simulator.inventing import POOLS, Inventor, value_for
+from tests.model_simulator.specs import SERIAL, slots
+
+_POOL_OF_TYPE = {"str": "group", "int": "seq", "Decimal": "amount", "bytes": "blob"}
+
+
+def invent(seed):
+    return _Author(random.Random(seed)).scenario()
+
+
+class _Author:
+    def __init__(self, rng):
+        self.rng = rng
+        self.client = rng.random() < 0.2
+        self.inventor = Inventor(rng, self.client)
+        self.chance = self.inventor.chance
+        self.deployed = [self.inventor.models()]
+        self.awkward = rng.choice([0, 0.1, 0.3])  # how often a value is an awkward one
+        self.flawed = 0 if self.client else rng.choice([0, 0, 0.2])  # how often an item is malformed
+        self.standing = []  # the puts whose items may still be there
+        self.serial = 0
+
+    @property
+    def models(self):
+        return self.deployed[-1]
+
+    def scenario(self):
+        rng = self.rng
+        first = self.models
+        story = self._writes(rng.choice([0, 2, 5]))
+        if self.chance(0.15):
+            story += self._neighbours()
+        story.append(steps.Check(writes=self._meanwhile()))
+        acts = [self._deploy] * 5 + [self._tamper] * 3 + [self._rebuild, self._neighbours] * 2
+        acts += [self._downtime, self._downtime, self._drop, self._roll_back, self._redrive, self._rival]
+        for _ in range(rng.choice([1, 2, 2, 3])):
+            story += self._traffic()
+            story += rng.choice(acts)()
+        story += self._traffic()
+        if self.chance(0.3):
+            story.append(steps.Clear())
+        story.append(steps.Check(verify=True))
+        return steps.Scenario(
+            first,
+            tuple(story),
+            shards=rng.choice([1, 1, 2, 3]),
+            client=self.client,
+            log="outbox" if self.client and self.chance(0.5) else "streams",
+            adopts=self.chance(0.6),
+            batch_records=rng.choice([1, 3, 1000, 1000]),
+        )
+
+    def _draw(self, pool):
+        values = POOLS[pool]
+        return self.rng.choice(values if self.chance(self.awkward) else values[:3])
+
+    def _value(self, field):
+        if field.name == SERIAL:
+            return self.serial
+        if field.name == "note":
+            return f"~note{self.serial}~"
+        return value_for(field, self._draw(field.name))
+
+    def _put(self):
+        rng = self.rng
+        self.serial += 1
+        entity = rng.choice(self.models.entities)
+        in_key = slots(entity.key)
+        values = {}
+        for field in entity.fields:
+            may_lack = field.optional or field.default is not None
+            if not field.formula and not (may_lack and self.chance(0.25)):
+                values[field.name] = self._value(field)
+        if self.standing and self.chance(0.4):
+            earlier = rng.choice(self.standing).values
+            kept = [name for name in earlier if name in in_key or self.chance(0.6)]
+            values |= {name: earlier[name] for name in kept if name in in_key or name in values}
+            values |= {SERIAL: self.serial}
+            values = {name: self._as_declared(entity, name, value) for name, value in values.items()}
+        put = steps.Put(entity.name, values, update=self.chance(0.5))
+        if self.chance(self.flawed):
+            flawed_field = rng.choice([name for name in values if name != SERIAL])
+            put = steps.Put(entity.name, values, put.update, rng.choice(FLAWS), flawed_field)
+        self.standing.append(put)
+        return put
+
+    def _as_declared(self, entity, name, value):
+        if name != "labels":
+            return value
+        return value_for(self.models.field(entity.name, name), sorted(value))
+
+    def _write(self):
+        if not self.standing or self.chance(0.68):
+            return self._put()
+        put = self.standing.pop(self.rng.randrange(len(self.standing)))
+        in_key = {name: put.values[name] for name in slots(self.models.entity(put.entity).key)}
+        return steps.Delete(put.entity, in_key, ttl=self.chance(0.35))
+
+    def _writes(self, count):
+        return [self._write() for _ in range(count)]
+
+    def _meanwhile(self):
+        return tuple(self._writes(3)) if self.chance(0.3) else ()
+
+    def _traffic(self):
+        rng = self.rng
+        story = self._writes(rng.choice([1, 3, 6]))
+        if self.chance(0.25):
+            story.append(steps.Reshard(rng.randrange(3), split=self.chance(0.4)))
+            story += self._writes(2)
+        if self.chance(0.2):
+            story.append(steps.Work(rng.choice([0.1, 2])))
+            story += self._writes(2)
+        elif self.chance(0.3):
+            story.append(steps.Check())
+        return story
+
+    def _name(self):
+        return self.rng.choice(list(self.models.by_name))
+
+    def _deploy(self):
+        self.deployed.append(edited(self.inventor, self.models))
+        versions = self.rng.choice(["raised", "raised", "kept"])
+        return [steps.Deploy(self.models, versions, self.chance(0.2), self.chance(0.7), self._meanwhile())]
+
+    def _roll_back(self):
+        before = self.models
+        story = self._deploy() + self._writes(2)
+        self.deployed.append(before)
+        return [*story, steps.Deploy(before, "as before")]
+
+    def _tamper(self):
+        rng = self.rng
+        how = rng.choice(["delete", "delete", "expire", "edit", "edit", "unstamp", "replace"])
+        tamper = steps.Tamper(self._name(), rng.randrange(6), how, rng.randrange(3), verify=self.chance(0.35))
+        return [steps.Check()] * self.chance(0.7) + [tamper]
+
+    def _rebuild(self):
+        if self.chance(0.4):
+            return [steps.Rebuild(writes=self._meanwhile())]
+        return [steps.Rebuild(self._name(), self.chance(0.3), self._meanwhile())]
+
+    def _neighbours(self):
+        views = [view for view in self.models.views if not view.hosted]
+        if not views:
+            return []
+        view = self.rng.choice(views)
+        story = []
+        for _ in range(self.rng.choice([1, 2])):
+            types = self.models.key_types(view)
+            values = {name: self._draw(_POOL_OF_TYPE[kind]) for name, kind in types.items()}
+            story.append(steps.Neighbour(view.name.lower(), values, self.chance(0.3), self.chance(0.2)))
+        if self.chance(0.3):
+            story += [*self._writes(3), steps.Check(verify=self.chance(0.5)), steps.Evict()]
+        return story
+
+    def _downtime(self):
+        return [steps.Downtime(self.rng.choice([3, 30, 30]), tuple(self._writes(4)))]
+
+    def _drop(self):
+        return [steps.Drop(self._name(), purge=self.chance(0.6))]
+
+    def _redrive(self):
+        return [steps.Redrive()]
+
+    def _rival(self):
+        return [steps.Rival()]

@@ -1,0 +1,126 @@
+"""What the application and its people do, as plain data."""
+
+from dataclasses import dataclass
+
+from tests.model_simulator.specs import Models
+
+
+@dataclass(frozen=True)
+class Put:
+    entity: str
+    values: dict
+    update: bool = False  # like UpdateItem, it keeps the derived attributes
+    flaw: str | None = None  # see application.py
+    flawed_field: str | None = None
+
+
+@dataclass(frozen=True)
+class Delete:
+    entity: str
+    values: dict
+    ttl: bool = False
+
+
+@dataclass(frozen=True)
+class Clear:
+    """The application deletes every item that it has written."""
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    """An item of the application's that fits a view's key, or nearly does."""
+
+    view: str
+    values: dict
+    old_handler: bool = False  # it holds the view's attributes too
+    near_miss: bool = False
+
+
+@dataclass(frozen=True)
+class Evict:
+    """The application deletes its neighbours."""
+
+
+@dataclass(frozen=True)
+class Tamper:
+    """Something other than tailrace changes a derived row."""
+
+    projection: str
+    row: int
+    how: str  # "delete", "expire", "edit", "unstamp" or "replace"
+    member: int = 0
+    verify: bool = False  # before any worker can see it
+
+
+@dataclass(frozen=True)
+class Work:
+    """A worker runs for a while, and goes on running beside the next steps."""
+
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Reshard:
+    shard: int
+    split: bool = False
+
+
+@dataclass(frozen=True)
+class Downtime:
+    """No worker runs. Past 24 hours, the stream forgets the writes."""
+
+    hours: int
+    writes: tuple = ()
+
+
+@dataclass(frozen=True)
+class Deploy:
+    models: Models
+    versions: str = "raised"  # or "kept", or "as before" for a rollback
+    by_rebuild: bool = False  # `tailrace rebuild` comes before the new workers
+    purge: bool = True  # for the projections that it retires
+    writes: tuple = ()  # made meanwhile
+
+
+@dataclass(frozen=True)
+class Rebuild:
+    projection: str | None = None
+    reset: bool = False
+    writes: tuple = ()
+
+
+@dataclass(frozen=True)
+class Drop:
+    """Of a projection that the models still declare."""
+
+    projection: str
+    purge: bool = False
+
+
+@dataclass(frozen=True)
+class Redrive:
+    """`tailrace dlq redrive --all`."""
+
+
+@dataclass(frozen=True)
+class Rival:
+    """A second deployment starts on the same rows, with a state table of its own."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """The log is drained, and everything is compared with the oracle."""
+
+    verify: bool = False
+    writes: tuple = ()
+
+
+@dataclass(frozen=True)
+class Scenario:
+    models: Models
+    steps: tuple
+    shards: int = 1
+    client: bool = False  # the application writes through tailrace.client
+    log: str = "streams"
+    adopts: bool = True  # when tailrace refuses neighbours; otherwise the application deletes them
+    batch_records: int = 1000
