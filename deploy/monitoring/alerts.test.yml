@@ -119,3 +119,51 @@ tests:
             exp_annotations:
               summary: "Rows of p that differed at the last verify: 2"
               runbook_url: docs/runbook.md#tailracedrift
+
+  - name: a hundred dead letters are a flood, however many workers report them
+    interval: 1m
+    input_series:
+      - {series: 'tailrace_dead_letters{job="j", instance="a", projection="p"}', values: 0x2 150x10 0x5}
+      - {series: 'tailrace_dead_letters{job="j", instance="a", projection="q"}', values: 99x20}
+      - {series: 'tailrace_dead_letters{job="j", instance="b", projection="q"}', values: 99x20}
+    alert_rule_test:
+      - alertname: TailraceDeadLetterFlood
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {job: j, projection: p, severity: critical}
+            exp_annotations:
+              summary: "A flood of dead letters in p: 150"
+              runbook_url: docs/runbook.md#tailracedeadletterflood
+      - {alertname: TailraceDeadLetterFlood, eval_time: 15m}
+
+  # The tests' clock starts at 0, which is also the metric's "never".
+  - name: verify must have run lately, for each projection that it can cover
+    interval: 4m
+    input_series:
+      - {series: 'tailrace_verify_timestamp_seconds{job="j", projection="never"}', values: 0x1200}
+      - {series: 'tailrace_verifiable{job="j", projection="never"}', values: 1x1200}
+      - {series: 'tailrace_verify_timestamp_seconds{job="j", projection="died"}', values: 0x359 86400x840}
+      - {series: 'tailrace_verifiable{job="j", projection="died"}', values: 1x1200}
+      - series: 'tailrace_verify_timestamp_seconds{job="j", projection="daily"}'
+        values: 0x359 86400x359 172800x359 259200x120
+      - {series: 'tailrace_verifiable{job="j", projection="daily"}', values: 1x1200}
+      - {series: 'tailrace_verify_timestamp_seconds{job="j", projection="function"}', values: 0x1200}
+      - {series: 'tailrace_verifiable{job="j", projection="function"}', values: 0x1200}
+    alert_rule_test:
+      - {alertname: TailraceUnverified, eval_time: 49h}
+      - alertname: TailraceUnverified
+        eval_time: 51h
+        exp_alerts:
+          - &never
+            exp_labels: {job: j, projection: never, severity: warning}
+            exp_annotations:
+              summary: never has not been verified lately, so drift would go unseen
+              runbook_url: docs/runbook.md#tailraceunverified
+      - alertname: TailraceUnverified
+        eval_time: 75h
+        exp_alerts:
+          - *never
+          - exp_labels: {job: j, projection: died, severity: warning}
+            exp_annotations:
+              summary: died has not been verified lately, so drift would go unseen
+              runbook_url: docs/runbook.md#tailraceunverified

@@ -73,6 +73,16 @@ groups:
           summary: "Dead letters in {{ $labels.projection }}: {{ $value }}"
           runbook_url: docs/runbook.md#tailracedeadletters
 
+      # A view does not pause over bad rows, however many there are.
+      - alert: TailraceDeadLetterFlood
+        expr: max by (namespace, job, projection) (tailrace_dead_letters) >= 100
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "A flood of dead letters in {{ $labels.projection }}: {{ $value }}"
+          runbook_url: docs/runbook.md#tailracedeadletterflood
+
       - alert: TailraceDrift
         expr: max by (namespace, job, projection) (tailrace_verify_drift_rows) > 0
         for: 5m
@@ -81,3 +91,15 @@ groups:
         annotations:
           summary: "Rows of {{ $labels.projection }} that differed at the last verify: {{ $value }}"
           runbook_url: docs/runbook.md#tailracedrift
+
+      # For a daily verify. The wait gives a new projection time for its first one.
+      - alert: TailraceUnverified
+        expr: |
+          time() - max by (namespace, job, projection) (tailrace_verify_timestamp_seconds) > 25 * 3600
+          and on (namespace, job, projection) tailrace_verifiable == 1
+        for: 25h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.projection }} has not been verified lately, so drift would go unseen"
+          runbook_url: docs/runbook.md#tailraceunverified

@@ -16,6 +16,7 @@ EVERYTHING = {
     "serviceMonitor": {"enabled": True, "labels": {"release": "monitoring"}},
     "autoscaling": {"enabled": True, "prometheusUrl": "http://prometheus:9090"},
     "serviceAccount": {"annotations": {"eks.amazonaws.com/role-arn": "arn:aws:iam::123456789012:role/r"}},
+    "verify": {"enabled": True},
     "podLabels": {"team": "data"},
 }
 
@@ -86,6 +87,24 @@ def test_every_object_finds_the_one_that_it_refers_to():
     account = manifests["ServiceAccount"]["metadata"]
     assert pod(manifests)["serviceAccountName"] == account["name"]
     assert account["annotations"] == EVERYTHING["serviceAccount"]["annotations"]
+
+
+def test_verify_runs_on_a_schedule_as_the_workers_do_but_is_none_of_them():
+    verify = {"enabled": True, "schedule": "@hourly", "args": ["--repair"], "deadlineSeconds": 2_000_000}
+    manifests = render(**EVERYTHING | {"verify": verify})
+    cron = manifests["CronJob"]["spec"]
+    job = cron["jobTemplate"]["spec"]
+    spec, workers = job["template"]["spec"], pod(manifests)
+    (container,), (worker,) = spec["containers"], workers["containers"]
+
+    assert (cron["schedule"], cron["concurrencyPolicy"]) == ("@hourly", "Forbid")
+    assert (container["args"], job["activeDeadlineSeconds"]) == (["verify", "--repair"], 2_000_000)
+    for name in ("serviceAccountName", "securityContext", "volumes"):
+        assert spec[name] == workers[name]
+    for name in ("image", "env", "securityContext", "volumeMounts"):
+        assert container[name] == worker[name]
+    labels = job["template"]["metadata"]["labels"].items()
+    assert not manifests["Service"]["spec"]["selector"].items() <= labels
 
 
 def test_models_from_a_file_are_mounted_whole_and_a_change_restarts_the_workers():

@@ -136,7 +136,10 @@ def test_the_rules_see_what_the_daemon_reports(ask):
         return {(labels["alertname"], labels["projection"]) for labels, _ in ask("ALERTS")}
 
     letters = {("TailraceDeadLetters", name) for name in ("author_stats", "thread_stats")}
-    eventually(lambda: alerts() == letters | {("TailraceDrift", "profile_card")})
+    workers = eventually(lambda: ask("tailrace_paused"))
+    unverified = {("TailraceUnverified", labels["projection"]) for labels, _ in workers}
+    unverified.remove(("TailraceUnverified", "profile_card"))
+    eventually(lambda: alerts() == letters | unverified | {("TailraceDrift", "profile_card")})
 
 
 def test_the_autoscaler_wants_one_worker_for_the_emulator_s_one_shard(ask):

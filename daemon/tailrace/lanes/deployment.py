@@ -19,7 +19,7 @@ from tailrace.sinks.consumer import ConsumerTarget
 from tailrace.sinks.mapping import Mapping as DocumentMapping
 from tailrace.sinks.protocol import Destination, Generation, Sink
 from tailrace.sinks.registry import open_sink
-from tailrace.sinks.target import SinkTarget
+from tailrace.sinks.target import SinkTarget, can_be_read_back
 from tailrace.sources.outbox import open_outbox
 from tailrace.sources.outbox_attributes import attributes_read
 from tailrace.sources.streams import open_stream
@@ -98,6 +98,11 @@ class Deployment:
             self.letters(projection.name, table),
             settings.flush_seconds,
         )
+
+    def can_verify(self, projection: Projection) -> bool:
+        if isinstance(projection, ViewPlan):
+            return True
+        return projection.consumer is None and can_be_read_back(self.sinks[projection.name])
 
     def destination(self, projector: ProjectorPlan) -> Destination:
         sink = projector.sink or ""

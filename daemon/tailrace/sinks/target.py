@@ -31,6 +31,14 @@ class _Outgoing(NamedTuple):
     change: LogRecord
 
 
+def can_be_read_back(sink: Sink) -> bool:
+    return isinstance(sink, Verifiable) and not _is_public(sink)
+
+
+def _is_public(sink: Sink) -> bool:
+    return bool(getattr(sink, "public", False))
+
+
 @dataclass
 class SinkTarget(OutsideDynamo):
     mapping: Mapping
@@ -46,11 +54,7 @@ class SinkTarget(OutsideDynamo):
 
     @property
     def verifiable(self) -> bool:
-        return isinstance(self.sink, Verifiable) and not self.public
-
-    @property
-    def public(self) -> bool:
-        return bool(getattr(self.sink, "public", False))
+        return can_be_read_back(self.sink)
 
     @property
     def every_change(self) -> bool:
@@ -131,7 +135,7 @@ class SinkTarget(OutsideDynamo):
     async def write(self, records: list[Record], checkpoint: Checkpoint | None) -> dict[int, str]:
         if not records:
             return {}
-        if self.public:
+        if _is_public(self.sink):
             self._secret = self._secret or await read_secret(self.letters.table)
             records = [for_the_public(record, self.letters.projection, self._secret) for record in records]
         return dict(await self.call(lambda: self.sink.write(Batch(self.generation, records, checkpoint))))

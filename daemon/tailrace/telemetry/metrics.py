@@ -34,6 +34,8 @@ _GREATEST: dict[str, tuple[str, Callable[[ProjectionReport], float]]] = {
     "rebuild_progress_ratio": ("How much of that is done, from 0 to 1", lambda p: p.rebuild_progress),
     "rebuild_duration_seconds": ("How long the last backfill or rebuild took", lambda p: p.rebuild_seconds),
     "verify_drift_rows": ("Rows that differed at the last verify", lambda p: p.drift_rows),
+    "verify_timestamp_seconds": ("When the last verify ended, or 0 if never", lambda p: p.verified_at),
+    "verifiable": ("1 if verify can compare the projection", lambda p: p.verifiable),
     "search_candidates_total": ("Search hits checked against the table", lambda p: p.search_candidates),
     "search_rejected_total": ("Search hits dropped as stale", lambda p: p.search_rejected),
 }

@@ -25,6 +25,8 @@ class ProjectionReport(msgspec.Struct):
     dead_letters: int = 0
     rebuild_seconds: float = 0
     drift_rows: int = 0
+    verified_at: float = 0
+    verifiable: bool = False
     search_candidates: int = 0
     search_rejected: int = 0
 

@@ -47,6 +47,13 @@ serviceMonitor:
   interval: 15s
   labels: {}
 
+# A CronJob that runs `tailrace verify`. Each run scans the table.
+verify:
+  enabled: false
+  schedule: "0 3 * * *"
+  args: [] # such as projections' names, or --repair
+  deadlineSeconds: 82800 # ends a run that hangs, which would hold up all later ones
+
 # Needs KEDA, and a Prometheus that scrapes the workers.
 autoscaling:
   enabled: false

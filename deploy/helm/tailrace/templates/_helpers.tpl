@@ -36,6 +36,33 @@ labels:
 {{- end }}
 {{- end -}}
 
+{{/* What the pods of workers and of verify have in common. */}}
+{{- define "tailrace.pod" -}}
+serviceAccountName: {{ include "tailrace.serviceAccount" . | quote }}
+automountServiceAccountToken: false # IAM roles come with a token of their own
+enableServiceLinks: false # a Service called tailrace would add TAILRACE_ variables
+imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  seccompProfile:
+    type: RuntimeDefault
+volumes:
+  - name: scratch
+    {{- /* Helm merges maps, so another kind of volume arrives beside the default. */}}
+    {{- toYaml (omit .Values.scratch "emptyDir" | default .Values.scratch) | nindent 4 }}
+  {{- with include "tailrace.modelsConfigMap" . }}
+  - name: models
+    configMap:
+      name: {{ . | quote }}
+  {{- end }}
+nodeSelector: {{ toJson .Values.nodeSelector }}
+tolerations: {{ toJson .Values.tolerations }}
+affinity: {{ toJson .Values.affinity }}
+{{- end -}}
+
 {{- define "tailrace.container" -}}
 {{- $models := .Values.models -}}
 {{- if ne 1 (len (compact (list $models.path $models.source $models.configMap))) -}}

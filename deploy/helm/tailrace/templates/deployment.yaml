@@ -22,18 +22,8 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
-      serviceAccountName: {{ include "tailrace.serviceAccount" . | quote }}
-      automountServiceAccountToken: false # IAM roles come with a token of their own
-      enableServiceLinks: false # a Service called tailrace would add TAILRACE_ variables
+      {{- include "tailrace.pod" . | nindent 6 }}
       terminationGracePeriodSeconds: {{ add (ceil .Values.shutdownSeconds) 10 }}
-      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 10001
-        runAsGroup: 10001
-        fsGroup: 10001
-        seccompProfile:
-          type: RuntimeDefault
       {{- if .Values.init }}
       initContainers:
         - name: init
@@ -60,15 +50,3 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
-      volumes:
-        - name: scratch
-          {{- /* Helm merges maps, so another kind of volume arrives beside the default. */}}
-          {{- toYaml (omit .Values.scratch "emptyDir" | default .Values.scratch) | nindent 10 }}
-        {{- with include "tailrace.modelsConfigMap" . }}
-        - name: models
-          configMap:
-            name: {{ . | quote }}
-        {{- end }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
-      affinity: {{ toJson .Values.affinity }}
