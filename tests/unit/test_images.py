@@ -62,8 +62,16 @@ def reading(image):
 def test_every_field_gives_the_same_value_or_the_same_fault(plan, item, tagged):
     item = item | {"type": {"S": "thing"}} if tagged else item
     image, expected = parsed(plan, item), reading(image_of(plan, KEY, item))
+    if image is not None and image.fault:
+        assert (expected, item.get("type", {}).get("S")) == (None, None)
+        return
     assert reading(image) == expected
     assert image is None or reading(image.private()) == expected
+
+
+def test_no_field_of_an_image_at_fault_can_be_read():
+    image = parsed(entity(("type", "thing")), {"t": {"S": "title"}})
+    assert set(reading(image).values()) == set(reading(image.private()).values()) == {image.fault}
 
 
 def test_a_wrong_field_spoils_no_other():

@@ -3,6 +3,7 @@ import textwrap
 import pytest
 
 import tailrace as tr
+from model_defs import forum
 from tailrace.model.loading import load_plan
 
 PRELUDE = """
@@ -102,8 +103,19 @@ CASES = [
     (view("n = tr.top(3, Preview, by=Task.title)"), "V.n", "by= Task.title is from another entity"),
     (view(COUNT + "\nc = tr.constant(1.5)"), "V.c", "use Decimal"),
     (view("PK = tr.count(Post)"), "V.PK", "already holds the key"),
-    (view(f"n = tr.count(Post, where={A} and {B})"), "V", "use `&`"),
-    (view(COUNT, f"where={A} or {B}"), "V", "use `&`"),
+    (view("n = tr.count(Post, where=Post.body.ne(Post.postId))"), "V.n", "Post.postId is a field; compare"),
+    (
+        view(COUNT + "\nthreadId = tr.key(tr.preview(Post.body, 3))"),
+        "V.threadId",
+        "tr.preview(Post.body) is a",
+    ),
+    (entity("pass", "table=forum, pk='USER#{id}', sk='PROFILE'"), "X", "whose templates are the same"),
+    (view(COUNT, "", "PerThread, pk='{threadId}', sk='PROFILE'"), "V", "table=tr.Table("),
+    (entity("pass", "**AT, tag=('type', ())"), "X", '("post", "reply")'),
+    (entity("pass", "**AT, tag=('type', {'a', 'b'})"), "X", '("post", "reply")'),
+    (entity("__typename: Attr[str]"), "X.__typename", 'call it typename, with tr.attr("__typename")'),
+    (view("__n = tr.count(Post)"), "V.__n", 'stored_as="__n"'),
+    (entity("_tr_values: Attr[str] = tr.attr('v')"), "X._tr_values", "every row has that name"),
     (view("n = tr.count(Post, where=Post.body == 'x')"), "V.n", "not a predicate"),
     (view(f"n = tr.count(Post, where={A} & User.bio.exists())"), "V.n", "another entity"),
     (view("n = tr.count(Post, where=Post.score.eq('1'))"), "V.n", "'1' is text"),
@@ -206,6 +218,15 @@ CASES = [
     ("@tr.consumer\nasync def c(change): ...", "c", "`@tr.consumer(TheEntity)`"),
     ("@tr.projector\ndef m(post): ...", "m", "`@tr.projector(TheEntity, sink=...)`"),
     (view(f"{COUNT}\nlast = tr.maximum(Post.score),"), "V.last", "remove the comma"),
+    (view(f"{COUNT}\ntr.total(Post.score)"), "V", "is not assigned"),
+    (view(f"{COUNT}\ntr.total(Post.score),"), "V", "is not assigned"),
+    (view(f"{COUNT}\nn = tr.total(Post.score)"), "V", "assigned again"),
+    (entity("tr.derived(lambda: tr.count(Post))"), "X", "is not assigned"),
+    ("class I(tr.Item[Post]):\n    a = tr.copy(Post.postId)\n    tr.copy(Post.body)", "I", "is not assigned"),
+    (view(f"{COUNT}\nm = [tr.total(Post.score)]"), "V.m", "a list of members"),
+    (view(f"{COUNT}\nm = Post.score"), "V.m", "`m = tr.copy(Post.score)`"),
+    (view(f"{COUNT}\nwhere = {A}"), "V.where", "nothing uses this predicate"),
+    ("r = tr.children(Thread, Post),", "r", "remove the comma"),
     (view(f"{COUNT}\nm: tr.maximum(Post.score)"), "V.m", "write `m = ...`"),
     (view(f"{COUNT}\nm: 'tr.maximum(Post.score)'"), "V.m", "write `m = ...`"),
     (view("z = tr.maximum"), "V.z", "`z = tr.maximum(...)`"),
@@ -243,11 +264,43 @@ def test_a_decorator_with_no_at_sign_is_reported_with_its_line(tmp_path):
     assert problem.endswith(f"line {line}: tr.consumer(...) decorates no function; put `@` before it")
 
 
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        (f"x = {A} and {B}", "use `&`"),
+        (f"x = not {A}", "use `&`"),
+        ("if Post.score: pass", "write Post.score.truthy()"),
+        ("x = Post.score > 1", "Post.score cannot be compared"),
+        ("x = 1 <= Post.score", "Post.score cannot be compared"),
+        ("x = Post.score * 2", "@tr.computed"),
+        ("x = Post.body[:3]", "@tr.computed"),
+        ("x = Post.body.lower()", "Post.body: a field named through its class has no value"),
+    ],
+)
+def test_a_field_used_as_a_value_is_reported_with_its_line_and_spoils_no_other_file(tmp_path, text, says):
+    (problem,) = problems_of(tmp_path, text)
+    assert f"models.py, line {len(PRELUDE.splitlines()) + 1}: " in problem
+    assert says in problem
+    (tmp_path / "other.py").write_text(PRELUDE + view(COUNT))
+    assert "v" in load_plan(tmp_path / "other.py").projections
+
+
+def test_a_truth_test_outside_a_models_file_raises_at_once():
+    with pytest.raises(tr.ModelError, match=r"test_model_errors\.py, line \d+: .*truthy"):
+        bool(forum.Post.score)
+
+
+def test_a_class_body_may_name_a_predicate_or_a_field_that_its_members_use(tmp_path):
+    body = f"good = {A}\nscore = Post.score\nn = tr.total(score, where=good & {B})"
+    (tmp_path / "models.py").write_text(PRELUDE + view(body))
+    assert load_plan(tmp_path / "models.py").projections["v"].aggregates[0].field == "score"
+
+
 def test_every_mistake_is_reported_at_once(tmp_path):
     text = "\n".join(
         [
             entity("x: Attr[float]\ny: str", "table=forum, pk='E#{idd}', sk='E'"),
-            view("a = tr.total(Post.body)\nb = tr.top(3, Preview, by=Task.title)", f"where={A} or {B}"),
+            view("a = tr.total(Post.body)\nb = tr.top(3, Preview, by=Task.title)", "on=1"),
             mapper("key=Post.postId"),
             "r = tr.children(User, Post)",
         ]

@@ -52,6 +52,16 @@ def test_each_file_gets_its_own_siblings(tmp_path, module):
         assert list(load_plan(write(tmp_path / name / "m.py", f"from {module} import *")).entities) == [name]
 
 
+def test_a_file_finds_no_sibling_of_the_file_before(tmp_path):
+    for module in ("early", "late", "unused"):
+        write(tmp_path / "one" / f"{module}.py", "")
+    load_plan(write(tmp_path / "one" / "m.py", "import early" + ENTITY.format(name="One")))
+    __import__("late")  # as a function may, while it runs
+    for module in ("early", "late", "unused"):
+        with pytest.raises(tr.ModelError, match="ModuleNotFoundError"):
+            load_plan(write(tmp_path / "two" / "m.py", f"import {module}" + ENTITY.format(name="Two")))
+
+
 def test_a_module_is_found_in_the_current_directory(tmp_path, monkeypatch):
     write(tmp_path / "models_right_here.py", ENTITY.format(name="Here"))
     monkeypatch.chdir(tmp_path)

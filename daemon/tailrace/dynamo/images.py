@@ -13,7 +13,8 @@ from tailrace.dynamo.codec import decode_as, encode
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import REVISION, STAMP, EntityPlan, FieldPlan
 from tailrace.plan.failures import BadRecord
-from tailrace.plan.values import Item, Key, Value
+from tailrace.plan.recognition import is_own, misfit
+from tailrace.plan.values import Item, Key, Scalar, Value, Values
 
 NO_IMAGE = msgspec.Raw()
 _NEITHER = (None, None)
@@ -25,11 +26,11 @@ class Image(dict[str, Value]):
 
     __slots__ = ("_item", "entity", "fault", "key")
 
-    def __init__(self, entity: EntityPlan, key: Key, item: Item | msgspec.Raw) -> None:
+    def __init__(self, entity: EntityPlan, key: Key, item: Item | msgspec.Raw, fault: str = "") -> None:
         self.entity = entity
         self.key = key
         self._item = item
-        self.fault = ""  # why no projection can use it, whatever fields it reads
+        self.fault = fault  # why no projection can use it, whatever fields it reads
 
     @property
     def item(self) -> Item:
@@ -40,68 +41,131 @@ class Image(dict[str, Value]):
 
     def private(self) -> "Image":
         """For a user's function, which may change the lists and maps that it reads."""
-        copy = Image(self.entity, self.key, self._item)
+        copy = Image(self.entity, self.key, self._item, self.fault)
         copy.update({name: value for name, value in self.items() if isinstance(value, (str, Decimal))})
         return copy
 
     def __missing__(self, name: str) -> Value:
+        if self.fault:
+            raise BadRecord(self.fault)
         field = self.entity.fields[name]
-        wire = self.item.get(field.attribute) if field.attribute else self._unstored(field)
-        if wire is None or "NULL" in wire:
-            value = field.default if field.default is None else deepcopy(field.default)
-            if value is None and not field.optional:
-                raise BadRecord(
-                    f"{self.entity.name}.{name} is required, but is {'null' if wire else 'missing'}"
-                )
+        if field.attribute:
+            value = self._decoded(field, self.item.get(field.attribute))
+        elif field.compute:
+            value = self._computed(field, field.compute)
         else:
-            try:
-                value = decode_as(field.kind, wire)
-            except BadRecord as error:
-                raise BadRecord(f"{self.entity.name}.{name} {error}") from None
+            value = self._decoded(field, self._from_key(field))
         self[name] = value
         return value
 
-    def _unstored(self, field: FieldPlan) -> Item:
-        if field.compute is None:
-            return encode(self._from_key(field))
+    def _decoded(self, field: FieldPlan, wire: Item | None) -> Value:
+        if wire is not None and "NULL" not in wire:
+            try:
+                return decode_as(field.kind, wire)
+            except BadRecord as error:
+                raise BadRecord(f"{self.entity.name}.{field.name} {error}") from None
+        if field.default is not None:
+            return deepcopy(field.default)
+        if not field.optional:
+            raise BadRecord(
+                f"{self.entity.name}.{field.name} is required, but is {'null' if wire else 'missing'}"
+            )
+        return None
+
+    def _computed(self, field: FieldPlan, compute: Callable[[Values], Value]) -> Value:
+        place = f"{self.entity.name}.{field.name}"
         try:
-            value = field.compute(self.private())
-            wire = encode(value)
-            msgspec.json.encode(wire)  # text with a lone surrogate cannot be sent
+            value = compute(self.private())
         except BadRecord:
             raise
         except Exception as error:
-            raise BadRecord(f"{self.entity.name}.{field.name} raised {error!r}") from None
-        return wire
+            raise BadRecord(f"{place} raised {error!r}") from None
+        if isinstance(value, set | frozenset) and not value and field.kind.name in ("set", "any"):
+            return set()  # DynamoDB has no form for it
+        try:
+            wire = encode(value)
+            msgspec.json.encode(wire)  # text with a lone surrogate cannot be sent
+        except BadRecord as error:
+            raise BadRecord(f"{place} returned an unusable value: {error}") from None
+        except Exception as error:
+            raise BadRecord(
+                f"{place} returned a value that cannot be encoded ({type(error).__name__}); "
+                "return valid Unicode, in maps whose keys are text"
+            ) from None
+        try:
+            return self._decoded(field, wire)
+        except BadRecord as error:
+            raise BadRecord(f"{error}; return what its annotation says, or change the annotation") from None
 
-    def _from_key(self, field: FieldPlan) -> Value:
-        part = self.entity.key.parse(self.key).get(field.name)
+    def _from_key(self, field: FieldPlan) -> Item:
+        entity = self.entity
+        parts = entity.key.fields_in(self.key)
+        if parts is not None and field.name not in parts:
+            parts = entity.key.fields_in(self.key, self._stored_key_fields()) or {}
+        elif parts is None:  # only its tag makes this item the entity's
+            parts = entity.key.untyped.fields_in(self.key) or {}
+        if field.name not in parts:
+            raise BadRecord(
+                f"{entity.name}.{field.name} is stored only in the key {entity.key}, and this key does not "
+                "give it one value: a field may hold the delimiter; store the key's fields in attributes"
+            )
+        part = parts[field.name]
         if isinstance(part, str):
             with suppress(InvalidOperation, ValueError):
                 if field.kind.name in ("integer", "decimal"):
-                    return Decimal(part)
-                if field.kind.name == "binary":
-                    return bytes.fromhex(part)
-        return part
+                    part = Decimal(part)
+                elif field.kind.name == "binary":
+                    part = bytes.fromhex(part)
+        try:
+            return encode(part)
+        except BadRecord as error:
+            raise BadRecord(f"{entity.name}.{field.name} cannot be read from the key: {error}") from None
+
+    def _stored_key_fields(self) -> dict[str, Scalar]:
+        stored = {}
+        for name in self.entity.key.fields:
+            if self.entity.fields[name].attribute in self.item:
+                with suppress(BadRecord):
+                    stored[name] = self[name]
+        return stored
 
 
 def image_of(entity: EntityPlan, key: Key, item: Item) -> Image | None:
     """None if the item is not one of this entity."""
-    if not entity.key.fits(key) or (entity.tag and item.get(entity.tag[0]) != {"S": entity.tag[1]}):
-        return None
-    return Image(entity, key, item)
+    tag = item.get(entity.tag[0], {}).get("S") if entity.tag else None
+    return Image(entity, key, item) if entity.key.fits(key) and is_own(entity, key, tag) else None
 
 
 def images_of(entity: EntityPlan, record: LogRecord) -> tuple[Image | None, Image | None]:
-    """The old and the new image. Records of other entities are dropped by key, undecoded."""
+    """The old and the new image. One that only resembles the entity's has a `fault`."""
     images: tuple[Image | None, Image | None] | None = record.images.get(entity)
     if images is None:
         key, old, new, images = record.key, record.old, record.new, _NEITHER
         if entity.key.fits(key):
             read = _reader(entity)
             images = read(key, old) if old else None, read(key, new) if new else None
+        elif entity.tag:
+            old_tag, new_tag = _tags(entity.tag[0], record)
+            if old_tag in entity.tag_values or new_tag in entity.tag_values:
+                images = _stray(entity, key, old, old_tag), _stray(entity, key, new, new_tag)
         record.images[entity] = images
     return images
+
+
+def _stray(entity: EntityPlan, key: Key, item: msgspec.Raw, tag: str | None) -> Image | None:
+    fault = misfit(entity, key, tag)
+    return Image(entity, key, item, fault) if fault else None
+
+
+def _tags(attribute: str, record: LogRecord) -> tuple[str | None, str | None]:
+    """The old and the new text of a type attribute, parsed once for all the entities that use it."""
+    tags: tuple[str | None, str | None] | None = record.images.get(attribute)
+    if tags is None:
+        parse = _tag_parser(attribute)
+        old = parse(record.old).get(attribute) if record.old else None
+        new = parse(record.new).get(attribute) if record.new else None
+        tags = record.images[attribute] = (old.value if old else None, new.value if new else None)
+    return tags
 
 
 def standing_row(key: Key, item: msgspec.Raw) -> LogRecord:
@@ -123,7 +187,8 @@ _PARSED_AS = {"text": _Text, "decimal": _Number}
 @lru_cache(maxsize=_ENTITIES)
 def _reader(entity: EntityPlan) -> Callable[[Key, msgspec.Raw], Image | None]:
     """The parser itself decodes the texts and decimals that are as declared. The rest wait to be read."""
-    tag, label = entity.tag or (None, None)
+    tag = entity.tag[0] if entity.tag else None
+    needs_a_look = bool(tag) or entity.key.selective
     fields = {
         field.attribute: field
         for field in entity.fields.values()
@@ -135,8 +200,10 @@ def _reader(entity: EntityPlan) -> Callable[[Key, msgspec.Raw], Image | None]:
 
     def read(key: Key, raw: msgspec.Raw) -> Image | None:
         parsed = parse(raw)
-        if tag and (tag not in parsed or parsed.pop(tag).value != label):
-            return None
+        if needs_a_look:
+            label = parsed.pop(tag).value if tag in parsed else None
+            if not is_own(entity, key, label):
+                return _stray(entity, key, raw, label)
         image = Image(entity, key, raw)
         for attribute, wire in parsed.items():
             if (value := wire.value) is not None:
@@ -149,6 +216,11 @@ def _reader(entity: EntityPlan) -> Callable[[Key, msgspec.Raw], Image | None]:
 @lru_cache(maxsize=_ENTITIES)
 def _declared_only(attributes: tuple[str, ...]) -> Callable[[msgspec.Raw], Item]:
     return _parser(dict.fromkeys((*attributes, STAMP, REVISION), Any))
+
+
+@lru_cache(maxsize=_ENTITIES)
+def _tag_parser(attribute: str) -> Callable[[msgspec.Raw], Item]:
+    return _parser({attribute: _Text})
 
 
 def _parser(shapes: Mapping[str, object]) -> Callable[[msgspec.Raw], Item]:

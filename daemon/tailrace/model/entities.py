@@ -1,7 +1,7 @@
 """Entities: the rows that an application writes, and their fields."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property
 from types import NoneType
@@ -17,10 +17,10 @@ from typing import (
 )
 
 from tailrace.model.fields import Field
-from tailrace.model.functions import source_of
+from tailrace.model.functions import FirstSeen, calling_module, source_of
 from tailrace.model.members import Member
 from tailrace.model.rows import Descriptor, Row, Scope
-from tailrace.model.slips import CLASS_VARIABLE, mark_slips
+from tailrace.model.slips import CLASS_VARIABLE, mark_slips, note_made, take_strays
 from tailrace.model.tables import IndexTemplates, Table
 from tailrace.plan.changes import SourceName
 from tailrace.plan.values import Value, Values
@@ -38,6 +38,7 @@ class Attr(Descriptor[T]):
         self.stored_as = stored_as
         self.default = default
         self.in_key = in_key
+        note_made(self)
 
     if TYPE_CHECKING:  # gives the constructor's parameter its type
 
@@ -62,6 +63,8 @@ class Computed(Descriptor[T]):
     def __init__(self, function: Callable[[Any], T]) -> None:
         self.function = function
         self.source = source_of(function)
+        self.declared_in = calling_module()
+        self.first_seen: FirstSeen = {}
         self.scope = Scope.of_caller(getattr(function, "__module__", ""))
 
     def absent(self, row: Row) -> Value:
@@ -78,6 +81,7 @@ class Derived(Descriptor[T | None]):
     ) -> None:
         self.definition = definition
         self.key = key
+        note_made(self)
 
     def read(self, values: Values) -> Value:
         value = values[self.name]
@@ -117,7 +121,7 @@ class EntityOptions(TypedDict, total=False):
     table: Table
     pk: str
     sk: str
-    tag: tuple[str, str]
+    tag: tuple[str, str | Sequence[str]]
     indexes: IndexTemplates
     # These three describe the projection that keeps the entity's derived fields.
     name: str
@@ -131,6 +135,7 @@ class Entity(Row):
 
     def __init_subclass__(cls, **options: Unpack[EntityOptions]) -> None:
         super().__init_subclass__()
+        strays = take_strays(cls)
         mark_slips(cls, annotations_declare=True)
         scope = Scope.of_caller(cls.__module__)
         for name, annotation in inspect.get_annotations(cls).items():
@@ -146,3 +151,4 @@ class Entity(Row):
             if isinstance(field, Attr):
                 field.annotation, field.scope = annotation, scope
         cls._tr_declare(options)
+        cls._tr_problems += strays

@@ -1,30 +1,25 @@
 """References to fields, and the predicates built from them."""
 
 import sys
-import threading
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar
+
+from tailrace.plan.failures import ModelError
 
 E_co = TypeVar("E_co", covariant=True)
 T_co = TypeVar("T_co", covariant=True)
 E = TypeVar("E")
 
-_pending = threading.local()
+FIELD_HAS_NO_VALUE = (
+    "a field named through its class has no value yet; test it with eq(), ne(), truthy(), falsy(), "
+    "exists() or not_exists(), and put any other test or calculation in a @tr.computed field"
+)
 
 
-def _note_truth_test() -> bool:
-    # `a or b` drops one operand, so no mark on the operands would survive. The next declaration collects it.
+def _refuse(problem: str) -> NoReturn:
+    """Raises for the line that used an operator."""
     caller = sys._getframe(2)
-    _pending.__dict__.setdefault("problems", []).append(
-        f"`and`, `or`, `not` and `if` do not work on predicates ({caller.f_code.co_filename}, line "
-        f"{caller.f_lineno}); use `&`, `|` and `~`"
-    )
-    return True
-
-
-def take_truth_tests() -> list[str]:
-    """A problem for each use of a predicate as a bool since the last declaration."""
-    return list(_pending.__dict__.pop("problems", ()))
+    raise ModelError([f"{caller.f_code.co_filename}, line {caller.f_lineno}: {problem}"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +39,7 @@ class Predicate(Generic[E_co]):
         return Predicate("not", (self,))
 
     def __bool__(self) -> bool:
-        return _note_truth_test()
+        _refuse("`and`, `or`, `not` and `if` do not work on predicates; use `&`, `|` and `~`")
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,7 +75,20 @@ class Field(Generic[E_co, T_co]):
         return Predicate("not_exists", (self,))
 
     def __bool__(self) -> bool:
-        return _note_truth_test()
+        _refuse(
+            f"`and`, `or`, `not` and `if` do not work on the field {self}; "
+            f"write {self}.truthy(), and use `&`, `|` and `~`"
+        )
+
+    if not TYPE_CHECKING:  # so that type checkers go on refusing a comparison
+
+        def __lt__(self, other):
+            _refuse(
+                f"{self} cannot be compared with <, <=, > or >=; make the comparison in a @tr.computed "
+                "field that returns a bool, and use that field's truthy()"
+            )
+
+        __le__ = __gt__ = __ge__ = __lt__
 
     def __repr__(self) -> str:
         return f"{self.owner.__name__}.{self.name}"

@@ -1,12 +1,16 @@
-"""What a user's function says, read from its source."""
+"""A function's digest for the text of a definition, which must stay what the first release computes."""
 
 import ast
 import hashlib
 import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
+
+FirstSeen: TypeAlias = dict[tuple[int, str], tuple[object, object]]
+"""By its holder's id and its name: the holder, and a copy of a variable that the code changes as it runs."""
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _IGNORED = ("ctx", "kind", "type_comment", "annotation", "returns")
@@ -32,6 +36,14 @@ def source_of(function: Callable[..., Any]) -> Source:
         if isinstance(n, ast.Attribute) and isinstance(n.value, ast.Name) and n.value.id in first
     )
     return Source(short_digest(_spell([node.args, body])), reads)
+
+
+def calling_module() -> str:
+    """The name of the nearest module on the stack that is not tailrace's."""
+    frame = sys._getframe(1)
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("tailrace."):
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__"))
 
 
 def short_digest(text: str) -> str:

@@ -1,18 +1,21 @@
 """Finding the user's models and turning them into a plan."""
 
 import importlib
+import re
 import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import cast
 
-from tailrace.model.fields import take_truth_tests
+from tailrace.model.fields import FIELD_HAS_NO_VALUE, Field
 from tailrace.model.lowering.mistakes import suggest
 from tailrace.model.lowering.plans import is_declaration, lower
 from tailrace.model.projectors import take_unapplied
+from tailrace.model.relations import Relation
 from tailrace.plan.changes import SourceName
 from tailrace.plan.failures import ModelError, UsageError
 from tailrace.plan.projections import Plan
@@ -20,8 +23,25 @@ from tailrace.plan.projections import Plan
 _FILE_MODULE = "_tailrace_models"
 _NOT_THE_USERS = ("<", str(Path(__file__).parent.parent), *map(sysconfig.get_path, ("stdlib", "purelib")))
 
-# What the last models file imported from its own folder. The next file must find its own of those names.
-_siblings: set[str] = set()
+
+@dataclass(frozen=True)
+class _LoadedFile:
+    """What running a models file did to the import system. The next models must not see it."""
+
+    folder: Path
+    modules_before: frozenset[str]
+    extended_path: bool
+
+    def forget(self) -> None:
+        sys.modules.pop(_FILE_MODULE, None)
+        for name in sys.modules.keys() - self.modules_before:
+            if _is_sibling(name, self.folder):
+                del sys.modules[name]
+        if self.extended_path and str(self.folder) in sys.path:
+            sys.path.remove(str(self.folder))
+
+
+_loaded: list[_LoadedFile] = []
 
 
 def load_plan(
@@ -37,7 +57,15 @@ def load_plan(
     if not isinstance(models, str | Path | ModuleType):
         return lower([("", value) for value in cast(Iterable[object], models)], table, source)
     module = models if isinstance(models, ModuleType) else _import(str(models))
+    _refuse_commas(module)
     return lower([(name, v) for name, v in vars(module).items() if is_declaration(v)], table, source)
+
+
+def _refuse_commas(module: ModuleType) -> None:
+    named = {id(value) for value in vars(module).values()}
+    for name, value in vars(module).items():
+        if isinstance(value, tuple) and any(isinstance(r, Relation) and id(r) not in named for r in value):
+            raise ModelError([f"{name}: a comma makes it a tuple; remove the comma"])
 
 
 def _import(name: str) -> ModuleType:
@@ -46,33 +74,37 @@ def _import(name: str) -> ModuleType:
         raise UsageError(
             f"there is no models file at {name!r}; give the path of a .py file, or a module name"
         )
+    while _loaded:
+        _loaded.pop().forget()
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     importlib.invalidate_caches()
     take_unapplied()  # left by other models
     try:
         module = _run_file(Path(name).resolve()) if is_path else importlib.import_module(name)
+    except ModelError:
+        raise
     except (Exception, SystemExit) as error:
         if not is_path and isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise UsageError(
                 f"there is no models module {name!r} in the current directory or on Python's path; "
                 "give a module name, or the path of a .py file"
             ) from None
-        raise ModelError([*take_truth_tests(), _describe(error, name)]) from None
+        raise ModelError([_describe(error, name)]) from None
     if problems := take_unapplied():
+        sys.modules.pop(module.__name__, None)  # or else a second load would pass
         raise ModelError(problems)
     return module
 
 
 def _run_file(path: Path) -> ModuleType:
-    while _siblings:
-        sys.modules.pop(_siblings.pop(), None)
+    folder = str(path.parent)
+    _loaded.append(_LoadedFile(path.parent, frozenset(sys.modules), folder not in sys.path))
     module = ModuleType(_FILE_MODULE)
     module.__file__ = str(path)
     module.__package__ = _FILE_MODULE
     module.__path__ = [str(path.parent)]  # so that `from .sibling import` works too
     sys.modules[_FILE_MODULE] = module
-    before, folder = set(sys.modules), str(path.parent)
     sys.path.insert(0, folder)
     try:
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
@@ -81,7 +113,6 @@ def _run_file(path: Path) -> ModuleType:
         sys.path.remove(folder)
         if folder not in sys.path:
             sys.path.append(folder)
-        _siblings.update(name for name in set(sys.modules) - before if _is_sibling(name, path.parent))
     return module
 
 
@@ -104,4 +135,8 @@ def _describe(error: BaseException, name: str) -> str:
     hint = ""
     if isinstance(error, AttributeError) and hasattr(error.obj, "_tr_fields"):
         hint = f"; {suggest(error.name, error.obj._tr_fields)}"
+    elif isinstance(error, AttributeError) and isinstance(error.obj, Field):
+        hint = f"; {error.obj}: {FIELD_HAS_NO_VALUE}"
+    elif isinstance(error, TypeError) and "Field" in re.findall(r"\w+", str(error)):
+        hint = f"; {FIELD_HAS_NO_VALUE}"
     return f"{place}: {type(error).__name__}: {error}{hint}"

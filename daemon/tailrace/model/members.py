@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack
 
 from tailrace.model.fields import Field, Predicate
 from tailrace.model.rows import Descriptor, Row
+from tailrace.model.slips import note_made
 from tailrace.plan.changes import Event
 from tailrace.plan.projections import Mode
 from tailrace.plan.values import Scalar, Value, Values
@@ -47,6 +48,14 @@ class Member(Descriptor[T_co]):
     by: Any = None
     descending: bool = True
     integral: bool = False  # set by lowering on an item's int, which a stored map holds as a Decimal
+
+    def __post_init__(self) -> None:
+        note_made(self)
+
+    def __repr__(self) -> str:
+        verb = "preview" if self.verb == "copy" and self.size is not None else self.verb
+        subjects = self.subject if self.verb == "key" else [self.subject]
+        return f"tr.{verb}({', '.join(getattr(part, '__name__', None) or repr(part) for part in subjects)})"
 
     def attribute(self, name: str) -> Any:
         stored_as = self.options.get("stored_as")

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import update_wrapper, wraps
 from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast
 
-from tailrace.model.fields import Field, Predicate, take_truth_tests
-from tailrace.model.functions import source_of
+from tailrace.model.fields import Field, Predicate
+from tailrace.model.functions import FirstSeen, calling_module, source_of
 from tailrace.model.members import Following
 from tailrace.model.rows import Row, Scope
 from tailrace.plan.changes import Change, SourceName
@@ -45,8 +45,9 @@ class Declared(Generic[A, R]):
         self.label: str = getattr(function, "__name__", type(function).__name__)
         self.entity = entity
         self.options = options
-        self.problems = take_truth_tests()
         self.source = source_of(function)
+        self.declared_in = calling_module()
+        self.first_seen: FirstSeen = {}
         self.scope = Scope.of_caller(getattr(function, "__module__", ""))
 
     def __call__(self, argument: A, /) -> R:

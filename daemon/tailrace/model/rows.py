@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import FrameType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, get_type_hints, overload
 
-from tailrace.model.fields import Field, take_truth_tests
+from tailrace.model.fields import Field
 from tailrace.plan.failures import BadRecord
 from tailrace.plan.values import Value, Values
 
@@ -100,8 +100,7 @@ class Row:
         members = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
         cls._tr_options = options
         cls._tr_fields = {name: value for name, value in members.items() if isinstance(value, Descriptor)}
-        inherited = [p for base in cls.__bases__ if issubclass(base, Row) for p in base._tr_problems]
-        cls._tr_problems = [*inherited, *take_truth_tests()]
+        cls._tr_problems = [p for base in cls.__bases__ if issubclass(base, Row) for p in base._tr_problems]
 
     @classmethod
     def _tr_wrap(cls, values: Values) -> Self:

@@ -6,7 +6,7 @@ from typing import Any, Generic, Self, TypeVar, Unpack
 from tailrace.model.fields import Predicate
 from tailrace.model.members import Following, Member
 from tailrace.model.rows import Row
-from tailrace.model.slips import mark_slips
+from tailrace.model.slips import mark_slips, take_strays
 from tailrace.model.tables import IndexTemplates, Table
 from tailrace.plan.changes import SourceName
 from tailrace.plan.projections import Mode
@@ -33,8 +33,10 @@ class View(Row):
 
     def __init_subclass__(cls, **options: Unpack[ViewOptions]) -> None:
         super().__init_subclass__()
+        strays = take_strays(cls)
         mark_slips(cls, annotations_declare=False)
         cls._tr_declare(options)
+        cls._tr_problems += strays
 
 
 class Item(Row, Generic[E]):
@@ -42,8 +44,10 @@ class Item(Row, Generic[E]):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        strays = take_strays(cls)
         mark_slips(cls, annotations_declare=False)
         cls._tr_declare({})
+        cls._tr_problems += strays
 
     @classmethod
     def _tr_from_map(cls, stored: Values) -> Self:

@@ -64,6 +64,8 @@ class EntityPlan:
     indexes: Mapping[str, KeyShape] = field(default_factory=dict)
     view: str | None = None  # the projection that writes these rows, if it is a view
     other_tags: tuple[str, ...] = ()  # further values of the type attribute that mean this entity
+    # The other entities and views of its table, which lowering adds once it knows them all.
+    neighbours: list["EntityPlan"] = field(default_factory=list, repr=False)
 
     @cached_property
     def tag_values(self) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
@@ -131,8 +131,10 @@ class Template:
         return re.compile(literals[0] + "".join(groups), re.DOTALL)
 
     @cached_property
-    def _untyped_regex(self) -> re.Pattern[str] | None:
-        return self.untyped._regex
+    def _match(self) -> Callable[[str], object]:
+        """Gives None for text that does not fit. Every record's key comes through here."""
+        regex = self.untyped._regex
+        return regex.fullmatch if regex else self.untyped._first_split
 
     def render(self, values: Values) -> Scalar:
         if self.type == "S":
@@ -147,21 +149,19 @@ class Template:
 
     def fits(self, value: Value) -> bool:
         """Whether the value has this shape, whatever stands in the slots that are not padded."""
-        if self.type != "S":
-            constant_agrees = bool(self.slots) or value == self.render({})
-            return isinstance(value, _PYTHON_TYPES[self.type]) and constant_agrees
-        if not isinstance(value, str):
-            return False
-        if regex := self._untyped_regex:
-            return regex.fullmatch(value) is not None
-        return self.untyped._first_split(value) is not None
+        if self.type == "S":
+            return isinstance(value, str) and self._match(value) is not None
+        return isinstance(value, _PYTHON_TYPES[self.type]) and bool(self.slots or value == self.render({}))
 
     def parse(self, value: Scalar) -> dict[str, Scalar]:
         """Each slot's part of a key that fits, by the first split of several."""
         if not isinstance(value, str):
             return {slot.field: value for slot in self.slots}
-        texts = self.untyped._first_split(value) or ()
-        return dict(zip((slot.field for slot in self.slots), texts, strict=False))
+        return dict(zip(self._slot_fields, self.untyped._first_split(value) or (), strict=False))
+
+    @cached_property
+    def _slot_fields(self) -> tuple[str, ...]:
+        return tuple(slot.field for slot in self.slots)
 
     def values_in(self, value: Scalar, known: Values) -> list[Scalar | None] | None:
         """Each slot's value, or None where the splits that agree with `known` differ. None if none does."""
@@ -280,7 +280,7 @@ class KeyShape:
 
     @cached_property
     def _has_spellings(self) -> bool:
-        return self.exact and (self.selective or any(slot.width for slot in self.slots))
+        return self.selective or any(slot.width for slot in self.slots)
 
     def render(self, values: Values) -> Key:
         return tuple([template.render(values) for template in self.templates])
@@ -298,10 +298,7 @@ class KeyShape:
                 parsed = template.parse(part)
                 for slot in slots:
                     if parsed.get(slot.field) != slot.text(values[slot.field]):
-                        raise BadRecord(
-                            f"{slot.field} holds the delimiter of key {template}, so two rows could "
-                            "share that key; put the field last in the template, or change the value"
-                        )
+                        raise _delimiter_held(template, parsed, values)
         if self.unstored:
             self._require_readable(key, values)
         return key
@@ -321,7 +318,7 @@ class KeyShape:
             return False
         if not (templates[0].fits(key[0]) and (len(key) == 1 or templates[1].fits(key[1]))):
             return False
-        return not self._has_spellings or self._is_own_spelling(key)
+        return not (self.exact and self._has_spellings) or self._is_own_spelling(key)
 
     def _is_own_spelling(self, key: Key) -> bool:
         values = self.fields_in(key)
@@ -353,6 +350,25 @@ class KeyShape:
 
     def __str__(self) -> str:
         return " / ".join(map(str, self.templates))
+
+
+def _delimiter_held(template: Template, parsed: Values, values: Values) -> BadRecord:
+    texts = {slot.field: slot.text(values[slot.field]) for slot in template.slots}
+    for slot in template.slots:
+        if slot.excludes and slot.excludes in texts[slot.field]:
+            return BadRecord(
+                f"the field {slot.field} holds the delimiter {slot.excludes!r}, which the table's "
+                f"delimiter= rules out for key {template}; change the value, or remove delimiter="
+            )
+    # A slot that took too little holds the delimiter itself. One that took too much took it from the next.
+    names = list(texts)
+    place = next(place for place, name in enumerate(names) if parsed.get(name) != texts[name])
+    if len(str(parsed.get(names[place], ""))) > len(texts[names[place]]):
+        place = min(place + 1, len(names) - 1)
+    return BadRecord(
+        f"the field {names[place]} holds the delimiter of key {template}, so two rows could share "
+        "that key; change the value, or separate the fields by text that none holds"
+    )
 
 
 def _gather(found: dict[str, Scalar], template: Template, values: list[Scalar | None]) -> bool:

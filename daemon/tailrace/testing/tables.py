@@ -108,7 +108,8 @@ class Tables:
         stored = {f.attribute: values[n] for n, f in entity.fields.items() if f.attribute and not f.derived}
         # DynamoDB has no empty set, so an application leaves one out.
         attributes = {name: value for name, value in stored.items() if value is not None and value != set()}
-        attributes |= dict([entity.tag] if entity.tag else [])
+        if entity.tag and attributes.get(entity.tag[0]) not in entity.tag_values:
+            attributes[entity.tag[0]] = entity.tag[1]
         for shape in (*entity.indexes.values(), entity.key):
             if all(values[name] is not None for name in shape.fields):
                 attributes |= zip(shape.attributes, shape.render(values), strict=True)

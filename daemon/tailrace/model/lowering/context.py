@@ -9,6 +9,7 @@ from tailrace.model.fields import Field, Predicate
 from tailrace.model.lowering.kinds import check_value
 from tailrace.model.lowering.mistakes import Mistake, Problems, flag, one_of, several, show, whole_number
 from tailrace.model.lowering.templates import Layout
+from tailrace.model.members import Member
 from tailrace.plan.changes import EVENTS, SourceName
 from tailrace.plan.entities import EntityPlan, FieldPlan
 from tailrace.plan.predicates import Comparison, Condition, Junction
@@ -56,6 +57,11 @@ class Context(ABC):
         return field
 
     def owner(self, reference: object) -> EntityPlan:
+        if isinstance(reference, Member):
+            raise Mistake(
+                f"{reference} is a member of a view, and a field is needed here; name a field, or declare a "
+                "@tr.computed field on the entity that gives this value, and name that"
+            )
         if not isinstance(reference, Field):
             raise Mistake(f"{show(reference)} is not a field; name one through its class, as in Post.score")
         return self.rows(reference.owner)
@@ -75,6 +81,11 @@ class Context(ABC):
             if operands[1] is None:
                 raise Mistake(
                     f"{operands[0]}.{operator}() has no value; give one, or use exists() or not_exists()"
+                )
+            if isinstance(operands[1], Field):
+                raise Mistake(
+                    f"{operands[0]}.{operator}() takes a value, and {operands[1]} is a field; compare "
+                    "them in a @tr.computed field that returns a bool, and use that field's truthy()"
                 )
             check_value(operands[1], field.kind, str(operands[0]))
         return self.owner(operands[0]), Comparison(field.name, operator, *operands[1:])

@@ -3,15 +3,19 @@
 import inspect
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, get_args, get_origin
 
+from tailrace.model.code.classes import unmangled
 from tailrace.model.entities import Attr, Computed, Derived, Entity, EntityOptions
 from tailrace.model.functions import Source, short_digest
 from tailrace.model.lowering.context import Context
+from tailrace.model.lowering.functions import lower_function
 from tailrace.model.lowering.kinds import ANY, check_value, is_optional, kind_of, resolve
-from tailrace.model.lowering.mistakes import Mistake, Problems, attribute_name
+from tailrace.model.lowering.mistakes import Mistake, Problems, attribute_name, several
 from tailrace.model.lowering.templates import Keys, check_key_attributes
+from tailrace.model.members import Member
 from tailrace.model.rows import Row
 from tailrace.model.slips import Slip
 from tailrace.plan.definition_text import literal
@@ -23,10 +27,26 @@ def check_class(problems: Problems, model: type[Row]) -> None:
     for problem in model._tr_problems:
         problems.add(model.__name__, problem)
     for name, field in model._tr_fields.items():
+        _check_name(problems, model, name)
         if field.name != name:
             problems.add(
                 f"{model.__name__}.{name}", f"it is the same object as {field.name}; declare each anew"
             )
+
+
+def _check_name(problems: Problems, model: type[Row], name: str) -> None:
+    field, written = model._tr_fields[name], unmangled(name, model)
+    stored_as = (
+        field.options.get("stored_as") if isinstance(field, Member) else getattr(field, "stored_as", None)
+    )
+    if written != name and stored_as is None and not isinstance(field, Computed):
+        option = f'stored_as="{written}"' if isinstance(field, Member) else f'tr.attr("{written}")'
+        problems.add(
+            f"{model.__name__}.{written}",
+            f"Python renames it to {name}; call it {written.lstrip('_')}, with {option}",
+        )
+    elif name.startswith("_tr_") or hasattr(object, name):
+        problems.add(f"{model.__name__}.{name}", "every row has that name already; give the field another")
 
 
 def lower_entity(context: Context, model: type[Entity]) -> EntityPlan:
@@ -39,9 +59,10 @@ def lower_entity(context: Context, model: type[Entity]) -> EntityPlan:
         with problems.at(f"{label}.{name}"):
             fields[name] = _field(model, name)
     _check_computed(problems, model)
-    tag = None
+    tag: tuple[str, str] | None = None
+    other_tags: tuple[str, ...] = ()
     with problems.at(label):
-        tag = _tag(options.get("tag"), fields)
+        tag, other_tags = _tag(options.get("tag"), fields)
 
     keys = Keys(label, context.home(options.get("table")), problems)
     kinds = {n: fields[n].kind if n in fields else None for n in model._tr_fields}
@@ -50,7 +71,14 @@ def lower_entity(context: Context, model: type[Entity]) -> EntityPlan:
     if key is None:
         raise Mistake
     _check_storage(problems, label, fields, [key, *indexes.values()])
-    return EntityPlan(label, key, fields, model._tr_wrap, tag, indexes)
+    unstored = tuple(name for name in key.fields if not (fields[name].attribute or fields[name].compute))
+    key = replace(key, unstored=unstored)
+    entity = EntityPlan(label, key, fields, model._tr_wrap, tag, indexes, other_tags=other_tags)
+    for name, field in fields.items():
+        if field.compute and isinstance(declared := model._tr_fields[name], Computed):
+            with problems.at(f"{label}.{name}"):
+                fields[name] = replace(field, compute=lower_function(declared, field.compute, model, entity))
+    return entity
 
 
 def _field(model: type[Entity], name: str) -> FieldPlan:
@@ -127,13 +155,6 @@ def takes_one(function: Any) -> bool:
 def _check_computed(problems: Problems, model: type[Entity]) -> None:
     fields = model._tr_fields
     reads = {name: sorted(f.source.reads) for name, f in fields.items() if isinstance(f, Computed)}
-    for name, others in reads.items():
-        for other in others:
-            if isinstance(fields.get(other), Derived):
-                problems.add(
-                    f"{model.__name__}.{name}",
-                    f"it reads the derived field {other}, which could make a cycle; read stored fields only",
-                )
     try:
         TopologicalSorter(reads).prepare()
     except CycleError as error:
@@ -144,15 +165,21 @@ def _check_computed(problems: Problems, model: type[Entity]) -> None:
         )
 
 
-def _tag(tag: object, fields: Mapping[str, FieldPlan]) -> tuple[str, str] | None:
+def _tag(tag: object, fields: Mapping[str, FieldPlan]) -> tuple[tuple[str, str] | None, tuple[str, ...]]:
+    """The attribute with the value that the client writes, and its other values."""
     if tag is None:
-        return None
-    if not (isinstance(tag, tuple) and len(tag) == 2 and isinstance(tag[1], str)):
-        raise Mistake(f'tag= is {tag!r}; give the attribute and its text, as in tag=("type", "post")')
+        return None, ()
+    advice = 'give the attribute and its text, as in tag=("type", "post") or tag=("type", ("post", "reply"))'
+    if not (isinstance(tag, tuple) and len(tag) == 2):
+        raise Mistake(f"tag= is {tag!r}; {advice}")
+    values = several(tag[1])
+    if not values or isinstance(tag[1], set | frozenset) or not all(isinstance(v, str) for v in values):
+        raise Mistake(f"tag= is {tag!r}; {advice}")
     for field in fields.values():
         if field.attribute == tag[0] and field.kind.name != "text":
             raise Mistake(f"the tag's attribute is also the field {field.name}; make that an Attr[str]")
-    return attribute_name(tag[0]), tag[1]
+    first, *others = dict.fromkeys(values)
+    return (attribute_name(tag[0]), first), tuple(others)
 
 
 def _check_storage(

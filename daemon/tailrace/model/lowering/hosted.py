@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any, cast
 
 from tailrace.model.entities import Derived, Entity
-from tailrace.model.fields import take_truth_tests
 from tailrace.model.lowering.aggregates import Kept, check_member, lower_aggregates
 from tailrace.model.lowering.context import Context
 from tailrace.model.lowering.feeds import Bound, bound, feed_of
 from tailrace.model.lowering.mistakes import Mistake, Problems, show, suggest
 from tailrace.model.members import Member
 from tailrace.plan.entities import EntityPlan, FieldPlan
+from tailrace.plan.failures import ModelError
 from tailrace.plan.projections import Feed, ViewPlan
 
 
@@ -50,14 +50,11 @@ def lower_hosted(context: Context, model: type[Entity], host: EntityPlan) -> Vie
 
 def _run(thunk: Callable[[], Any]) -> Any:
     try:
-        result = thunk()
+        return thunk()
+    except ModelError as error:
+        raise Mistake(str(error)) from None
     except Exception as error:
         raise Mistake(f"its lambda raised {type(error).__name__}: {error}") from None
-    finally:
-        misuses = take_truth_tests()
-    if misuses:
-        raise Mistake(misuses[0])
-    return result
 
 
 def _member(field: Derived[Any]) -> Member[Any]:

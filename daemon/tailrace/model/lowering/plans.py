@@ -144,6 +144,8 @@ class _Lowering(Context):
             tables.setdefault(view.table.name if view and view.elsewhere else None, []).append(rows)
         for together in tables.values():
             check_collisions(self.problems, together)
+            for rows in together:
+                rows.neighbours.extend(other for other in together if other is not rows)
         if not self.problems.count and self._declared_home is None:
             self.problems.add(
                 "models", "no entity is declared; add a subclass of tr.Entity, or import one by name"

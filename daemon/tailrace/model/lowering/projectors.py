@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from tailrace.model.lowering.context import Context, follows, plain_name
 from tailrace.model.lowering.entities import code_of, takes_one
+from tailrace.model.lowering.functions import lower_function
 from tailrace.model.lowering.kinds import is_typed_dict, kind_of, record_hints, resolve, without_none
 from tailrace.model.lowering.mistakes import Mistake, flag, several, show
 from tailrace.model.projectors import Consumer, ConsumerOptions, Declared, ProjectorOptions
@@ -22,8 +23,6 @@ _RETURN = "return a TypedDict, a dataclass, a dict or None"
 
 def lower_projector(context: Context, declared: Declared[Any, Any]) -> ProjectorPlan:
     label, options, problems = declared.label, declared.options, context.problems
-    for problem in declared.problems:
-        problems.add(label, problem)
     known = (
         ConsumerOptions.__annotations__
         if isinstance(declared, Consumer)
@@ -61,11 +60,6 @@ def _projector(context: Context, declared: Declared[Any, Any], plan: ProjectorPl
     label, options, entity = declared.label, declared.options, plan.entity
     if _is_async(declared.function):
         context.problems.add(label, "a mapper is pure; write a plain `def`, or use tr.consumer for I/O")
-    for name in sorted(declared.source.reads):
-        if name in entity.fields and entity.fields[name].derived:
-            context.problems.add(
-                label, f"it reads the derived field {name}; keep that in a tr.View and project it"
-            )
     with context.problems.at(label):
         plan = replace(plan, sink=plain_name("sink", options["sink"]))
     with context.problems.at(label):
@@ -77,8 +71,9 @@ def _projector(context: Context, declared: Declared[Any, Any], plan: ProjectorPl
         plan = replace(plan, options=dict(options.get("options", {})))
     with context.problems.at(label):
         plan = replace(plan, columns=_columns(context, declared))
-    code = code_of(declared.source, cast(type[Row], declared.entity))
-    return replace(plan, mapper=_mapper(declared.function, entity), code=code)
+    model = cast(type[Row], declared.entity)
+    mapper = lower_function(declared, _mapper(declared.function, entity), model, entity)
+    return replace(plan, mapper=mapper, code=code_of(declared.source, model))
 
 
 def _key(context: Context, entity: EntityPlan, given: object) -> tuple[str, ...]:

@@ -135,8 +135,10 @@ class Keys:
         if kind.name not in _FITS[key.type]:
             fits = " or ".join(_FITS[key.type])
             raise Mistake(f"{name} is {kind}, which cannot fill {key.name}; use a field that is {fits}")
+        if not spec and key.type != "S":
+            return Slot(name)
         if not spec:
-            return Slot(name, excludes=self.layout.delimiter if key.type == "S" else "")
+            return Slot(name, excludes=self.layout.delimiter, kind=kind.name)
         if not re.fullmatch(r"0[1-9][0-9]?d", spec) or kind.name != "integer" or key.type != "S":
             raise Mistake(
                 f"{name} cannot take format {spec!r}; only an int in a string key has one, like 08d"

@@ -207,6 +207,7 @@ class ViewLowering:
         indexes = keys.indexes(self.options, kinds)
         if key is None:
             raise Mistake
+        key = replace(key, exact=True)
         for name in self.keys:
             if name not in key.fields:
                 self.problems.add(

@@ -1,0 +1,73 @@
+"""Mappers and computed fields, with the fingerprint by which an edit is noticed."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tailrace.model.code.describing import Describer, DynamicLookup, Subject
+from tailrace.model.code.modules import UserModules
+from tailrace.model.code.reads import RowReads
+from tailrace.model.entities import Computed
+from tailrace.model.lowering.mistakes import Mistake
+from tailrace.model.projectors import Declared
+from tailrace.model.rows import Row
+from tailrace.plan.entities import EntityPlan
+from tailrace.plan.functions import UserFunction
+from tailrace.plan.meaning import Description, describe_field, fingerprint
+from tailrace.plan.values import Value, Values
+
+
+def lower_function(
+    declared: Declared[Any, Any] | Computed[Any],
+    call: Callable[[Values], Value],
+    model: type[Row],
+    entity: EntityPlan,
+) -> UserFunction:
+    def field(name: str) -> Description:
+        found = entity.fields.get(name)
+        if found is None or found.derived:
+            return None
+        return [str(found.kind), found.optional] if found.compute else describe_field(entity, name)
+
+    modules = UserModules([model.__module__, declared.declared_in])
+    reads = RowReads(model, modules)
+    subject = Subject(reads, field, modules, _folder(declared.declared_in), declared.first_seen)
+    try:
+        reads.follow(declared.function)
+        # The first pass finds the variables that the code changes as it runs.
+        first = Describer(subject)
+        first.root(declared.function)
+        describer = Describer(subject, first.written)
+        digest = fingerprint(describer.root(declared.function))
+    except DynamicLookup as unseen:
+        raise _cannot_see(str(unseen)) from None
+    except RecursionError:
+        raise Mistake(
+            "it reads a value that is nested too deeply to compare between deploys; "
+            "build that in a function under functools.cache"
+        ) from None
+    except Exception as error:
+        raise Mistake(f"looking at what it imports or reads raised {error!r}; mend that") from None
+    if describer.unseen:
+        raise _cannot_see(describer.unseen[0])
+    for name in sorted(reads.names & entity.fields.keys()):
+        if entity.fields[name].derived:
+            raise Mistake(
+                f"it reads the derived field {name}, which could make a cycle; "
+                "keep that in a tr.View and read the view"
+            )
+    fields = entity.fields.keys() if reads.everything else reads.names & entity.fields.keys()
+    return UserFunction(call, digest, frozenset(fields))
+
+
+def _cannot_see(what: str) -> Mistake:
+    return Mistake(
+        f"tailrace cannot see {what}, so an edit would go unnoticed; define it with a "
+        "plain def, class or assignment at the top level of a .py file, and use it by that name"
+    )
+
+
+def _folder(module: str) -> Path | None:
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return Path(file).parent if file and not file.startswith("<") else None

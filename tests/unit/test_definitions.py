@@ -1,0 +1,207 @@
+"""A stored definition changes exactly when the meaning does."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import tailrace as tr
+from tailrace.model.loading import load_plan
+from tailrace.plan.corrections import misread_by_first_release
+from tailrace.plan.definitions import changed_parts, data_for, lacks_data, to_store
+from tailrace.plan.meaning import fingerprint
+from tests.unit.definition_cases import (
+    CHANGES,
+    HELPERS,
+    LAMBDAS,
+    NO_CHANGES,
+    PRELUDE,
+    computed,
+    given,
+    mapper,
+    view,
+)
+
+_folders = itertools.count()
+
+
+@pytest.fixture(autouse=True)
+def _own_import_path(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+def write(tmp_path, text, old="", new=""):
+    """In a new folder and under a new name each time."""
+    folder = tmp_path / f"deploy{next(_folders)}"
+    folder.mkdir()
+    assert old in PRELUDE + text + HELPERS
+    (folder / "helpers.py").write_text(HELPERS.replace(old, new))
+    (folder / f"{folder.name}.py").write_text((PRELUDE + text).replace(old, new))
+    return folder / f"{folder.name}.py"
+
+
+def load(tmp_path, *text):
+    return load_plan(write(tmp_path, *text)).projections["it"]
+
+
+@pytest.mark.parametrize("case", [*CHANGES, *NO_CHANGES])
+def test_an_edit_is_a_change_if_it_alters_the_meaning(tmp_path, case):
+    text, old, new = (CHANGES | NO_CHANGES)[case]
+    built = to_store(load(tmp_path, text))
+    assert not changed_parts(built, load(tmp_path, text))
+    assert bool(changed_parts(built, load(tmp_path, text, old, new))) == (case in CHANGES)
+
+
+FINGERPRINTS = """
+import json, sys
+from tailrace.model.loading import load_plan
+from tailrace.plan.definitions import to_store
+print(json.dumps([to_store(load_plan(path).projections["it"]).data["parts"] for path in sys.argv[1:]]))
+"""
+
+
+@pytest.mark.parametrize("seed", ["1", "2"])
+def test_fingerprints_are_the_same_in_every_process(tmp_path, seed):
+    paths = [write(tmp_path, text) for text, _, _ in (CHANGES | NO_CHANGES).values()]
+    environment = os.environ | {"PYTHONHASHSEED": seed}
+    found = json.loads(subprocess.check_output([sys.executable, "-c", FINGERPRINTS, *paths], env=environment))
+    assert fingerprint(found) == "4bc9cb821c6b8446"  # they are stored, so every Python version must agree
+
+
+def test_only_the_part_that_reads_an_edited_value_changes(tmp_path):
+    text = computed("self.amount * RATE", "RATE = 1") + "    rows = tr.count(Sale)\n"
+    changes = changed_parts(to_store(load(tmp_path, text)), load(tmp_path, text, "RATE = 1", "RATE = 2"))
+    assert changes == {
+        "attribute n": "attribute n depends on a function, value, field or key that has changed"
+    }
+
+
+def test_what_a_function_keeps_as_it_runs_changes_nothing():
+    class Sale(tr.Entity, table=tr.Table("sales", pk="PK"), pk="{id}"):
+        id: tr.Attr[str]
+
+    class Counting:
+        def __init__(self):
+            self.calls, self.seen = 0, {"a": 1}
+
+        def __call__(self, sale):
+            self.calls += 1
+            log.append(sale.id)
+            return {"n": self.seen.setdefault(sale.id, 0)}
+
+    log = []
+    declared = tr.projector(Sale, sink="s", name="it")(Counting())
+    built = to_store(load_plan([declared]).projections["it"])
+    declared(Sale(id="b"))
+    assert not changed_parts(built, load_plan([declared]).projections["it"])
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        (mapper("", "eval(row.note)"), "what it reaches through eval"),
+        (mapper("R = [lambda n: globals()[n]]", "R[0]('x')"), "through globals"),
+        (mapper("exec('def f(): return 1')", "f()"), "the source of f"),
+        (given("def make(e): return lambda r: e.encode(1)", "make(json.JSONEncoder())"), "class JSONEncoder"),
+    ],
+)
+def test_what_cannot_be_seen_is_refused(tmp_path, text, says):
+    with pytest.raises(tr.ModelError, match=f"cannot see .*{says}.*at the top level"):
+        load(tmp_path, text)
+
+
+def test_models_typed_at_a_prompt_are_compared_too():
+    def typed(rate):
+        namespace = {"__name__": "prompt"}
+        exec(PRELUDE + computed(f"self.amount * {rate}"), namespace)
+        return load_plan([namespace["It"]]).projections["it"]
+
+    assert [bool(changed_parts(to_store(typed(1)), typed(rate))) for rate in (1, 2)] == [False, True]
+
+
+def test_each_lambda_of_a_line_is_checked_for_its_own_fields(tmp_path):
+    derived = "    pass", "    n: tr.Derived[int] = tr.derived(lambda: tr.count(Sale))"
+    text = given(LAMBDAS.replace("r.amount", "r.n"), "two").replace(*derived)
+    assert load(tmp_path, text).mapper.reads == {"note"}
+    with pytest.raises(tr.ModelError, match="reads the derived field n"):
+        load(tmp_path, text, "(two)", "(one)")
+
+
+def test_data_that_an_older_worker_left_stale_is_ignored(tmp_path):
+    text = view("tr.total(Sale.amount)")
+    first, second = load(tmp_path, text), load(tmp_path, text, "total(Sale.amount)", "count(Sale)")
+    assert not lacks_data(to_store(first))
+    assert lacks_data(to_store(first)._replace(schema_version=2))
+    rebuilt = to_store(first)._replace(text=to_store(second).text)
+    assert lacks_data(rebuilt)
+    assert (list(changed_parts(rebuilt, first)), changed_parts(rebuilt, second)) == (["attribute n"], {})
+
+
+def test_a_set_that_was_stored_in_another_order_is_unchanged(tmp_path):
+    text = view("tr.count(Sale, where=Sale.colours.eq({'r', 'g, b', '}'}))")
+    projection = load(tmp_path, text)
+    stored = to_store(projection)
+    ours = repr(projection.aggregates[0].where.value)
+
+    def stored_with(*colours):
+        theirs = "{" + ", ".join(map(repr, colours)) + "}"
+        return stored._replace(text={k: v.replace(ours, theirs) for k, v in stored.text.items()}, data={})
+
+    for order in itertools.permutations(["r", "g, b", "}"]):
+        built = stored_with(*order)
+        assert not changed_parts(built, projection)
+        gained = built._replace(data=data_for(built, projection))
+        assert (lacks_data(gained), changed_parts(gained, projection)) == (False, {})
+    assert changed_parts(stored_with("r", "}"), projection)
+    assert changed_parts(stored_with("r", "g", "b", "}"), projection)
+
+
+def keyed(sk, fields, member="tr.count(Sale)", options=""):
+    return view(member, fields).replace('sk="S"', f'sk="{sk}"{options}')
+
+
+TWO = "a: Attr[str] = tr.from_key()\nb: Attr[str] = tr.from_key()"
+EMPTY = "tags: Attr[set[str]] = tr.attr(default=set())"
+LOUD = "\n@tr.computed\ndef loud(self) -> str: return self.a.upper()"
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        (keyed("{a}#{b}", TWO, "tr.maximum(Sale.a)"), "Sale.a"),
+        (keyed("{a}#{b}", TWO + LOUD, "tr.maximum(Sale.loud)"), "Sale.a"),
+        (mapper("", "row.b", TWO).replace('sk="S"', 'sk="{a}#{b}"'), "Sale.b"),
+        (keyed("{a}#{b}", TWO), ""),
+        (keyed("{a}#{b}", "a: Attr[str]\nb: Attr[str]", "tr.maximum(Sale.a)"), ""),
+        (keyed("A#{a}", "a: Attr[str] = tr.from_key()", "tr.maximum(Sale.a)"), ""),
+        (keyed("{a}#{b:04d}", TWO.replace("b: Attr[str]", "b: Attr[int]"), "tr.maximum(Sale.a)"), ""),
+        (keyed("S#{id}#{note}", "pass"), "cannot give"),
+        (keyed("S#{id}", "pass"), ""),
+        (keyed("N#{amount}", "pass"), "cannot give"),
+        (keyed("N#{amount}", "pass", options=', tag=("t", "a")'), ""),
+        (keyed("N#{amount:04d}", "pass"), ""),
+        (view("tr.copy(Sale.tags)", EMPTY), "Sale.tags is an empty set"),
+        (view("tr.count(Sale, where=Sale.tags.truthy())", EMPTY), ""),
+        (
+            view("tr.copy(Sale.s)", "@tr.computed\ndef s(self) -> set[str]: return set()"),
+            "Sale.s is an empty",
+        ),
+    ],
+)
+def test_only_what_the_first_release_misread_is_rebuilt(tmp_path, text, says):
+    reason = misread_by_first_release(load(tmp_path, text))
+    assert says in reason
+    assert bool(reason) == bool(says)
+
+
+def test_a_delimiter_leaves_nothing_to_misread(tmp_path):
+    text = keyed("{a}#{b}", TWO, "tr.maximum(Sale.a)")
+    assert not misread_by_first_release(load(tmp_path, text, 'sk="SK"', 'sk="SK", delimiter="#"'))
+
+
+@pytest.mark.parametrize("example", ["forum", "shop", "social"])
+def test_no_example_is_rebuilt(example):
+    assert not any(map(misread_by_first_release, load_plan(f"model_defs.{example}").projections.values()))
