@@ -67,6 +67,22 @@ async def test_a_letter_holds_nothing_of_the_other_entity():
     assert [change.event for change in seen] == ["removed", "removed"]
 
 
+@virtual
+async def test_an_item_without_its_tag_is_a_dead_letter_and_is_created_once_it_has_one():
+    notify, seen = recorder(Order)
+    world = World([orders, notify])
+    untagged = {name: value for name, value in deal("order").items() if name != "_et"}
+    world.put(untagged)
+    assert await world.catch_up()
+    letters = [*await world.letters("notify"), *await world.letters("orders")]
+    assert (["_et" in letter.reason for letter in letters], seen) == ([True, True], [])
+
+    world.put(deal("order"))
+    assert await world.catch_up()
+    assert [(change.event, change.old) for change in seen] == [("created", None)]
+    assert [len(await world.letters(name)) for name in ("notify", "orders")] == [1, 0]
+
+
 def change_of(entity, old, new):
     """Each side is "good", "faulty", "foreign" or "absent"."""
     key, raws, images = ("DEAL#1", "DEAL"), [], []
