@@ -117,10 +117,25 @@ def _edit_where(inventor, models, view):
     return replace(view, where=tuple((source, inventor.test(models, source)) for source in view.sources))
 
 
+def _move_log(inventor, models, view):
+    if not inventor.client:
+        return None
+    return replace(view, log=inventor.rng.choice(["streams", "outbox"]))
+
+
 def _tidy(inventor, models, view):
     """Changes no meaning."""
     return replace(view, members=view.members[::-1], renamed=not view.hosted and not view.renamed)
 
 
 _MODEL_EDITS = [_add_projection, _retire_projection, _edit_field, _edit_field]
-_VIEW_EDITS = [_add_member, _edit_member, _edit_member, _edit_member, _edit_key, _edit_where, _tidy]
+_VIEW_EDITS = [
+    _add_member,
+    _edit_member,
+    _edit_member,
+    _edit_member,
+    _edit_key,
+    _edit_where,
+    _move_log,
+    _tidy,
+]

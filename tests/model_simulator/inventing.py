@@ -151,7 +151,13 @@ class Inventor:
         if member.verb in ("top", "latest") and by and self.chance(0.8):
             member = replace(member, by=by.name)
         where = self.test(models, source) if self.chance(0.25) else None
-        mutation = self.client and member.verb in SUMS and self.chance(0.4)
+        mutation = self.client and member.verb in (*SUMS, "top", "latest") and self.chance(0.4)
+        if mutation and member.verb not in SUMS:
+            # The client can only append to a list, and compares a `latest` by a field that it keeps.
+            by = member.field if member.verb == "latest" else None
+            return replace(
+                member, where=where, follow=Follow(on=("created",)), mutation=True, size=None, by=by
+            )
         return replace(member, where=where, follow=self.follow(), mutation=mutation)
 
     def derived(self, models, host, name):

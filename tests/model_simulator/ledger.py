@@ -6,7 +6,7 @@ from enum import Enum
 from tests.model_simulator import keys, oracle
 from tests.model_simulator.meaning import meaning
 from tests.model_simulator.oracle import ROWS, Memory, Recount, remembering
-from tests.model_simulator.specs import Function, Models, View
+from tests.model_simulator.specs import SUMS, Function, Models, View
 from tests.model_simulator.values import same
 
 
@@ -28,6 +28,7 @@ class Order:
     names: tuple[str, ...] = ()
     adopt: bool = False
     reset: bool = False
+    repair: bool = False  # the rebuild is that of `verify --repair`
 
 
 @dataclass
@@ -78,6 +79,13 @@ class Ledger:
         before = meaning(built.models, built.models.by_name[name])
         return before != meaning(self.models, self.models.by_name[name])
 
+    def moved(self, name):
+        """Whether the deployed models give it another log."""
+        built = self.built.get(name)
+        return bool(built) and self.log_of(built.models.by_name[name]) != self.log_of(
+            self.models.by_name[name]
+        )
+
     def needs_build(self, name):
         built = self.built.get(name)
         return built is None or built.dropped or self.version(name) > built.version
@@ -90,6 +98,8 @@ class Ledger:
         now = remembering(self.models, projection).keys()
         if built is None or built.dropped:
             return bool(now)
+        if self.moved(name):
+            return True
         return bool(self._redefined(name) or self._reframed(name) or now - built.memories.keys())
 
     def due(self, name, order):
@@ -107,6 +117,8 @@ class Ledger:
                 causes |= self._retention(name)
             if not building:
                 causes |= built.stops
+            if not building and self.moved(name):
+                causes[Cause.GAP] = False
             if built.tampered or built.damaged:
                 causes.setdefault(Cause.FOREIGN, False)  # a row may have lost its stamp
         if building and not order.adopt and self.neighbours(projection):
@@ -125,6 +137,10 @@ class Ledger:
             fresh.memories = {
                 part: kept.get(part) or Memory(mark) for part in remembering(self.models, projection)
             }
+            for member in projection.kept:
+                if member.mutation and member.verb not in SUMS and member.attribute not in kept and mark:
+                    # The table does not say in what order its items were written.
+                    fresh.memories[member.attribute].unordered = True
             fresh.had_gap = bool(kept) and built.had_gap
             fresh.tampered = built is not None and built.tampered
             if order.adopt:
@@ -174,7 +190,9 @@ class Ledger:
         kept = self.recount(name, {})
         mark = len(self.application.history)
         fresh = self.recount(name, {}, built.memories | {part: Memory(mark) for part in parts})
-        doubted = any(m.unsure or m.void or m.missed or m.expired for m in map(built.memories.get, parts))
+        doubted = any(
+            m.unsure or m.void or m.unordered or m.missed or m.expired for m in map(built.memories.get, parts)
+        )
         if doubted or built.tampered:
             return True, False
         differs = False

@@ -3,7 +3,7 @@
 from itertools import combinations
 
 from tests.model_simulator.oracle import remembering
-from tests.model_simulator.specs import SUMS, Function, pieces, slots
+from tests.model_simulator.specs import SCALARS, SUMS, Follow, Function, pieces, slots
 
 _FILLS = {"S": ("str", "int", "Decimal", "bytes"), "N": ("int", "Decimal"), "B": ("bytes",)}
 
@@ -44,7 +44,13 @@ def _view_rules(models, view):
     for member in view.kept:
         yield all(models.field(member.source, name) for name in member.fields)
         yield member.verb != "top" or (member.columns and storage != "sparse")
-        yield not member.mutation or (member.verb in SUMS and storage != "sparse")
+        yield not member.mutation or storage != "sparse"
+        yield member.verb != "top" or member.mutation == (member.size is None)
+        if member.mutation and member.verb not in SUMS:
+            yield member.follow == Follow(on=("created",))
+        if member.mutation and member.verb == "latest":
+            yield member.by == member.field and models.field(member.source, member.by).type in SCALARS
+            yield not models.covers(member.source, view.bindings(member.source, member))
         yield not member.mutation or models.entity(member.source)
         yield all(models.bound_type(b) for b in view.bindings(member.source, member).values())
     # How a view's writes are batched is not promised, so nothing that remembers can read one.

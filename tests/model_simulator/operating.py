@@ -65,6 +65,8 @@ class Operator:
 
     async def _give(self, order, names):
         try:
+            if order.repair:
+                return await self.product.repair(order.names, order.adopt)
             if order.rebuild:
                 return await self.product.rebuild(order.names, order.adopt, order.reset)
             return await self.product.catch_up(order.adopt)
@@ -81,9 +83,13 @@ class Operator:
             elif name not in stops and any(allowed.values()):
                 cause = next(cause for cause, must in allowed.items() if must)
                 raise Failure(Kind.MISSING_REFUSAL, name, cause.name.lower())
-        for name, reason in stops.items():
-            if name not in causes and not any(other in reason or stops[other] == reason for other in causes):
-                raise Failure(Kind.NEEDLESS_REFUSAL, name, reason)
+        explained = set(causes)
+        for _ in stops:
+            for name, reason in stops.items():
+                if any(other in reason or stops[other] == reason for other in explained):
+                    explained.add(name)
+        for name in sorted(stops.keys() - explained):
+            raise Failure(Kind.NEEDLESS_REFUSAL, name, stops[name])
         return causes
 
     def _ran(self, name, order, mark):

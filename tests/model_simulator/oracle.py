@@ -38,6 +38,7 @@ class Memory:
     unsure: set = field(default_factory=set)  # rows of which the manual promises nothing more
     expired: set = field(default_factory=set)  # owned rows that TTL took
     void: bool = False  # tailrace has said that it can no longer tell the retained part
+    unordered: bool = False  # the client keeps it in order of writing, and items were there before it
     earlier: list = field(default_factory=list)  # the definitions that its view has had meanwhile
 
 
@@ -144,6 +145,10 @@ class Recount:
             own = entries.get(member.attribute, [])
             if member.verb in SUMS:
                 shown[member.attribute] = _SHOWN.plus(reduce(EXACT.add, own, Decimal(0)))
+                continue
+            if member.verb == "top" and member.mutation:
+                written = [values for _, values in own]
+                shown[member.attribute] = written[::-1] if member.descending else written
                 continue
             distinct = dict(own)
             ranked = [distinct[rank] for rank in sorted(distinct, reverse=_descends(member))]
@@ -283,7 +288,7 @@ class Recount:
             doubted = ROWS if name == PRESENCE.name else name
             for key in self.memories[name].unsure:
                 expected.unsure[key].add(doubted)
-            if self.memories[name].void:
+            if self.memories[name].void or self.memories[name].unordered:
                 expected.void.add(doubted)
         for parts in live:
             for key, by_member in parts.items():

@@ -59,6 +59,7 @@ class Play:
             steps.Drop: self._drop,
             steps.Redrive: self._redrive,
             steps.Rival: self._rival,
+            steps.LoseState: self._lose_state,
             steps.Check: self._check_step,
         }
         await self._roll_out()
@@ -313,6 +314,19 @@ class Play:
             self.counts["stopped: another deployment"] += 1
             return
 
+    async def _lose_state(self, step):
+        await self._drain()
+        ledger = self._ledger
+        consumers = [p for p in ledger.models.projections if isinstance(p, Function) and not p.projector]
+        if self._scenario.client or consumers or any(built.memories for built in ledger.built.values()):
+            return  # the state table holds more than the application's table can give back
+        self._product.delete_state_table()
+        self._left_by.clear()
+        for built in ledger.built.values():
+            built.dropped = True
+        await self._operator.carry_out(Order(rebuild=True))
+        await self._check()
+
     # Checking.
 
     async def _check_step(self, step):
@@ -413,6 +427,6 @@ class Play:
         for name in sorted(damaged):
             if verdicts[name].drift:
                 self.counts["drift that only verify can tell"] += 1
-                await self._operator.carry_out(Order(rebuild=True, names=(name,)))
+                await self._operator.carry_out(Order(rebuild=True, names=(name,), repair=True))
             ledger.built[name].damaged = False
         await self._check()

@@ -157,6 +157,9 @@ class Product:
         for shard in stream.open_shards:
             stream.rollover(shard)
 
+    def delete_state_table(self):
+        self.store.call("DeleteTable", TableName=STATE_TABLE)
+
     def state_text(self):
         """Each item of the state table as text, with its binary values unpacked."""
         return {f"{i['PK']['S']} {i['SK']['S']}": _text(i) for i in self.store.items(STATE_TABLE)}
@@ -201,7 +204,7 @@ class Product:
             if table.name not in self.store.tables:
                 await create_table(deployment.dynamo, table, stream=table is self._plan.table)
         await deployment.state()
-        if self._scenario.log == "outbox":
+        if any(projection.source == "outbox" for projection in self._plan.projections.values()):
             await deployment.log("outbox")
 
     # Commands. Those that build return the reason of each projection that stopped.

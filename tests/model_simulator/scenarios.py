@@ -39,7 +39,7 @@ class _Author:
             story += self._neighbours()
         story.append(steps.Check(writes=self._meanwhile()))
         acts = [self._deploy] * 5 + [self._tamper] * 3 + [self._rebuild, self._neighbours] * 2
-        acts += [self._downtime, self._downtime, self._drop, self._roll_back, self._redrive, self._rival]
+        acts += [self._downtime, self._downtime, self._drop, self._roll_back, self._redrive, self._mishap]
         for _ in range(rng.choice([1, 2, 2, 3])):
             story += self._traffic()
             story += rng.choice(acts)()
@@ -170,5 +170,5 @@ class _Author:
     def _redrive(self):
         return [steps.Redrive()]
 
-    def _rival(self):
-        return [steps.Rival()]
+    def _mishap(self):
+        return [self.rng.choice([steps.Rival(), steps.LoseState()])]

@@ -108,6 +108,11 @@ class Rival:
 
 
 @dataclass(frozen=True)
+class LoseState:
+    """Someone deletes the state table."""
+
+
+@dataclass(frozen=True)
 class Check:
     """The log is drained, and everything is compared with the oracle."""
 
