@@ -52,14 +52,24 @@ def test_each_file_gets_its_own_siblings(tmp_path, module):
         assert list(load_plan(write(tmp_path / name / "m.py", f"from {module} import *")).entities) == [name]
 
 
-def test_a_file_finds_no_sibling_of_the_file_before(tmp_path):
-    for module in ("early", "late", "unused"):
-        write(tmp_path / "one" / f"{module}.py", "")
-    load_plan(write(tmp_path / "one" / "m.py", "import early" + ENTITY.format(name="One")))
-    __import__("late")  # as a function may, while it runs
-    for module in ("early", "late", "unused"):
-        with pytest.raises(tr.ModelError, match="ModuleNotFoundError"):
-            load_plan(write(tmp_path / "two" / "m.py", f"import {module}" + ENTITY.format(name="Two")))
+@pytest.mark.parametrize("module", ["used", "unused"])
+def test_a_file_finds_no_sibling_of_the_file_before(tmp_path, module):
+    write(tmp_path / "one" / f"{module}.py", "")
+    load_plan(
+        write(tmp_path / "one" / "m.py", "import used" * (module == "used") + ENTITY.format(name="One"))
+    )
+    with pytest.raises(tr.ModelError, match="ModuleNotFoundError"):
+        load_plan(write(tmp_path / "two" / "m.py", f"import {module}" + ENTITY.format(name="Two")))
+
+
+def test_a_module_imported_after_the_models_stays_unless_it_hides_a_later_sibling(tmp_path):
+    for name in ("One", "Two"):
+        write(tmp_path / name / "late.py", ENTITY.format(name=name))
+    write(tmp_path / "One" / "application.py", "")
+    load_plan(write(tmp_path / "One" / "m.py", ENTITY.format(name="First")))
+    application, _ = __import__("application"), __import__("late")
+    assert list(load_plan(write(tmp_path / "Two" / "m.py", "from late import *")).entities) == ["Two"]
+    assert sys.modules.pop("application") is application
 
 
 def test_a_module_is_found_in_the_current_directory(tmp_path, monkeypatch):

@@ -30,12 +30,18 @@ class _LoadedFile:
 
     folder: Path
     modules_before: frozenset[str]
+    modules_after: frozenset[str]
     extended_path: bool
 
-    def forget(self) -> None:
-        sys.modules.pop(_FILE_MODULE, None)
+    def forget(self, next_folder: Path) -> None:
+        """What the process has imported from the folder since then stays, unless it would hide a namesake."""
+        moved = next_folder != self.folder
         for name in sys.modules.keys() - self.modules_before:
-            if _is_sibling(name, self.folder):
+            top = name.partition(".")[0]
+            hides = moved and ((next_folder / f"{top}.py").exists() or (next_folder / top).is_dir())
+            if (name in self.modules_after or top == _FILE_MODULE or hides) and _is_sibling(
+                name, self.folder
+            ):
                 del sys.modules[name]
         if self.extended_path and str(self.folder) in sys.path:
             sys.path.remove(str(self.folder))
@@ -75,7 +81,7 @@ def _import(name: str) -> ModuleType:
             f"there is no models file at {name!r}; give the path of a .py file, or a module name"
         )
     while _loaded:
-        _loaded.pop().forget()
+        _loaded.pop().forget(Path(name).resolve().parent if is_path else Path.cwd())
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     importlib.invalidate_caches()
@@ -99,7 +105,8 @@ def _import(name: str) -> ModuleType:
 
 def _run_file(path: Path) -> ModuleType:
     folder = str(path.parent)
-    _loaded.append(_LoadedFile(path.parent, frozenset(sys.modules), folder not in sys.path))
+    before = frozenset(sys.modules)
+    extends_path = folder not in sys.path
     module = ModuleType(_FILE_MODULE)
     module.__file__ = str(path)
     module.__package__ = _FILE_MODULE
@@ -113,6 +120,7 @@ def _run_file(path: Path) -> ModuleType:
         sys.path.remove(folder)
         if folder not in sys.path:
             sys.path.append(folder)
+        _loaded.append(_LoadedFile(path.parent, before, frozenset(sys.modules), extends_path))
     return module
 
 
