@@ -76,9 +76,10 @@ def run_every_command(tailrace, some_projection):
         tailrace.call(command, some_projection)
 
 
-def assert_exact(recording, policy):
+def assert_exact(recording, policy, but=()):
+    """`but` names actions that only damage, or an odd table, would call for."""
     assert recording.denied_by(policy) == set()
-    assert recording.unused_in(policy) == set()
+    assert {grant for grant in recording.unused_in(policy) if grant[0].partition(":")[2] not in but} == set()
 
 
 def test_the_forum_on_streams_with_a_signed_search_sink(
@@ -102,7 +103,7 @@ def test_the_forum_on_streams_with_a_signed_search_sink(
         run_every_command(tailrace, "user_feed")
         assert tailrace.json("search", "post_search", "water")["hits"]
 
-        assert_exact(recording, policy(tailrace, "--create-table"))
+        assert_exact(recording, policy(tailrace, "--create-table"), but=["DescribeTimeToLive"])
         assert recording.denied_by(policy(tailrace)) == {("dynamodb:CreateTable", table_arn(table_name))}
 
 
@@ -121,9 +122,11 @@ def test_views_in_other_tables_need_no_write_to_the_application_s(
         run_every_command(tailrace, "owner")
         granted = policy(tailrace, "--create-table")
 
-    assert_exact(recording, granted)
+    repairs = ("BatchGetItem", "PutItem", "UpdateItem", "DeleteItem")
+    assert_exact(recording, granted, but=(*repairs, "DescribeTimeToLive"))
     (own,) = [s["Action"] for s in granted["Statement"] if s["Resource"] == [table_arn(table_name)]]
-    assert own == [f"dynamodb:{a}" for a in ("CreateTable", "DescribeTable", "GetItem", "Scan")]
+    reads = ("BatchGetItem", "CreateTable", "DescribeTable", "DescribeTimeToLive", "GetItem", "Scan")
+    assert own == [f"dynamodb:{action}" for action in reads]
 
 
 async def shop_for_a_day(table_name):
@@ -135,7 +138,9 @@ async def shop_for_a_day(table_name):
         await client.put(shop.Wish(customerId="c", sku="s"))
         for number in range(1, 8):
             await client.put(order(number))
+        await client.delete(shop.Customer, {"customerId": "c"})
         await client.delete(shop.Order, {"orderId": "o7"})
+        await client.put(shop.Customer(customerId="c", name="C"))
 
 
 def test_the_shop_on_the_outbox_with_an_s3_sink(on_emulator, table_name, table, recording, moto):

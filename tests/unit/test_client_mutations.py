@@ -213,13 +213,12 @@ async def test_one_row_holds_both_kinds_of_field_and_verify_checks_each():
 
 
 @virtual
-async def test_rebuild_mends_what_a_write_around_the_client_and_a_recreated_owner_miss():
+async def test_rebuild_mends_what_a_write_around_the_client_misses():
     world, client = await shop_with_customers()
     await client.transact(Create(line()), Create(order()))
-    await client.delete(Customer, C)
-    await client.create(customer())
-    world.put(line(number=2), Wish(customerId="c", sku="tea"))
     assert await world.catch_up()
+    world.put(line(number=2), Wish(customerId="c", sku="tea"))
+    world.put(world.raw_row("CUSTOMER#c", "PROFILE") | {"orderCount": 7})
     assert set(await world.drift()) == {"product_sales", "wished_by", "customer"}
     await world.rebuild()
     assert (sales(world), world.get(Customer, **C).orderCount) == ({"tea": (2, 2)}, 1)

@@ -34,8 +34,23 @@ def test_the_region_gives_the_partition():
 def test_only_narrows_the_grants():
     (table, *_) = json.loads(iam("--only=author_stats").stdout)["Statement"]
 
-    actions = ("BatchGetItem", "DescribeTable", "GetItem", "Scan", "UpdateItem")
-    assert table["Action"] == [f"dynamodb:{action}" for action in actions]
+    reads = ("BatchGetItem", "DescribeTable", "DescribeTimeToLive", "GetItem", "Scan")
+    writes = ("DeleteItem", "PutItem", "UpdateItem")
+    assert table["Action"] == sorted(f"dynamodb:{action}" for action in reads + writes)
+
+
+def test_derived_fields_need_no_right_to_delete():
+    (table, *_) = json.loads(iam("--only=thread").stdout)["Statement"]
+
+    assert "dynamodb:UpdateItem" in table["Action"]
+    assert "dynamodb:DeleteItem" not in table["Action"]
+
+
+def test_a_client_on_streams_only_reads_the_state_table():
+    statements = json.loads(iam("--client").stdout)["Statement"]
+
+    (state,) = [s["Action"] for s in statements if s["Resource"][0].endswith("/app-tailrace")]
+    assert state == ["dynamodb:GetItem", "dynamodb:Query"]
 
 
 @pytest.mark.parametrize("flag", ["--account=12", "--region=Ireland", "--region=eu-west-1:*"])

@@ -9,6 +9,7 @@ from tailrace.lanes.deployment import Deployment
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.failures import SetupError
 from tailrace.plan.projections import ViewPlan
+from tailrace.rebuild.client_rows import record_if_empty
 from tailrace.state.table import state_layout
 
 
@@ -38,6 +39,18 @@ async def _init(invocation: Invocation, everything: bool) -> None:
                 await deployment.log("streams")
             except SetupError as error:
                 say(f"warning: {error}", err=True)
+        await _prepare_mutation_members(deployment)
+
+
+async def _prepare_mutation_members(deployment: Deployment) -> None:
+    try:
+        unbuilt = await record_if_empty(deployment)
+    except SetupError as error:
+        say(f"warning: {error}", err=True)
+        return
+    if unbuilt:
+        names = " ".join(unbuilt)
+        say(f"the table has items, so the mutation members need `tailrace rebuild {names}`")
 
 
 async def _ensure(deployment: Deployment, table: TablePlan, stream: bool = False) -> None:

@@ -4,6 +4,7 @@ from tailrace.client.connection import Client, connect
 from tailrace.client.errors import (
     AlreadyExists,
     InvalidWrite,
+    NeedsRebuild,
     NotFound,
     NotWritten,
     OutcomeUnknown,
@@ -24,6 +25,7 @@ __all__ = [
     "Found",
     "Hit",
     "InvalidWrite",
+    "NeedsRebuild",
     "NotFound",
     "NotWritten",
     "OutcomeUnknown",

@@ -1,6 +1,6 @@
 """Why a call failed. After any of these but `OutcomeUnknown`, a write has left nothing."""
 
-from tailrace.plan.failures import TailraceError, Transient, UsageError
+from tailrace.plan.failures import SetupError, TailraceError, Transient, UsageError
 
 
 class AlreadyExists(TailraceError):
@@ -17,6 +17,10 @@ class InvalidWrite(UsageError):
 
 class TooLarge(InvalidWrite):
     """The write would pass one of DynamoDB's limits."""
+
+
+class NeedsRebuild(SetupError):
+    """A mutation member is not built for these models, or its row is damaged. It names the command."""
 
 
 class NotWritten(Transient):

@@ -7,6 +7,7 @@ import msgspec
 
 from tailrace.client.errors import InvalidWrite, TooLarge
 from tailrace.dynamo.codec import decode, decode_as, encode, encode_key
+from tailrace.dynamo.edits import Assigned
 from tailrace.dynamo.images import Image
 from tailrace.model.lookup import values_of
 from tailrace.model.rows import Row
@@ -18,14 +19,12 @@ from tailrace.plan.values import Item, Key, Value, Values
 Fields: TypeAlias = Mapping[str, Value] | Row
 """Some fields by name, or a row that has them."""
 
-Assigned: TypeAlias = dict[str, Item | None]
-"""Attributes to set, and with None to remove."""
-
 
 def wire_of(entity: EntityPlan, name: str, value: Value) -> Item | None:
     field = entity.fields[name]
     # DynamoDB has no empty set, so absence stands for one.
-    if value is None or (field.optional and field.default is None and value == set()):
+    reads_as_empty = field.default == set() or (field.optional and field.default is None)
+    if value is None or (reads_as_empty and value == set()):
         if field.optional or field.default is not None:
             return None
         raise InvalidWrite(f"{entity.name}.{name} is required; give it a value")
@@ -92,9 +91,11 @@ def applied(item: Item, changes: Assigned) -> Item:
 
 def completed(table: TablePlan, entity: EntityPlan, key: Key, item: Item, changes: Assigned) -> Assigned:
     """The changes to an item, with its keys, index keys and type attribute."""
-    changes = (
-        changes | encode_key(table, key) | ({entity.tag[0]: encode(entity.tag[1])} if entity.tag else {})
-    )
+    changes = changes | encode_key(table, key)
+    if entity.tag:
+        attribute_name, first = entity.tag
+        if applied(item, changes).get(attribute_name, {}).get("S") not in entity.tag_values:
+            changes[attribute_name] = encode(first)
     image, own = Image(entity, key, applied(item, changes)), {*entity.key.attributes, *entity.attributes}
     index_keys: Assigned = {name: None for shape in entity.indexes.values() for name in shape.attributes}
     for shape in entity.indexes.values():

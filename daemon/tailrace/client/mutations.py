@@ -1,141 +1,113 @@
-"""What a change to a source row does to the rows that the client keeps."""
+"""What changes to source items do to the rows that the client keeps, as `on=` has it."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from decimal import Decimal
-from typing import TypeAlias, TypeVar
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from tailrace.client.edits import Edit
-from tailrace.client.errors import NotFound
 from tailrace.client.writes import Rewrite
-from tailrace.dynamo.codec import decode, encode, encode_item
-from tailrace.dynamo.images import Image, image_of
-from tailrace.effects.contributions import Member, framed, owned_rows, shares
-from tailrace.effects.folding import ZERO, Step, steps_between
+from tailrace.dynamo.images import image_of
+from tailrace.effects.contributions import Part, Share
+from tailrace.effects.folding import steps_between
 from tailrace.plan.changes import Event
 from tailrace.plan.failures import BadRecord
-from tailrace.plan.projections import Aggregate, Plan, Sum, Top, ViewPlan
-from tailrace.plan.values import EXACT, Item, Key, Values, sortable
-
-T = TypeVar("T")
-Edits: TypeAlias = dict[tuple[str, Key], Edit]
+from tailrace.plan.projections import Aggregate, Follows
+from tailrace.plan.values import Item, Key, Values
+from tailrace.views.mutation_rows import Contribution, MutationRows, alike, counts_standing_items
 
 
-def mutated_views(plan: Plan) -> list[ViewPlan]:
-    views = [view for view in plan.projections.values() if isinstance(view, ViewPlan)]
-    return [view for view in views if not view.streamed or _kept(view)]
+class SourceChange(NamedTuple):
+    event: Event
+    before: dict[Key, Contribution]
+    after: dict[Key, Contribution]
 
 
-def _kept(view: ViewPlan) -> list[Aggregate]:
-    return [aggregate for aggregate in view.aggregates if aggregate.mode == "mutation"]
+def source_changes(rows: MutationRows, rewrite: Rewrite) -> Iterator[SourceChange]:
+    """One for each entity, so a change of tag removes one and creates another.
 
-
-def _sides(
-    view: ViewPlan, rewrite: Rewrite, derive: Callable[[Image], dict[Key, T]]
-) -> Iterator[tuple[Event, dict[Key, T], dict[Key, T]]]:
-    """An old image that does not fit the models gave nothing. A new one that does not is an error."""
-    event: Event = "removed" if not rewrite.new else "updated" if rewrite.old else "created"
-    for entity in view.sources:
-        old, new = (image_of(entity, rewrite.key, i) if i else None for i in (rewrite.old, rewrite.new))
+    An old image that does not fit the models gave nothing. A new one that does not is an error.
+    """
+    for entity in rows.definition.sources:
+        old = image_of(entity, rewrite.key, rewrite.old) if rewrite.old else None
+        new = image_of(entity, rewrite.key, rewrite.new) if rewrite.new else None
         try:
-            before = {} if old is None else derive(old)
+            before = {} if old is None else rows.derive(old)
         except BadRecord:
             before = {}
-        yield event, before, {} if new is None else derive(new)
+        if new is not None:
+            yield SourceChange("created" if old is None else "updated", before, rows.derive(new))
+        elif old is not None:
+            yield SourceChange("removed", before, {})
 
 
-def copies(view: ViewPlan, rewrite: Rewrite) -> Iterator[Edit]:
-    if (copy := view.copy) is None:
+def owned_changes(rows: MutationRows, change: SourceChange) -> Iterator[tuple[Key, Item | None]]:
+    """The rows to write, and with None those to delete."""
+    assert rows.view.copy
+    events = rows.view.copy.follows.events
+    before, after = _whole_rows(change.before), _whole_rows(change.after)
+    if change.event == "removed" and events == ("removed",):
+        yield from before.items()
         return
-    for event, before, after in _sides(view, rewrite, lambda image: owned_rows(view, copy, image.key, image)):
-        if copy.follows.wants(event, expired=False):
-            for key in () if copy.history else before:
-                if key not in after:
-                    yield Edit(view.table, key, view.rows.name, deleted=True)
-            for key, row in after.items():
-                if key not in before or encode_item(row) != encode_item(before[key]):
-                    yield Edit(view.table, key, view.rows.name, whole=True, sets=encode_item(row))
-
-
-@dataclass(frozen=True)
-class Touch:
-    """One source row's change to one shared row."""
-
-    view: ViewPlan
-    key: Key
-    fields: Values
-    steps: list[Step]
-    joins: bool  # the source row was no member before
-
-    @property
-    def needs_row(self) -> bool:
-        kept = _kept(self.view)
-        return self.view.storage == "hosted" or any(_compares(kept[step.place]) for step in self.steps)
-
-    def apply(self, edit: Edit, found: Item | None) -> None:
-        """`found` is the row with the transaction's own writes to it, if `needs_row`."""
-        view, kept = self.view, _kept(self.view)
-        if view.storage == "hosted" and not self._has_owner(edit, found):
-            return
-        edit.sets |= encode_item(framed(view, self.fields, {}))
-        for aggregate in kept:
-            if isinstance(aggregate, Sum):
-                edit.amounts.setdefault(aggregate.attribute, ZERO)
-        for place, part, _ in self.steps:
-            aggregate = kept[place]
-            name = aggregate.attribute
-            if isinstance(aggregate, Sum):
-                assert isinstance(part, int | Decimal)
-                edit.amounts[name] = EXACT.add(edit.amounts[name], part)
-            elif not aggregate.is_list:
-                _snapshot(edit, aggregate, part if isinstance(part, Member) else None, found)
-            elif isinstance(part, Member) and aggregate.descending:
-                edit.prepended.setdefault(name, []).insert(0, part.values)
-            elif isinstance(part, Member):
-                edit.appended.setdefault(name, []).append(part.values)
-
-    def _has_owner(self, edit: Edit, found: Item | None) -> bool:
-        """An ADD would create a missing owner, as a row with nothing but a counter."""
-        host = self.view.rows
-        if edit.exists is None:
-            edit.exists = found is not None
-            edit.expect(found, host.tag[:1] if host.tag else ())
-        if found and image_of(host, self.key, found) is not None:
-            return True
-        if self.joins:
-            raise NotFound(
-                f"the {host.name} that keeps a mutation field of this row does not exist; "
-                "create it first, or in the same transaction"
-            )
-        return False
-
-
-def touches(view: ViewPlan, rewrite: Rewrite) -> Iterator[Touch]:
-    if not (kept := _kept(view)):
+    followed = change.event in events
+    # A removal finds a row by the item's last key, so the row must move with the item.
+    moves = change.event == "updated" and "created" in events and "removed" in events
+    if not followed and not moves:
         return
-    sides = _sides(view, rewrite, lambda image: shares(view, kept, image.entity, image.key, image))
-    for event, before, after in sides:
-        for key, share in (before | after).items():
-            steps = steps_between(before.get(key), after.get(key))
-            if steps := [step for step in steps if kept[step.place].follows.wants(event, expired=False)]:
-                yield Touch(view, key, share.fields, steps, key not in before)
+    if rows.deletes_rows:
+        yield from ((key, None) for key in before if key not in after)
+    for key, row in after.items():
+        if key not in before or (followed and not alike({"M": row}, {"M": before[key]})):
+            yield key, row
 
 
-def _compares(aggregate: Aggregate) -> bool:
-    return isinstance(aggregate, Top) and not aggregate.is_list and not aggregate.feed.one_to_one
+def _whole_rows(contributions: dict[Key, Contribution]) -> dict[Key, Item]:
+    return {key: row for key, row in contributions.items() if not isinstance(row, Share)}
 
 
-def _snapshot(edit: Edit, top: Top, member: Member | None, found: Item | None) -> None:
-    if _compares(top):
-        order = next(c.attribute for c in top.columns if c.field == top.by and c.preview is None)
-        if member is None:
-            return
-        offered, stored = encode(member.values[order]), edit.sets.get(order) or (found or {}).get(order)
-        if (
-            stored
-            and stored.keys() == offered.keys()
-            and sortable(decode(stored)) > sortable(decode(offered))
-        ):
-            return
-        edit.expect(found, [order])
-    edit.sets |= dict.fromkeys(top.attributes) | encode_item(member.values if member else {})
+class MemberStep(NamedTuple):
+    """For a sum, the amount to add. For a top, the item's new member, or None to withdraw it."""
+
+    member: Aggregate
+    part: Part | None
+    counted: bool  # the row must already hold something of this item
+
+
+@dataclass
+class SharedChange:
+    """A transaction's changes to one shared row."""
+
+    fields: Values = field(default_factory=dict)
+    steps: list[MemberStep] = field(default_factory=list)
+    joins: bool = False  # an item comes that was no member before
+
+
+def add_shared_changes(rows: MutationRows, change: SourceChange, changes: dict[Key, SharedChange]) -> None:
+    for key, share in (change.before | change.after).items():
+        assert isinstance(share, Share)
+        for place, member in enumerate(rows.members):
+            was = _only(change.before.get(key), place)
+            now = _only(change.after.get(key), place)
+            withdrawn, added = _followed(member.follows, change.event, was, now)
+            for step in steps_between(withdrawn, added):
+                shared = changes.setdefault(key, SharedChange())
+                shared.fields = share.fields
+                shared.steps.append(MemberStep(member, step.part, withdrawn is not None))
+                shared.joins |= key not in change.before
+
+
+def _only(share: Contribution | None, place: int) -> Share | None:
+    if not isinstance(share, Share) or place not in share.parts:
+        return None
+    return Share(share.fields, {place: share.parts[place]})
+
+
+def _followed(
+    follows: Follows, event: Event, was: Share | None, now: Share | None
+) -> tuple[Share | None, Share | None]:
+    """The share to withdraw, and the share to add."""
+    if event == "updated" and counts_standing_items(follows):
+        return was, now
+    if event not in follows.events:
+        return None, None
+    if "created" in follows.events:
+        return was, now
+    return None, was if event == "removed" else now

@@ -13,7 +13,7 @@ import structlog
 
 from tailrace.dynamo import reads
 from tailrace.dynamo.codec import encode_key
-from tailrace.dynamo.images import images_of, standing_row
+from tailrace.dynamo.images import image_of, standing_row
 from tailrace.lanes.deployment import Deployment, sink_is_off
 from tailrace.plan.failures import BadRecord, TailraceError, UsageError
 from tailrace.plan.projections import Projection, ProjectorPlan
@@ -124,7 +124,11 @@ class Searcher:
             return None
         record = standing_row(key, msgspec.Raw(msgspec.json.encode(items[key])))
         mapped, entity = mapping.of(record)[0], mapping.projector.entity
-        if mapped is None or mapped.id != candidate.id or (image := images_of(entity, record)[1]) is None:
+        if (
+            mapped is None
+            or mapped.id != candidate.id
+            or (image := image_of(entity, key, items[key])) is None
+        ):
             return None
         try:
             stored = sink.stored_form(mapped.document) if isinstance(sink, Verifiable) else mapped.document

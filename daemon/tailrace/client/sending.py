@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -13,7 +14,8 @@ from tailrace.client.waiting import Position
 from tailrace.dynamo.calls import Dynamo, Refused, ServiceError
 from tailrace.dynamo.transport import Reply, Transport
 from tailrace.plan import backoff
-from tailrace.plan.failures import SetupError, Transient
+from tailrace.plan.failures import SetupError, TailraceError, Transient
+from tailrace.tasks import for_each
 
 LONGEST_PATIENCE = 300  # DynamoDB remembers a request's token for ten minutes
 _LONGEST_BACKOFF_STEP = 4  # or those who have waited longest would ask least often
@@ -44,6 +46,7 @@ async def commit(dynamo: Dynamo, prepare: Callable[[], Awaitable[Transaction]]) 
         try:
             transaction = await prepare()
             await _send(dynamo, transaction)
+            await _finish(dynamo, transaction)
             return transaction.position
         except Refused:
             reason = "other writers kept coming first"
@@ -55,6 +58,12 @@ async def commit(dynamo: Dynamo, prepare: Callable[[], Awaitable[Transaction]]) 
         await anyio.sleep(min(pause, backoff.LONGEST_DELAY * backoff.chance.uniform(0.5, 1)))
         if anyio.current_time() > deadline:
             raise NotWritten(f"nothing was written in {dynamo.patience:g} s: {reason}")
+
+
+async def _finish(dynamo: Dynamo, transaction: Transaction) -> None:
+    """The write has taken effect, so nothing here may fail it."""
+    with suppress(Refused, TailraceError):
+        await for_each(transaction.afterwards, dynamo.write, 16)
 
 
 async def _send(dynamo: Dynamo, transaction: Transaction) -> None:

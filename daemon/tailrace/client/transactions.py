@@ -1,21 +1,25 @@
 """Reading what a transaction depends on, and building its actions."""
 
 from base64 import b64decode
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tailrace.client.edits import Edit
+import anyio
+
 from tailrace.client.errors import InvalidWrite, TooLarge
 from tailrace.client.limits import require_sendable, require_storable
-from tailrace.client.mutations import Edits, Touch, copies, mutated_views, touches
+from tailrace.client.readiness import Readiness
+from tailrace.client.surroundings import Lookout, Surroundings
+from tailrace.client.upkeep import RowOnHold, Upkeep
 from tailrace.client.waiting import Position
 from tailrace.client.writes import Rewrite, Write, address
 from tailrace.dynamo import actions, reads
 from tailrace.dynamo.actions import Expression
-from tailrace.dynamo.calls import TRANSACTION_ACTIONS, Action, Dynamo
+from tailrace.dynamo.calls import TRANSACTION_ACTIONS, Action, Dynamo, ServiceError
 from tailrace.dynamo.codec import decode_item, encode_key
-from tailrace.plan.entities import EntityPlan, TablePlan
+from tailrace.dynamo.edits import Edit
+from tailrace.plan.entities import EntityPlan
 from tailrace.plan.failures import BadRecord, SetupError, Transient, UsageError
 from tailrace.plan.projections import Plan
 from tailrace.plan.values import Item, Key, same
@@ -23,7 +27,11 @@ from tailrace.settings import Settings
 from tailrace.sources import outbox_rows
 from tailrace.sources.outbox import Head, Outbox, open_outbox
 from tailrace.sources.outbox_attributes import attributes_behind, attributes_read, outbox_readers
+from tailrace.state.table import StateTable
+from tailrace.tasks import monotonic
+from tailrace.views.mutation_rows import kept_by_client
 
+_SECONDS_BETWEEN_LOOKS = 0.25
 _ROW_ADVICE = "it holds the old and the new value of each attribute that projections read, so read less"
 
 
@@ -31,6 +39,7 @@ _ROW_ADVICE = "it holds the old and the new value of each attribute that project
 class Transaction:
     actions: list[Action]
     position: Position  # once it has been sent
+    afterwards: Sequence[Action] = ()  # precautions for which it had no room
 
     @property
     def items(self) -> list[dict[str, Any]]:
@@ -59,55 +68,94 @@ class Planner:
         self._plan = plan
         self._settings = settings
         self._dynamo = dynamo
-        self._views = mutated_views(plan)
-        self._uses_outbox = bool(outbox_readers(plan))
+        self._state = StateTable(dynamo, settings.state_table_for(plan.table.name), epoch="")
+        self._views = kept_by_client(plan.projections.values())
+        self._lookout = Lookout(plan, self._state)
+        self._readiness = Readiness(plan.table, self._state, self._views)
         self._outbox: Outbox | None = None
         self._depended_on = {entity: self._inputs(entity) for entity in plan.entities.values()}
 
     def _inputs(self, entity: EntityPlan) -> set[str]:
         """The attributes that a transaction's other actions are worked out from."""
-        names = attributes_behind(
-            entity, [name for shape in entity.indexes.values() for name in shape.fields]
-        )
-        for projection in (*self._views, *outbox_readers(self._plan)):
+        shapes = (entity.key, *entity.indexes.values())
+        names = attributes_behind(entity, [name for shape in shapes for name in shape.fields])
+        for projection in (*(rows.view for rows in self._views), *outbox_readers(self._plan)):
             if entity in projection.entities:
                 names |= attributes_read(projection, entity)
         return names
 
     async def prepare(self, writes: Sequence[Write]) -> Transaction:
+        """Refuses only on evidence that a second reading bears out."""
         if not writes:
             raise UsageError("a transaction needs at least one write")
+        started = monotonic()
+        surroundings = await self._lookout.current()
+        evidence: object = None
+        attempts = 0
+        while True:
+            upkeep = Upkeep(self._dynamo, self._anchoring(surroundings), self._readiness)
+            try:
+                transaction = await self._prepare(writes, surroundings, upkeep)
+            except BadRecord as error:
+                raise InvalidWrite(str(error)) from None
+            except RowOnHold:
+                await anyio.sleep(_SECONDS_BETWEEN_LOOKS)
+                surroundings = await self._lookout.current()
+            except SetupError as error:
+                if isinstance(error, ServiceError) or evidence == (upkeep.items, upkeep.anchors):
+                    raise
+                evidence = upkeep.items, upkeep.anchors
+                surroundings = await self._lookout.current(since=started)
+            else:
+                used, surroundings = surroundings, await self._lookout.current()
+                if surroundings.agrees_with(used):
+                    return transaction
+            attempts += 1
+            if attempts > 1 and monotonic() - started > self._dynamo.patience:
+                raise Transient("a rebuild was holding a row, or other writers kept changing it")
+
+    def _anchoring(self, surroundings: Surroundings) -> StateTable | None:
+        return self._state if surroundings.state_table == "present" else None
+
+    async def _prepare(
+        self, writes: Sequence[Write], surroundings: Surroundings, upkeep: Upkeep
+    ) -> Transaction:
         table = self._plan.table
-        try:
-            addressed = [address(self._plan, write) for write in writes]
-            keys = list(dict.fromkeys(key for _, key in addressed))
-            if len(keys) > TRANSACTION_ACTIONS:
-                raise TooLarge(f"the transaction writes {len(keys):,} rows, and DynamoDB takes 100; split it")
-            # Heads first: while they stand, no client has written the items since they were read.
-            outbox, heads = await self._heads(keys)
-            found = await self._read(table, keys)
-            rewrites = {key: Rewrite(table, key, found.get(key), found.get(key)) for key in keys}
-            for write, (entity, key) in zip(writes, addressed, strict=True):
-                rewrites[key].apply(entity, write)
-            for rewrite in rewrites.values():
-                require_storable(rewrite.name, rewrite.new or {})
-            changed = [r for r in rewrites.values() if not same(_values(r.old), _values(r.new))]
-            edits = {(table.name, key): self._edit(rewrite) for key, rewrite in rewrites.items()}
-            await self._maintain(changed, rewrites, edits)
-            for edit in edits.values():
-                require_storable(edit.name, edit.content)
-            named = [(edit.name, action) for edit in edits.values() if (action := edit.action())]
-        except BadRecord as error:
-            raise InvalidWrite(str(error)) from None
+        addressed = [address(self._plan, write) for write in writes]
+        keys = list(dict.fromkeys(key for _, key in addressed))
+        if len(keys) > TRANSACTION_ACTIONS:
+            raise TooLarge(f"the transaction writes {len(keys):,} rows, and DynamoDB takes 100; split it")
+        # Heads first: while they stand, no client has written the items since they were read.
+        outbox, heads = await self._heads(keys) if surroundings.uses_outbox else (None, {})
+        found = await reads.get_many(self._dynamo, table, [encode_key(table, key) for key in keys])
+        rewrites = {key: Rewrite(table, key, found.get(key), found.get(key)) for key in keys}
+        for write, (entity, key) in zip(writes, addressed, strict=True):
+            rewrites[key].apply(entity, write)
+        for key, rewrite in rewrites.items():
+            require_storable(rewrite.name, rewrite.new or {})
+            upkeep.rewrites[table.name, key] = rewrite
+            upkeep.edits[table.name, key] = self._edit(rewrite)
+        changed = [r for r in rewrites.values() if not same(_values(r.old), _values(r.new))]
+        await self._readiness.require(surroundings, changed)
+        await upkeep.add(self._views, changed)
+
+        for edit in upkeep.edits.values():
+            require_storable(edit.name, edit.content)
+        named = [(edit.name, action) for edit in upkeep.edits.values() if (action := edit.action())]
+        named += [("the fields of absent owners", action) for action in upkeep.anchor_actions.required]
         numbers = {bucket: head.number for bucket, head in heads.items()}
         if outbox:
             named += [("the outbox", action) for action in self._append(outbox, heads, changed, numbers)]
         require_sendable(named)
-        return Transaction([action for _, action in named], Position(outbox.id if outbox else "", numbers))
+        precautions = upkeep.anchor_actions.precautions
+        room = TRANSACTION_ACTIONS - len(named)
+        return Transaction(
+            [*(action for _, action in named), *precautions[:room]],
+            Position(outbox.id if outbox else "", numbers),
+            [action for action in precautions[room:] if "ConditionCheck" not in action],
+        )
 
     async def _heads(self, keys: list[Key]) -> tuple[Outbox | None, dict[int, Head]]:
-        if not self._uses_outbox:
-            return None, {}
         known, self._outbox = self._outbox, self._outbox or await self._open()
         outbox = self._outbox
         try:
@@ -124,11 +172,7 @@ class Planner:
         return await self._heads(keys)
 
     async def _open(self) -> Outbox:
-        state_table = self._settings.state_table_for(self._plan.table.name)
-        return await open_outbox(self._dynamo, state_table, self._plan, self._settings.outbox_buckets)
-
-    async def _read(self, table: TablePlan, keys: Sequence[Key]) -> dict[Key, Item]:
-        return await reads.get_many(self._dynamo, table, [encode_key(table, key) for key in keys])
+        return await open_outbox(self._dynamo, self._state.name, self._plan, self._settings.outbox_buckets)
 
     def _edit(self, rewrite: Rewrite) -> Edit:
         """An existing item is updated, never put, so that derived fields written meanwhile stay."""
@@ -144,22 +188,6 @@ class Planner:
                 names = set(entity.attributes) if rewrite.consulted else inputs
                 edit.expect(old, sorted(names - derived - set(entity.key.attributes)))
         return edit
-
-    async def _maintain(self, changed: list[Rewrite], written: Mapping[Key, Rewrite], edits: Edits) -> None:
-        touched: list[Touch] = []
-        for rewrite in changed:
-            for view in self._views:
-                edits |= {(view.table.name, edit.key): edit for edit in copies(view, rewrite)}
-                touched += touches(view, rewrite)
-        rows = {(self._plan.table.name, key): rewrite.new for key, rewrite in written.items()}
-        unread = [t for t in touched if t.needs_row and (t.view.table.name, t.key) not in rows]
-        for name, table in {touch.view.table.name: touch.view.table for touch in unread}.items():
-            keys = list(dict.fromkeys(touch.key for touch in unread if touch.view.table.name == name))
-            rows |= {(name, key): item for key, item in (await self._read(table, keys)).items()}
-        for touch in touched:
-            place = touch.view.table.name, touch.key
-            edit = edits.setdefault(place, Edit(touch.view.table, touch.key, touch.view.rows.name))
-            touch.apply(edit, rows.get(place))
 
     def _append(
         self, outbox: Outbox, heads: dict[int, Head], changed: list[Rewrite], numbers: dict[int, int]

@@ -43,23 +43,30 @@ async def wait_for(
     position = written if isinstance(written, Position) else _parsed(str(written))
     if not projection.streamed:
         return
-    if projection.source != "outbox" or not position.outbox:
-        raise UsageError(
-            f"a write has no position in Streams, which {projection.name} follows; "
-            'give it source="outbox", and wait for a position from these models'
-        )
+    if not position.outbox:
+        raise _follows_streams(projection)
     obstacle = "the state table did not answer"
     with anyio.move_on_after(timeout):
         table = await open_state(dynamo, state_table)
         for attempt in count():
-            if not (obstacle := await _obstacle(table, projection.name, position)):
+            if not (obstacle := await _obstacle(table, projection, position)):
                 return
             await anyio.sleep(backoff.delay(min(attempt, _LONGEST_BACKOFF_STEP)))
     raise StillBehind(f"{projection.name} had not passed the write after {timeout:g} s: {obstacle}")
 
 
-async def _obstacle(table: StateTable, name: str, position: Position) -> str:
-    state = await read_projection(table, name)
+def _follows_streams(projection: Projection) -> UsageError:
+    return UsageError(
+        f"a write has no position in Streams, which {projection.name} follows; "
+        'give it source="outbox", and wait for a position from these models'
+    )
+
+
+async def _obstacle(table: StateTable, projection: Projection, position: Position) -> str:
+    state = await read_projection(table, projection.name)
+    # The daemon's settings may give it the outbox where the client's do not.
+    if projection.source != "outbox" and state.log != position.outbox:
+        raise _follows_streams(projection)
     if state.phase != "ready":
         return "it is not built yet"
     if state.log != position.outbox:

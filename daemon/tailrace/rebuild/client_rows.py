@@ -1,33 +1,227 @@
-"""Rebuilding the rows and members that the client keeps."""
+"""Building the rows and members that the client keeps, beside clients that go on writing."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from functools import partial
 
-from tailrace.lanes.deployment import Deployment
-from tailrace.plan.failures import Superseded
-from tailrace.plan.projections import Projection, ViewPlan
-from tailrace.rebuild.backfill import Outcomes, groups
-from tailrace.rebuild.verify import Verification
+import anyio
+import msgspec
+
+from tailrace.dynamo import reads
+from tailrace.lanes.deployment import Deployment, through
+from tailrace.plan.entities import TablePlan
+from tailrace.plan.failures import SetupError, Superseded, TailraceError
+from tailrace.plan.projections import Projection
+from tailrace.plan.values import Key
+from tailrace.rebuild.client_build import Orders, ViewBuild
+from tailrace.rebuild.client_definitions import is_built, record_of
+from tailrace.rebuild.client_measuring import Timeline
+from tailrace.rebuild.cut import open_window, rate_limits
+from tailrace.rebuild.spill import Spill, open_spill
+from tailrace.state.anchors import remove_anchors
 from tailrace.state.leases import BuildProgress
+from tailrace.state.mutation_records import (
+    ALL_NOTICED_SECONDS,
+    BUILT,
+    forget_records,
+    read_record,
+    read_records,
+    store_record,
+)
+from tailrace.state.table import StateTable
+from tailrace.views.mutation_rows import MutationRows, kept_by_client
+from tailrace.views.mutation_rows import client_keeps as client_keeps
 
-_PASSES = 4
-
-
-def client_keeps(projection: Projection) -> bool:
-    return isinstance(projection, ViewPlan) and (
-        not projection.streamed or projection.folded != projection.aggregates
-    )
+_SCANS_WITHOUT_LOG = 8
 
 
 async def rebuild_client_rows(
-    deployment: Deployment, projections: Sequence[Projection], progress: BuildProgress
-) -> Outcomes:
-    for _ in range(_PASSES):
-        drifted = {
-            verdict.projection
-            for group in groups(projections)
-            for verdict in await Verification(deployment, group, progress, mend=True).run()
-            if verdict.client_drift
-        }
-        projections = [p for p in projections if p.name in drifted]
-    busy = "some rows that the client keeps never stood still; run this again when they are quiet"
-    return {projection.name: Superseded(busy) for projection in projections}
+    deployment: Deployment,
+    projections: Sequence[Projection],
+    progress: BuildProgress,
+    adopt: bool = False,
+    reset: bool = False,
+) -> dict[str, TailraceError | None]:
+    """With `reset`, what outlives its sources starts again from the table."""
+    await forget_streamed(deployment)
+    views = kept_by_client(projections)
+    outcomes: dict[str, TailraceError | None] = {}
+    for source in dict.fromkeys(rows.view.source for rows in views):
+        group = [rows for rows in views if rows.view.source == source]
+        outcomes |= await ClientBuild(deployment, group, progress, Orders(adopt, reset)).run()
+    return outcomes
+
+
+async def record_if_empty(deployment: Deployment) -> list[str]:
+    """Over an empty table there is nothing to build. Returns the views that still need a build."""
+    views = kept_by_client(deployment.projections)
+    if not views:
+        return []
+    table = await deployment.state()
+    records = await read_records(table)
+    unbuilt = [rows for rows in views if not is_built(rows, records.get(rows.view.name))]
+    for name in {deployment.plan.table.name, *(rows.view.table.name for rows in unbuilt)} if unbuilt else ():
+        page = await deployment.dynamo.call("Scan", {"TableName": name, "Limit": 1, "ConsistentRead": True})
+        if page["Items"] or page.get("LastEvaluatedKey"):
+            return [rows.view.name for rows in unbuilt]
+    for rows in unbuilt:
+        record = msgspec.structs.replace(record_of(rows, BUILT), unused=True)
+        await store_record(table, record, records.get(rows.view.name))
+    return []
+
+
+async def accept_client_changes(deployment: Deployment, names: Collection[str]) -> None:
+    """Goes on under a raised schema version with the rows as they are."""
+    table = await deployment.state()
+    for rows in kept_by_client(p for p in deployment.projections if p.name in names):
+        record = await read_record(table, rows.view.name)
+        if record and record.phase == BUILT and rows.view.schema_version > record.schema_version:
+            await store_record(table, record_of(rows, BUILT), record)
+
+
+async def drop_client_state(table: StateTable, name: str) -> None:
+    """Clients whose models lack the view may then write its sources."""
+    await forget_records(table, [name])
+    await remove_anchors(table, name)
+
+
+async def forget_streamed(deployment: Deployment) -> None:
+    """Forgets the views that a newer version has handed over to the daemon."""
+    table = await deployment.state()
+    records = await read_records(table)
+    for projection in deployment.projections:
+        record = records.get(projection.name)
+        if record and not client_keeps(projection) and projection.schema_version > record.schema_version:
+            await drop_client_state(table, projection.name)
+
+
+@dataclass
+class ClientBuild:
+    """Builds views of one source from one scan. Each succeeds or fails by itself."""
+
+    deployment: Deployment
+    views: Sequence[MutationRows]
+    progress: BuildProgress
+    orders: Orders
+    alone: bool = False  # nothing else writes the table, so there is no log to read and no one to wait for
+    _builds: list[ViewBuild] = field(default_factory=list)
+    _outcomes: dict[str, TailraceError | None] = field(default_factory=dict)
+
+    async def run(self) -> dict[str, TailraceError | None]:
+        self._outcomes = {}
+        try:
+            with open_spill(self.deployment.settings.spill_directory) as spill:
+                await self._build(spill)
+        except TailraceError as error:
+            return {rows.view.name: self._outcomes.get(rows.view.name, error) for rows in self.views}
+        return self._outcomes
+
+    async def _build(self, spill: Spill) -> None:
+        deployment = self.deployment
+        table = through(await deployment.state(), limits=rate_limits(deployment.settings))
+        records = await read_records(table)
+        for rows in self.views:
+            async with self._judged(rows.view.name):
+                self._builds.append(ViewBuild(table, rows, records.get(rows.view.name), self.orders, spill))
+        if not self._going:
+            return
+        timeline = await self._open_timeline(table)
+        await self._scan(table)
+        for build in self._going:
+            async with self._judged(build.name):
+                if not await build.begin():
+                    self._outcomes[build.name] = None
+        if not self.alone and any(build.surprises_clients for build in self._going):
+            await anyio.sleep(ALL_NOTICED_SECONDS)
+
+        for build in self._going:
+            async with self._judged(build.name):
+                await build.remove_leftovers(self._tables())
+        if timeline is None:
+            await self._correct_without_log(table, spill)
+        elif self._going:
+            await self._correct(timeline)
+
+    @property
+    def _going(self) -> list[ViewBuild]:
+        return [build for build in self._builds if build.name not in self._outcomes]
+
+    @asynccontextmanager
+    async def _judged(self, name: str) -> AsyncIterator[None]:
+        try:
+            yield
+        except (SetupError, Superseded) as error:
+            self._outcomes[name] = error
+
+    async def _open_timeline(self, table: StateTable) -> Timeline | None:
+        """Mutation members need no stream, so there may be none."""
+        source = self.views[0].view.source
+        if self.alone:
+            return None
+        try:
+            await self.deployment.log(source)
+        except SetupError:
+            return None
+        return Timeline(await open_window(self.deployment, table, source), table)
+
+    def _tables(self) -> dict[str, TablePlan]:
+        """Those that may hold rows, by the name that a footprint gives them."""
+        elsewhere = {rows.view.table.name: rows.view.table for rows in self.views if rows.view.elsewhere}
+        return {"": self.deployment.plan.table} | elsewhere
+
+    async def _scan(self, table: StateTable) -> None:
+        surveys = [build.survey for build in self._going]
+        segments = self.deployment.settings.scan_segments
+
+        async def see_anchors(items: list[tuple[Key, msgspec.Raw]]) -> None:
+            for survey in surveys:
+                survey.see_anchors(table.name, items)
+
+        async def see(name: str, layout: TablePlan, items: list[tuple[Key, msgspec.Raw]]) -> None:
+            for survey in surveys:
+                survey.see_sources(() if name else items)
+                survey.see_rows(layout, items)
+                survey.see_leftovers(name, items)
+            self.progress.done += len(items)
+            self.progress.total = max(self.progress.total, self.progress.done)
+
+        self.progress.phase = "scanning"
+        self.progress.done = 0
+        # Anchors first, so that each one's row is older than the scan of the rows.
+        await reads.scan(table.dynamo, table.layout, segments, see_anchors)
+        for name, layout in self._tables().items():
+            await reads.scan(table.dynamo, layout, segments, partial(see, name, layout))
+
+    async def _correct(self, timeline: Timeline) -> None:
+        timeline.surveys = [build.survey for build in self._going]
+        self.progress.phase = "settling"
+        await timeline.catch_up()
+        self.progress.phase = "loading"
+        for build in self._going:
+            async with self._judged(build.name):
+                await build.correct(timeline)
+                await build.finish()
+                self._outcomes[build.name] = None
+            timeline.surveys.remove(build.survey)
+
+    async def _correct_without_log(self, table: StateTable, spill: Spill) -> None:
+        """A row is corrected once it has stood still from before a scan until after it."""
+        doubtful = {build.name: spill.bag() for build in self._going}
+        for _ in range(_SCANS_WITHOUT_LOG):
+            if not self._going:
+                return
+            for build in self._going:
+                build.new_survey()
+            await self._scan(table)
+            for build in self._going:
+                async with self._judged(build.name):
+                    doubtful[build.name] = await build.correct_without_log(doubtful[build.name])
+                    if not doubtful[build.name].count_keys():
+                        await build.finish()
+                        self._outcomes[build.name] = None
+        for build in self._going:
+            self._outcomes[build.name] = Superseded(
+                "some of its rows changed during every scan, and there is no log to place the changes; "
+                'enable the table\'s stream, or give it source="outbox"'
+            )

@@ -19,13 +19,18 @@ from tailrace.plan.changes import Change
 from tailrace.plan.failures import UsageError
 from tailrace.plan.projections import Projection, ProjectorPlan
 from tailrace.plan.values import Item, Scalar, unpack
+from tailrace.rebuild.client_build import Orders
+from tailrace.rebuild.client_rows import ClientBuild
 from tailrace.settings import Settings
 from tailrace.sinks.protocol import Document
+from tailrace.state.leases import BuildProgress
+from tailrace.state.mutation_records import mark_used, read_records
 from tailrace.state.table import state_layout
 from tailrace.testing.follower import Follower
 from tailrace.testing.memory import MemoryDynamo
 from tailrace.testing.memory_sink import MemorySink
 from tailrace.testing.tables import Tables, create_tables
+from tailrace.views.mutation_rows import kept_by_client
 
 C = TypeVar("C")
 
@@ -56,12 +61,14 @@ class Harness(Tables):
         self._followers = [
             Follower(self._deployment, self._observed(p)) for p in plan.projections.values() if p.streamed
         ]
+        self._unbuilt = kept_by_client(plan.projections.values())
         self._pending = self._draining = False
         self._store.on_write = self._note_write
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Client]:
         """Stands in for `tailrace.client.connect`: a client of the table in memory."""
+        await self._build_mutation_members()
         async with aclosing(Client(self._plan, self._deployment.settings, self._store)) as client:
             yield client
 
@@ -96,6 +103,19 @@ class Harness(Tables):
         calls: list[Any] = self._calls[name]
         return list(calls)
 
+    async def _build_mutation_members(self) -> None:
+        """Once, over the items that the test has put so far."""
+        if not self._unbuilt:
+            return
+        build = ClientBuild(self._deployment, self._unbuilt, BuildProgress(()), Orders(), alone=True)
+        for name, error in (await build.run()).items():
+            if error:
+                raise UsageError(f"the mutation members of {name} cannot be built: {error}")
+        table = await self._deployment.state()
+        for record in (await read_records(table)).values():
+            await mark_used(table, record)
+        self._unbuilt = []
+
     async def _follow(self) -> None:
         log = await self._deployment.log("streams")
         for _ in range(_MOST_PASSES):
@@ -127,7 +147,7 @@ class Harness(Tables):
             runner.run(self.drain())
 
     def _note_write(self, table: str, old: Item | None, new: Item | None) -> None:
-        self._pending = True
+        self._pending |= table != self._deployment.state_table
 
     def _name(self, projection: object) -> str:
         if isinstance(projection, str):

@@ -13,11 +13,13 @@ from tailrace.lanes.track import Counters, Host
 from tailrace.plan import backoff
 from tailrace.plan.failures import SetupError
 from tailrace.plan.projections import ProjectorPlan
+from tailrace.rebuild.client_rows import accept_client_changes
 from tailrace.rebuild.versions import settle_definitions
 from tailrace.state.fleet import remove_heartbeat
 from tailrace.tasks import Signal, monotonic, task_group
-from tailrace.telemetry.report import Report
+from tailrace.telemetry.report import ProjectionReport, Report
 from tailrace.worker.catching_up import catch_up
+from tailrace.worker.client_builds import ClientBuilds
 from tailrace.worker.reporting import Reporter, unattended
 from tailrace.worker.shift import BEATS_PER_LEASE, Duty, Shift
 
@@ -39,6 +41,7 @@ class Worker:
         self.name = name
         self._duty = Duty(deployment, Host(name, deployment.settings, self._poke), adopt)
         self._duty.counters = {projection.name: Counters() for projection in self._duty.projections}
+        self._client_builds = ClientBuilds(deployment, name, adopt)
         self._accept: Collection[str] | None = accept
         self._shift: Shift | None = None
         self._reporter: Reporter | None = None
@@ -83,10 +86,12 @@ class Worker:
         table = await deployment.state()
         if self._accept is not None:
             await settle_definitions(deployment, self._accept)
+            await accept_client_changes(deployment, self._accept)
             self._accept = None
         async with task_group() as group:
             self._shift = shift = Shift(self._duty, table, group)
             self._reporter = reporter = Reporter(shift)
+            group.start_soon(self._client_builds.run, table)
             if until_caught_up:
                 group.start_soon(self._stop_when_current, shift)
             while True:
@@ -112,7 +117,8 @@ class Worker:
         )
 
     async def _stop_when_current(self, shift: Shift) -> None:
-        self._succeeded = await catch_up(shift)
+        await self._client_builds.settled.wait()
+        self._succeeded = await catch_up(shift) and not self._client_builds.problems
         self.stop()
 
     def _poke(self) -> None:
@@ -128,6 +134,12 @@ class Worker:
             else unattended(p.name, duty.counters[p.name], self._problem, silence)
             for p in duty.projections
         ]
+        for name, problem in self._client_builds.problems.items():
+            streamed = next((report for report in projections if report.name == name), None)
+            if streamed is None:
+                projections.append(ProjectionReport(name, problem))
+            elif not streamed.paused:
+                streamed.paused = problem
         unready = [f"{p.name} is paused: {p.paused}" for p in projections if p.paused] + self._unready()
         return Report(projections, self._wedged(), unready)
 

@@ -8,6 +8,7 @@ from tailrace.plan.projections import Plan, Projection, Top, ViewPlan
 from tailrace.plan.relations import EdgePlan
 from tailrace.settings import Settings
 from tailrace.sources.outbox_attributes import outbox_readers
+from tailrace.views.mutation_rows import client_keeps
 
 _READS = ("GetItem", "BatchGetItem", "Query")
 _WRITES = ("PutItem", "UpdateItem", "DeleteItem", "ConditionCheckItem")
@@ -16,19 +17,21 @@ _WRITES = ("PutItem", "UpdateItem", "DeleteItem", "ConditionCheckItem")
 def grant_daemon(policy: Policy, plan: Plan, projections: Sequence[Projection], settings: Settings) -> None:
     """For the workers and every command."""
     table, state = plan.table.name, settings.state_table_for(plan.table.name)
-    policy.allow_on_table(table, "DescribeTable", "Scan")
+    policy.allow_on_table(table, "DescribeTable", "DescribeTimeToLive", "Scan")
     sources = {projection.source for projection in projections}
-    streamed = {projection.source for projection in projections if projection.streamed}
-    if streamed:
+    if any(projection.streamed for projection in projections):
         policy.allow_on_table(table, "GetItem")  # a redrive reads the source row again
-    if "outbox" in streamed:
-        policy.allow_on_table(table, "DescribeTimeToLive")
-    if searches(projections, settings):
+    if _views(projections) or searches(projections, settings):
         policy.allow_on_table(table, "BatchGetItem")
     if "streams" in sources:
         policy.allow_on_table(f"{table}/stream/*", "DescribeStream", "GetShardIterator", "GetRecords")
     for view in _views(projections):
-        policy.allow_on_table(view.table.name, "DescribeTable", "Scan", "BatchGetItem", *_row_writes(view))
+        policy.allow_on_table(view.table.name, "DescribeTable", "DescribeTimeToLive", "Scan", "BatchGetItem")
+        policy.allow_on_table(view.table.name, "PutItem", "UpdateItem")
+        if view.storage != "hosted":
+            policy.allow_on_table(view.table.name, "DeleteItem")
+        elif client_keeps(view):
+            policy.allow_on_table(table, "ConditionCheckItem")  # that an owner is still absent
         if any(isinstance(top, Top) and top.members == "partition" for top in view.folded):
             policy.allow_on_table(table, "Query")
     # The same for all models, since the state table may still hold what earlier ones left there.
@@ -42,13 +45,16 @@ def grant_client(policy: Policy, plan: Plan, projections: Sequence[Projection], 
     policy.allow_on_table(plan.table.name, *_READS, *_WRITES)
     views = {view.name: view for view in _views(list(plan.projections.values()))}
     for view in views.values():
-        kept_by_client = not view.streamed or view.folded != view.aggregates
-        policy.allow_on_table(view.table.name, *_READS, *(_row_writes(view) if kept_by_client else ()))
+        policy.allow_on_table(view.table.name, *_READS, *(_row_writes(view) if client_keeps(view) else ()))
     for edge in plan.relations.values():
         if isinstance(edge, EdgePlan) and edge.inverse and edge.inverse.index:
             rows = edge.inverse.rows
             table = views[rows.view].table if rows.view else plan.table
             policy.allow_on_table(f"{table.name}/index/{edge.inverse.index}", "Query")
+    policy.allow_on_table(state, "GetItem", "Query")  # to learn of an outbox, and of mutation members
+    if any(map(client_keeps, views.values())):
+        policy.allow_on_table(plan.table.name, "Scan")  # to check members that no build has vouched for
+        policy.allow_on_table(state, *_READS, *_WRITES)
     if outbox_readers(plan):
         policy.allow_on_table(state, *_READS, "PutItem", "UpdateItem")
     if searches(projections, settings):

@@ -3,14 +3,17 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
+from typing import TypeAlias
 
-from tailrace.client.items import Assigned
 from tailrace.dynamo import actions
 from tailrace.dynamo.actions import Expression
 from tailrace.dynamo.calls import Action
-from tailrace.dynamo.codec import encode, encode_key
+from tailrace.dynamo.codec import decode, encode, encode_key
 from tailrace.plan.entities import TablePlan
-from tailrace.plan.values import Item, Key, Value
+from tailrace.plan.values import EXACT, Item, Key, Value
+
+Assigned: TypeAlias = dict[str, Item | None]
+"""Attributes to set, and with None to remove."""
 
 
 @dataclass
@@ -26,6 +29,8 @@ class Edit:
     prepended: dict[str, list[Value]] = field(default_factory=dict)
     exists: bool | None = None  # what the condition requires
     expected: Assigned = field(default_factory=dict)
+    present: set[str] = field(default_factory=set)  # attributes that must be there, with any value
+    at_least: dict[str, Decimal] = field(default_factory=dict)
 
     def expect(self, found: Item | None, names: Iterable[str]) -> None:
         self.expected |= {name: (found or {}).get(name) for name in names}
@@ -39,6 +44,16 @@ class Edit:
             | lists
             | encode_key(self.table, self.key)
         )
+
+    def applied_to(self, item: Item) -> Item:
+        """What DynamoDB would make of these attributes."""
+        result = {name: wire for name, wire in (item | self.sets).items() if wire is not None}
+        for name, amount in self.amounts.items():
+            result[name] = encode(EXACT.add(decode(result.get(name, encode(0))), amount))
+        for name in self.appended | self.prepended:
+            held = decode(result.get(name, encode([])))
+            result[name] = encode([*self.prepended.get(name, ()), *held, *self.appended.get(name, ())])
+        return result
 
     def action(self) -> Action | None:
         table, key, condition = self.table.name, encode_key(self.table, self.key), self._condition()
@@ -77,6 +92,8 @@ class Edit:
         for name, wire in self.expected.items():
             place = words.name(name)
             tests.append(f"{place} = {words.value(wire)}" if wire else f"attribute_not_exists({place})")
+        tests += [f"attribute_exists({words.name(name)})" for name in sorted(self.present)]
+        tests += [f"{words.name(name)} >= {words.value(encode(n))}" for name, n in self.at_least.items()]
         return words.expression(" AND ".join(tests))
 
 

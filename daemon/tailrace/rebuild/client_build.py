@@ -1,0 +1,344 @@
+"""Building the client's part of one view: from a survey, round after round, until every row is right."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import msgspec
+
+from tailrace.dynamo import actions
+from tailrace.dynamo.calls import TRANSACTION_BYTES, Action, Refused
+from tailrace.effects.folding import Tally
+from tailrace.plan import backoff
+from tailrace.plan.entities import STAMP, TablePlan
+from tailrace.plan.failures import SetupError, Superseded
+from tailrace.plan.values import Key
+from tailrace.rebuild import client_definitions as definitions
+from tailrace.rebuild.client_corrections import Correction, Corrector, Standing
+from tailrace.rebuild.client_measuring import Timeline, read_standings
+from tailrace.rebuild.client_survey import Expected, Survey
+from tailrace.rebuild.spill import Bag, Spill, keys_of
+from tailrace.state.anchors import anchor_partition
+from tailrace.state.mutation_records import (
+    BUILDING,
+    BUILT,
+    CHECKING,
+    MutationRecord,
+    read_record,
+    store_record,
+    taking_turn,
+)
+from tailrace.state.table import StateTable
+from tailrace.tasks import chunked
+from tailrace.views.mutation_rows import MutationRows, is_live
+
+_ROUNDS = 10
+_ROWS_AT_ONCE = 100
+_ROWS_IN_A_TRANSACTION = 20
+_OWNED_ROWS = "rows"  # stands for all of an owned view's content, among the members that start afresh
+_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Orders:
+    adopt: bool = False
+    reset: bool = False
+    asked: bool = True  # false if a worker builds by itself
+
+
+class ViewBuild:
+    def __init__(
+        self,
+        table: StateTable,
+        rows: MutationRows,
+        record: MutationRecord | None,
+        orders: Orders,
+        spill: Spill,
+    ) -> None:
+        self.rows = rows
+        self.name = rows.view.name
+        self._table = table
+        self._orders = orders
+        self._spill = spill
+        self._previous = record
+        self._record = definitions.record_of(rows, CHECKING)
+        if record:
+            phase = BUILDING if definitions.changes(rows, record) else record.phase
+            self._record = definitions.successor(rows, record, phase, orders.reset)
+        self.survey = Survey(rows, self._record.former, spill)
+        self._corrector = Corrector(rows, self.survey.former_attributes)
+        self._started_afresh = spill.bag()
+        self._turn = ""
+
+    def new_survey(self) -> None:
+        self.survey = Survey(self.rows, self._record.former, self._spill)
+
+    async def begin(self) -> bool:
+        """After the first scan: refuses, or tells the clients. False if it found nothing to build."""
+        in_use = await self._attributes_in_use()
+        if self._previous is None and not in_use and not self.survey.has_sources:
+            await self._store(msgspec.structs.replace(self._record, phase=BUILT, unused=True))
+            return False
+        if self._previous is None:
+            self._record = self._first_record(in_use)
+        if not self._orders.adopt:
+            await self._require_own_rows()
+        await self._store(self._record)
+        return True
+
+    @property
+    def surprises_clients(self) -> bool:
+        """Whether clients may still be writing by what the state table said before."""
+        return self._previous is None or bool(definitions.changes(self.rows, self._previous))
+
+    async def correct(self, timeline: Timeline) -> None:
+        """A row is done once it has been found right at a moment with no change close to it."""
+        due = await self._suspects()
+        for _ in range(_ROUNDS):
+            if not due.count_keys():
+                return
+            await self._take_up_turn()
+            measured = await self._measure(timeline, due)
+            await timeline.catch_up()
+            due = self._spill.bag()
+            batch = _Batch(self, due)
+            async for key in keys_of(measured):
+                ((moment, standing),) = measured.get(key)
+                expected = await self.survey.expected(key, moment)
+                if not expected.uncertain:
+                    await batch.add(key, self._correction(key, standing, expected))
+                elif not self._was_just_written(standing, expected):
+                    due.add([(key, self.rows.view.copy is None)])
+            await batch.send()
+        if busy := due.count_keys():
+            raise Superseded(
+                f"{busy:,} of its rows kept changing, by writers that bypass the client or by clients of an "
+                "older release; run this again once those have stopped"
+            )
+
+    async def correct_without_log(self, earlier: Bag) -> Bag:
+        """Corrects the rows that are as they were before the scan. Returns the doubtful ones, as they are."""
+        later = self._spill.bag()
+        await self._take_up_turn()
+        batch = _Batch(self, self._spill.bag())
+        suspects = await self._suspects()
+        async for keys in chunked(keys_of(suspects), _ROWS_AT_ONCE):
+            for key, standing in (await read_standings(self._table, self.rows, keys)).items():
+                correction = self._correction(key, standing, await self.survey.expected(key))
+                if not correction.changes_values or earlier.get(key) == [standing]:
+                    await batch.add(key, correction)
+                if correction.changes_values:
+                    later.add([(key, standing)])
+        await batch.send()
+        return later
+
+    async def finish(self) -> None:
+        await self._remove_unclaimed_anchors()
+        unused = not self.survey.has_sources and not await self._attributes_in_use()
+        await self._store(
+            msgspec.structs.replace(self._record, phase=BUILT, former=(), afresh=(), unused=unused)
+        )
+
+    async def remove_leftovers(self, tables: dict[str, TablePlan]) -> None:
+        async for place in keys_of(self.survey.leftovers):
+            for footprint, item in self.survey.leftovers.get(place):
+                table, key = tables[str(place[0])], place[1:]
+                for action in self._corrector.leftover(table, key, item, footprint, self._orders.reset):
+                    await self._attempt(action)
+
+    def _first_record(self, in_use: Collection[str]) -> MutationRecord:
+        """A member that no row holds is new. Any other has been kept by clients that left no record."""
+        unstarted = [m for m in self.rows.members if not any(name in in_use for name in m.attributes)]
+        afresh = [member.attribute for member in unstarted if not is_live(member)]
+        if self.rows.view.copy and not in_use:
+            afresh = [_OWNED_ROWS]
+        phase = CHECKING if in_use else BUILDING
+        return msgspec.structs.replace(self._record, phase=phase, afresh=tuple(afresh))
+
+    async def _attributes_in_use(self) -> set[str]:
+        names: set[str] = set()
+        async for key in keys_of(self.survey.found):
+            (item,) = self.survey.found.get(key)
+            if self.rows.is_row(key, item, self.survey.former_attributes):
+                names.update([_OWNED_ROWS] if self.rows.view.copy else self.rows.held(item))
+        return names
+
+    async def _as_scanned(self, key: Key) -> Correction:
+        item = next(iter(self.survey.found.get(key)), None)
+        standing = Standing(item, self.survey.scanned_anchor(self._table.name, key))
+        return self._correction(key, standing, await self.survey.expected(key))
+
+    async def _require_own_rows(self) -> None:
+        gained: set[str] = set()  # members that no client can have written yet
+        if self._previous and not self.rows.view.copy:
+            footprint = self._previous.footprint
+            gained = set(self.rows.attributes).difference(footprint.members, footprint.retained)
+        foreign = 0
+        examples = []
+        async for key in keys_of(self.survey.found):
+            correction = await self._as_scanned(key)
+            (item,) = self.survey.found.get(key)
+            if correction.foreign or (gained & correction.replaced and STAMP not in item):
+                foreign += 1
+                if foreign <= _EXAMPLES:
+                    examples.append(key)
+        if foreign:
+            raise self._not_ours(foreign, examples)
+
+    def _not_ours(self, count: int, examples: Sequence[Key]) -> SetupError:
+        # A worker's reasons go to its log, which takes no keys.
+        shown = "; ".join(" / ".join(map(str, key)) for key in examples)
+        such_as = f" (such as {shown})" if self._orders.asked else ""
+        return SetupError(
+            f"where its rows belong, {count:,} items hold what the client did not write{such_as}. They were "
+            f"left alone. Compare them with `tailrace verify {self.name}`, then move them, or take them "
+            f"over with `tailrace rebuild {self.name} --adopt`"
+        )
+
+    async def _suspects(self) -> Bag:
+        """By key, with whether to hold the row. One that was changing may have looked right by chance."""
+        suspects = self._spill.bag()
+        async for key in self.survey.keys():
+            if key in self.survey.logged or (await self._as_scanned(key)).actions:
+                suspects.add([(key, False)])
+        return suspects
+
+    async def _measure(self, timeline: Timeline, due: Bag) -> Bag:
+        measured = self._spill.bag()
+        for hold in (False, True):
+            wanted = (key async for key in keys_of(due) if any(due.get(key)) == hold)
+            async for keys in chunked(wanted, _ROWS_AT_ONCE):
+                moment, standings = await timeline.measure(self.rows, keys, hold)
+                measured.add((key, (moment, standing)) for key, standing in standings.items())
+        return measured
+
+    def _correction(self, key: Key, standing: Standing, expected: Expected) -> Correction:
+        afresh: Collection[str] = self._record.afresh
+        if self._orders.reset:
+            afresh = [_OWNED_ROWS, *(member.attribute for member in self.rows.members)]
+        # Once only, since whatever leaves the table from then on is to be retained.
+        return self._corrector.correction(
+            key, standing, expected, () if key in self._started_afresh else afresh
+        )
+
+    def _was_just_written(self, standing: Standing, expected: Expected) -> bool:
+        """A client writes an owned row whole, so one that shows a change close to the moment is right."""
+        if self.rows.view.copy is None:
+            return False
+        states = [
+            expected.owned,
+            *(row for row in expected.uncertain if row is None or isinstance(row, dict)),
+        ]
+        return any(self.rows.owned_row_is_right(standing.item, row, afresh=False) for row in states)
+
+    async def _remove_unclaimed_anchors(self) -> None:
+        claimed = self._spill.bag()
+        async for key in self.survey.keys():
+            claimed.add([((anchor_partition(self.name, key),), None)])
+        nothing = Expected(Tally(self.rows.members), None, [])
+        afresh = self.rows.attributes if self._orders.reset else self._record.afresh
+        async for partition in keys_of(self.survey.anchors):
+            for anchor in () if partition in claimed else self.survey.anchors.get(partition):
+                for action in self._corrector.unclaimed_anchor(anchor, nothing, afresh):
+                    await self._attempt(action)
+
+    async def _attempt(self, action: Action) -> None:
+        with suppress(Refused):  # it has changed since the scan, so it is in use
+            await self._table.dynamo.write(action)
+
+    async def _current_record(self) -> MutationRecord | None:
+        """Rival builds of one definition may work side by side."""
+        record = await read_record(self._table, self.name)
+        unchanged = record and self._previous and record.built_from == self._previous.built_from
+        if record and definitions.changes(self.rows, record) and (self._turn or not unchanged):
+            raise Superseded(f"a build of {self.name} from other models took over")
+        if record is None and self._turn:
+            raise Superseded(f"{self.name} was dropped meanwhile")
+        return record
+
+    async def _take_up_turn(self) -> None:
+        """Before rows are read, so that any correction of theirs by a rival fails ours."""
+        record = await self._current_record()
+        assert record
+        self._turn = record.turn
+        if record.phase == BUILT:
+            # A rival has finished, and clients are adding to what it started.
+            self._record = msgspec.structs.replace(self._record, afresh=())
+
+    async def _store(self, record: MutationRecord) -> None:
+        while True:
+            current = await self._current_record()
+            if record.phase != BUILT and current and definitions.is_built(self.rows, current):
+                break
+            if await store_record(self._table, record, current):
+                break
+        self._turn = self._turn or "begun"
+
+    async def send(self, corrections: dict[Key, Correction]) -> Collection[Key]:
+        """Returns the rows that were corrected. Each is corrected once, or not at all."""
+        while corrections:
+            following = backoff.token()
+            owners = [key for key, correction in corrections.items() for _ in correction.actions]
+            writes = [action for correction in corrections.values() for action in correction.actions]
+            try:
+                await self._table.dynamo.transact(
+                    [taking_turn(self._table, self.name, self._turn, following), *writes]
+                )
+            except Refused as refused:
+                if 0 not in refused.items:
+                    moved = {owners[index - 1] for index in refused.items}
+                    corrections = {key: one for key, one in corrections.items() if key not in moved}
+                    continue
+                if (refused.items[0] or {}).get("turn") != {"S": following}:
+                    return ()
+            self._turn = following
+            break
+        self._started_afresh.add((key, None) for key in corrections)
+        return corrections.keys()
+
+    def require_allowed(self, key: Key, correction: Correction) -> None:
+        if self._orders.adopt:
+            return
+        if correction.foreign:
+            raise self._not_ours(1, [key])
+        # On the application's own item, only the record shows that a value is the client's.
+        doubtful = self.rows.view.storage == "hosted" and self._record.phase == CHECKING
+        if doubtful and correction.replaced and not self._orders.asked:
+            raise SetupError(
+                f"{', '.join(sorted(correction.replaced))} holds values that the table does not give, and "
+                f"the application may have written them. Compare them with `tailrace verify {self.name}`, "
+                f"and replace them with `tailrace rebuild {self.name}`"
+            )
+
+    def found_right(self, key: Key) -> None:
+        self._started_afresh.add([(key, None)])
+
+
+@dataclass
+class _Batch:
+    """Corrections on their way to one transaction. A row whose values change is looked at again."""
+
+    build: ViewBuild
+    due: Bag
+    corrections: dict[Key, Correction] = field(default_factory=dict)
+    size: int = 0
+
+    async def add(self, key: Key, correction: Correction) -> None:
+        if not correction.actions:
+            self.build.found_right(key)
+            return
+        self.build.require_allowed(key, correction)
+        self.corrections[key] = correction
+        self.size += sum(map(actions.weigh, correction.actions))
+        # A transaction fails if a client writes any of its rows meanwhile.
+        busy = key in self.build.survey.logged
+        if busy or len(self.corrections) == _ROWS_IN_A_TRANSACTION or self.size > TRANSACTION_BYTES:
+            await self.send()
+
+    async def send(self) -> None:
+        corrected = await self.build.send(self.corrections)
+        for key, correction in self.corrections.items():
+            if correction.changes_values or key not in corrected:
+                self.due.add([(key, False)])
+        self.corrections = {}
+        self.size = 0

@@ -1,0 +1,86 @@
+"""The client's part of a view against its record: what a build must do, and what it may not."""
+
+import msgspec
+
+from tailrace.plan.definitions import changed_parts, part_name, to_store
+from tailrace.plan.failures import SetupError
+from tailrace.state.mutation_records import BUILT, Footprint, MutationRecord, StoredKey
+from tailrace.views.mutation_rows import MutationRows, is_live
+
+
+def footprint_of(rows: MutationRows) -> Footprint:
+    view = rows.view
+    retained = [name for member in rows.members if not is_live(member) for name in member.attributes]
+    return Footprint(
+        table=view.table.name if view.elsewhere else "",
+        key=StoredKey.of(view.rows),
+        hosted=view.storage == "hosted",
+        attributes=tuple(sorted(rows.declared)),
+        members=tuple(name for name in rows.attributes if name not in retained),
+        retained=tuple(retained),
+        keeps_history=rows.rows_outlive_items,
+    )
+
+
+def record_of(rows: MutationRows, phase: str) -> MutationRecord:
+    stored = to_store(rows.definition)
+    return MutationRecord(
+        rows.view.name,
+        phase,
+        stored.schema_version,
+        stored.text,
+        stored.data,
+        tuple(StoredKey.of(source) for source in rows.definition.sources),
+        footprint_of(rows),
+    )
+
+
+def changes(rows: MutationRows, record: MutationRecord) -> dict[str, str]:
+    return changed_parts(record.built_from, rows.definition)
+
+
+def is_built(rows: MutationRows, record: MutationRecord | None) -> bool:
+    return record is not None and record.phase == BUILT and not changes(rows, record)
+
+
+def only_adds_members(rows: MutationRows, record: MutationRecord) -> bool:
+    known = {*record.footprint.members, *record.footprint.retained}
+    added = {part_name(member) for member in rows.members if known.isdisjoint(member.attributes)}
+    return added >= changes(rows, record).keys()
+
+
+def successor(rows: MutationRows, record: MutationRecord, phase: str, reset: bool) -> MutationRecord:
+    """The record of a build that replaces this one. Refuses to lose or reinterpret retained values."""
+    name = rows.view.name
+    if rows.view.schema_version < record.schema_version and changes(rows, record):
+        raise SetupError(
+            f"these models have {name} at schema version {rows.view.schema_version}, but it was built at "
+            f"version {record.schema_version}, so it is left alone; deploy the newer models"
+        )
+    following = record_of(rows, phase)
+    former = record.former
+    if following.footprint != record.footprint:
+        former += (record.footprint,)
+    if not reset and (endangered := _endangered(rows, record, following.footprint)):
+        raise SetupError(
+            f"{endangered} what the table cannot give back, and these models would lose or reinterpret it. "
+            "Nothing was changed. To rename a member, keep its attribute with stored_as=. "
+            f"`tailrace rebuild {name} --reset` starts again from the table"
+        )
+    known = set(record.footprint.retained).difference(record.afresh)
+    afresh = [m.attribute for m in rows.members if not is_live(m) and known.isdisjoint(m.attributes)]
+    version = max(following.schema_version, record.schema_version)
+    return msgspec.structs.replace(following, schema_version=version, former=former, afresh=tuple(afresh))
+
+
+def _endangered(rows: MutationRows, record: MutationRecord, footprint: Footprint) -> str:
+    was = record.footprint
+    changed = changes(rows, record)
+    if was.keeps_history and ("key" in changed or not footprint.keeps_history):
+        return "its rows hold"
+    retained = set(was.retained).difference(record.afresh)
+    redefined = [m for m in rows.members if "key" in changed or part_name(m) in changed]
+    names = retained.intersection(name for member in redefined for name in member.attributes)
+    if "key" in changed or set(footprint.retained).difference(was.retained, was.members):
+        names |= retained.difference(rows.attributes)  # one goes and another comes, as in a rename
+    return f"{', '.join(sorted(names))} holds" if names else ""

@@ -1,0 +1,86 @@
+"""Anchors: one small item for each row that the client adds to, which outlasts that row.
+
+With it, the client tells a row that something deleted from one that was never started. While the owner of
+derived fields is gone, their values are parked in the anchor.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import msgspec
+
+from tailrace.dynamo import actions, reads
+from tailrace.dynamo.actions import Expression
+from tailrace.dynamo.calls import Action
+from tailrace.plan.values import Item, Key, digest
+from tailrace.state.table import ABSENT, FLEET, StateTable, state_key
+
+_SORT_KEY = "ROW"
+_SEGMENTS = 4
+
+
+def anchor_prefix(view: str) -> str:
+    return f"{FLEET}#ANCHOR#{view}#"
+
+
+def anchor_partition(view: str, key: Key) -> str:
+    """It holds no part of the row's key, so nothing of a deleted item stays in it."""
+    return anchor_prefix(view) + digest(*key)
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """As it was read. Each action but `start` requires that it still is."""
+
+    table: str
+    partition: str
+    exists: bool = False
+    parked: Item | None = None
+
+    @property
+    def key(self) -> Item:
+        return state_key(self.partition, _SORT_KEY)
+
+    def start(self) -> Action:
+        """Any number of writers may start one row at once."""
+        return actions.put(self.table, self.key, Expression("attribute_not_exists(#parked)"))
+
+    def park(self, values: Item) -> Action:
+        return actions.put(self.table, self.key | {"parked": {"M": values}}, self._unchanged())
+
+    def unpark(self) -> Action:
+        return actions.put(self.table, self.key, self._unchanged())
+
+    def remove(self) -> Action:
+        return actions.delete(self.table, self.key, self._unchanged())
+
+    def check(self) -> Action:
+        return actions.check(self.table, self.key, self._unchanged())
+
+    def _unchanged(self) -> Expression:
+        if not self.exists:
+            return ABSENT
+        if self.parked is None:
+            return Expression("attribute_not_exists(#parked)")
+        condition = Expression("#parked = :parked")
+        condition.values = {":parked": {"M": self.parked}}
+        return condition
+
+
+def anchor_from(table: str, partition: str, item: Item | None) -> Anchor:
+    parked = item["parked"]["M"] if item and "parked" in item else None
+    return Anchor(table, partition, item is not None, parked)
+
+
+async def read_anchors(table: StateTable, partitions: Collection[str]) -> dict[str, Anchor]:
+    keys = [state_key(partition, _SORT_KEY) for partition in partitions]
+    items = await reads.get_many(table.dynamo, table.layout, keys)
+    return {p: anchor_from(table.name, p, items.get((p, _SORT_KEY))) for p in partitions}
+
+
+async def remove_anchors(table: StateTable, view: str) -> None:
+    async def remove(items: list[tuple[Key, msgspec.Raw]]) -> None:
+        partitions = [str(key[0]) for key, _ in items if str(key[0]).startswith(anchor_prefix(view))]
+        await table.remove([state_key(partition, _SORT_KEY) for partition in partitions])
+
+    await reads.scan(table.dynamo, table.layout, _SEGMENTS, remove)

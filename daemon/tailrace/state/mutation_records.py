@@ -1,0 +1,135 @@
+"""For each view that the client keeps: the definition that its rows were built for."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import msgspec
+
+from tailrace.dynamo import actions
+from tailrace.dynamo.actions import Expression
+from tailrace.dynamo.calls import Action, Refused
+from tailrace.plan import backoff
+from tailrace.plan.definitions import StoredDefinition
+from tailrace.plan.entities import EntityPlan
+from tailrace.plan.keys import KeyShape, KeyType, Slot, Template
+from tailrace.plan.values import Item, Key
+from tailrace.state.table import ABSENT, FLEET, StateTable, from_item, state_key, to_item
+
+# A client may write before any command has, and a table that has only such partitions counts as unused.
+RECORDS = f"{FLEET}#MUTATION"
+
+NOTICE_SECONDS = 1
+"""How long a client goes by what it has read of the state table."""
+
+ALL_NOTICED_SECONDS = 2
+"""After this long, what clients prepared from an earlier reading has been written too."""
+
+# The phases. Text, so that a client can read the record of a newer release, and refuse.
+CHECKING = "checking"  # the rows were there before the record, and may well be right
+BUILDING = "building"
+BUILT = "built"
+
+
+class StoredSlot(msgspec.Struct, frozen=True):
+    attribute: str
+    width: int = 0
+
+
+class StoredKey(msgspec.Struct, frozen=True):
+    """A key's templates, for models that no longer have them, and the tag that goes with it."""
+
+    templates: tuple[tuple[str, KeyType, tuple[str | StoredSlot, ...]], ...] = ()
+    tag: str = ""
+    tag_values: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, entity: EntityPlan) -> Self:
+        def stored(part: str | Slot) -> str | StoredSlot:
+            if isinstance(part, str):
+                return part
+            return StoredSlot(entity.fields[part.field].attribute or part.field, part.width)
+
+        templates = tuple((t.attribute, t.type, tuple(map(stored, t.parts))) for t in entity.key.templates)
+        return cls(templates, entity.tag[0] if entity.tag else "", entity.tag_values)
+
+    def shape(self) -> KeyShape:
+        """Its slots name attributes."""
+        templates = []
+        for attribute, key_type, parts in self.templates:
+            slots = tuple(p if isinstance(p, str) else Slot(p.attribute, p.width) for p in parts)
+            templates.append(Template(attribute, key_type, slots))
+        return KeyShape(tuple(templates))
+
+    def matches(self, key: Key, item: Item) -> bool:
+        tagged = not self.tag or item.get(self.tag, {}).get("S") in self.tag_values
+        return tagged and self.shape().fits(key)
+
+
+class Footprint(msgspec.Struct, frozen=True):
+    """Where one definition put its rows, and what it wrote on them."""
+
+    table: str = ""  # empty for the application's table
+    key: StoredKey = StoredKey()
+    hosted: bool = False
+    attributes: tuple[str, ...] = ()  # all that a row may hold
+    members: tuple[str, ...] = ()  # those that the client works out from the table
+    retained: tuple[str, ...] = ()  # those that outlive their sources
+    keeps_history: bool = False  # its rows outlive their sources
+
+
+class MutationRecord(msgspec.Struct, frozen=True):
+    name: str
+    phase: str
+    schema_version: int = 0
+    definition: dict[str, str] = {}
+    definition_data: dict[str, Any] = {}
+    sources: tuple[StoredKey, ...] = ()  # the items that a client may write only if it keeps this view
+    footprint: Footprint = Footprint()
+    # These two are kept until it is built, so that another build can go on from one that failed.
+    former: tuple[Footprint, ...] = ()  # of earlier definitions, whose rows and attributes are to go
+    afresh: tuple[str, ...] = ()  # members that outlive their sources, and start from the table
+    unused: bool = False  # it was built over no items, and no client has looked since
+    turn: str = ""  # changes with every write of a build
+
+    @property
+    def built_from(self) -> StoredDefinition:
+        return StoredDefinition(self.definition, self.definition_data, self.schema_version)
+
+
+def record_key(name: str) -> Item:
+    return state_key(RECORDS, name)
+
+
+async def read_records(table: StateTable) -> dict[str, MutationRecord]:
+    records = [from_item(item, MutationRecord) async for item in table.query(RECORDS)]
+    return {record.name: record for record in records}
+
+
+async def read_record(table: StateTable, name: str) -> MutationRecord | None:
+    return await table.get(record_key(name), MutationRecord)
+
+
+async def store_record(table: StateTable, record: MutationRecord, replacing: MutationRecord | None) -> bool:
+    """False if another build has written since `replacing` was read."""
+    item = to_item(record_key(record.name), msgspec.structs.replace(record, turn=backoff.token()))
+    unchanged = Expression("#turn = :turn", turn=replacing.turn) if replacing else ABSENT
+    try:
+        await table.dynamo.write(actions.put(table.name, item, unchanged))
+    except Refused as refused:
+        return bool((refused.items[0] or {}).get("turn") == item["turn"])  # our own, with its reply lost
+    return True
+
+
+def taking_turn(table: StateTable, name: str, turn: str, following: str) -> Action:
+    """The guard of a correction. It fails a repeat, and one that was worked out before a rival's."""
+    change = Expression("SET #turn = :following", following=following)
+    return actions.update(table.name, record_key(name), change, Expression("#turn = :turn", turn=turn))
+
+
+async def mark_used(table: StateTable, record: MutationRecord) -> None:
+    change = Expression("SET #unused = :no", no=False)
+    await table.attempt(record_key(record.name), change, Expression("#turn = :turn", turn=record.turn))
+
+
+async def forget_records(table: StateTable, names: Iterable[str]) -> None:
+    await table.remove([record_key(name) for name in names])

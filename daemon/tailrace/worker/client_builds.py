@@ -1,0 +1,126 @@
+"""Building mutation members that are new or changed, so that clients may use them."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+import structlog
+
+from tailrace.lanes.deployment import Deployment
+from tailrace.plan.failures import SetupError
+from tailrace.rebuild.client_build import Orders
+from tailrace.rebuild.client_definitions import changes, is_built, only_adds_members
+from tailrace.rebuild.client_rows import ClientBuild, forget_streamed
+from tailrace.state.fleet import read_fleet, remove_heartbeat, write_heartbeat
+from tailrace.state.leases import BuildProgress, Heartbeat
+from tailrace.state.mutation_records import MutationRecord, read_records
+from tailrace.state.table import StateTable
+from tailrace.tasks import monotonic, task_group
+from tailrace.views.mutation_rows import MutationRows, kept_by_client
+
+log = structlog.get_logger()
+
+_SUFFIX = "-mutation"
+_LOOK_SECONDS = 60
+_REST_FACTOR = 20  # builds that keep failing scan the table for at most a twentieth of the time
+_FAREWELL_SECONDS = 2
+
+
+class ClientBuilds:
+    """One worker builds at a time. That only saves work, since rival builds are safe."""
+
+    def __init__(self, deployment: Deployment, worker: str, adopt: bool) -> None:
+        self.problems: dict[str, str] = {}  # why a view is not built, by its name
+        self.settled = anyio.Event()  # each view is built, or has a problem
+        self._deployment = deployment
+        self._name = worker + _SUFFIX
+        self._orders = Orders(adopt, asked=False)
+        self._views = kept_by_client(deployment.projections)
+        self._refused: dict[str, MutationRecord | None] = {}  # it would be refused again, while that stands
+
+    async def run(self, table: StateTable) -> None:
+        await forget_streamed(self._deployment)
+        while self._views:
+            started = monotonic()
+            if not await self._build_due(table):
+                await anyio.sleep(self._deployment.settings.lease_seconds / 4)
+                continue
+            self.settled.set()
+            spent = monotonic() - started if self.problems else 0
+            await anyio.sleep(max(_LOOK_SECONDS, _REST_FACTOR * spent))
+        self.settled.set()
+
+    async def _build_due(self, table: StateTable) -> bool:
+        """False if another worker is at it."""
+        records = await read_records(table)
+        due = [rows for rows in self._views if self._is_due(rows, records.get(rows.view.name))]
+        if not due:
+            return True
+        fleet = await read_fleet(table)
+        due = [rows for rows in due if not fleet.state(rows.view.name).disabled]
+        if due and await self._rivals(table):
+            return False
+        progress = BuildProgress(())
+        for source in dict.fromkeys(rows.view.source for rows in due):
+            group = [rows for rows in due if rows.view.source == source]
+            async with self._announced(table, progress):
+                if any(rival < self._name for rival in await self._rivals(table)):
+                    return False
+                log.info("building mutation members", projections=[rows.view.name for rows in group])
+                outcomes = await ClientBuild(self._deployment, group, progress, self._orders).run()
+            for name, error in outcomes.items():
+                self._note(name, str(error or ""))
+                if type(error) is SetupError:
+                    self._refused[name] = records.get(name)
+        return True
+
+    def _is_due(self, rows: MutationRows, record: MutationRecord | None) -> bool:
+        name, version = rows.view.name, rows.view.schema_version
+        if is_built(rows, record):
+            self._note(name, "")
+            return False
+        if record and version == record.schema_version and not only_adds_members(rows, record):
+            # Nothing says which models are the newer, so two workers could undo each other's builds.
+            self._note(
+                name,
+                f"its mutation members have changed, but its schema version is still {version}: "
+                f"{'; '.join(changes(rows, record).values())}. Raise schema_version, "
+                f"or run `tailrace rebuild {name}`",
+            )
+            return False
+        return name not in self._refused or self._refused[name] != record
+
+    def _note(self, name: str, problem: str) -> None:
+        if problem and problem != self.problems.get(name):
+            log.error("mutation members are not built", projection=name, reason=problem)
+        self.problems.pop(name, None)
+        if problem:
+            self.problems[name] = problem
+
+    async def _rivals(self, table: StateTable) -> list[str]:
+        live = (await read_fleet(table)).live
+        return [beat.worker for beat in live if beat.worker.endswith(_SUFFIX) and beat.worker != self._name]
+
+    @asynccontextmanager
+    async def _announced(self, table: StateTable, progress: BuildProgress) -> AsyncIterator[None]:
+        """As a command does. The heartbeat also holds the outbox's rows."""
+        lease = self._deployment.settings.lease_seconds
+
+        async def beat() -> None:
+            now = table.dynamo.clock.now()
+            await write_heartbeat(table, Heartbeat(self._name, None, now, now + lease, builds=(progress,)))
+
+        async def keep_beating() -> None:
+            while True:
+                await anyio.sleep(lease / 4)
+                await beat()
+
+        await beat()
+        try:
+            async with task_group() as group:
+                group.start_soon(keep_beating)
+                yield
+                group.cancel_scope.cancel()
+        finally:
+            with anyio.move_on_after(_FAREWELL_SECONDS, shield=True):
+                await remove_heartbeat(table, self._name)

@@ -1,0 +1,51 @@
+"""Small models in mutation mode, whose options a test chooses."""
+
+from types import SimpleNamespace
+
+import tailrace as tr
+from tailrace import Attr
+
+orchard = tr.Table("orchard", pk="PK", sk="SK")
+
+
+def models(field=False, **view):
+    """`Crop` counts the apples of each tree, and with `field` so does `Tree.apples`."""
+    options = {"mode": "mutation", "pk": "CROP#{tree}", "sk": "CROP"} | view
+    unit, stored_as = options.pop("unit", "grams"), options.pop("stored_as", "weight")
+
+    class Apple(tr.Entity, table=orchard, pk="APPLE#{id}", sk="APPLE"):
+        id: Attr[str]
+        tree: Attr[str] = tr.attr(default="t")
+        grams: Attr[int] = tr.attr(default=10)
+        ounces: Attr[int] = tr.attr(default=1)
+
+    class Tree(tr.Entity, table=orchard, pk="TREE#{tree}", sk="TREE"):
+        tree: Attr[str]
+        if field:
+            apples: tr.Derived[int] = tr.derived(lambda: tr.count(Apple, mode="mutation"))
+            grams: tr.Derived[int] = tr.derived(lambda: tr.total(Apple.grams, mode="mutation"))
+
+    class Crop(tr.View, **options):
+        tree = tr.key(Apple.tree)
+        apples = tr.count(Apple)
+        weight = tr.total(getattr(Apple, unit), stored_as=stored_as)
+
+    class OnTree(tr.View, **options | {"pk": "ON#{tree}", "sk": view.get("sk", "APPLE") + "#{id}"}):
+        tree = tr.key(Apple.tree)
+        id = tr.key(Apple.id)
+        grams = tr.copy(Apple.grams)
+
+    return SimpleNamespace(Apple=Apple, Tree=Tree, Crop=Crop, OnTree=OnTree)
+
+
+def apples(m, count, start=0, **fields):
+    return [m.Apple(id=str(n), **fields) for n in range(start, start + count)]
+
+
+def crop(world, tree="t"):
+    row = world.raw_row(f"CROP#{tree}", "CROP")
+    return row and (row["apples"], row["weight"])
+
+
+def on_trees(world):
+    return [(row["tree"], row["id"], row["grams"]) for row in world.raw() if row["PK"].startswith("ON#")]
