@@ -30,7 +30,9 @@ def main(seeds, first, jobs, replay, most_failures):
             stories[outcome.story.partition(" of ")[0]] += 1
             calls, ran, failed = calls + outcome.calls, ran + 1, failed + bool(outcome.failure)
             if outcome.failure:
-                click.echo(f"seed {outcome.seed} ({outcome.story}) failed: {outcome.failure[:600]}")
+                click.echo(
+                    f"seed {outcome.seed} ({outcome.story}) {outcome.verdict}: {outcome.failure[:600]}"
+                )
             if ran % 1000 == 0:
                 click.echo(f"{ran} seeds, {failed} failed", err=True)
             if failed == most_failures:

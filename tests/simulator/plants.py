@@ -1,22 +1,33 @@
 """python -m tests.simulator.plants: breaks one rule at a time in a copy of the real code.
 
-The simulator is worth trusting only if it catches every one.
+The simulator is worth trusting only if it catches every one. A catch is a broken invariant, on a seed that is
+exact with nothing planted. A crash or a stall shows only that the planted code does not run.
 """
 
+import json
+import multiprocessing
 import os
-import re
 import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
 import tailrace
 from tests.simulator.runs import run_seed
+from tests.simulator.verdicts import Verdict
 
 SOURCE = Path(tailrace.__file__).parent
+ROOT = Path(__file__).parents[2]
+RECORDED_SEEDS = Path(__file__).with_name("plant_seeds.json")
+SEARCHED_SEEDS = 1000
+SEEDS_TO_RECORD = 3  # any change to the requests shifts a run's faults, and then a spare saves the search
 
 # Each fault is a list of edits: a file, a piece of it, and what to put there.
 PLANTS = {
@@ -69,40 +80,82 @@ PLANTS = {
 }
 
 
-def plant(name, folder):
+class Trial(NamedTuple):
+    seed: int
+    verdict: Verdict
+    failure: str
+
+
+class PlantDoesNotRun(Exception):
+    """The planted code ended the simulator's process, as when it cannot be imported."""
+
+
+def plant(edits, folder):
     shutil.copytree(SOURCE, folder / "tailrace")
-    for file, piece, fault in PLANTS[name]:
+    for file, piece, fault in edits:
         path = folder / "tailrace" / file
         text = path.read_text()
-        assert text.count(piece) == 1, f"the plant {name!r} no longer fits {file}"
+        assert text.count(piece) == 1, f"the plant no longer fits {file}, which should hold {piece!r} once"
         path.write_text(text.replace(piece, fault))
 
 
-def first_failure(name, seeds, jobs=1):
-    """The simulator's line for the first seed that fails, or None."""
-    with tempfile.TemporaryDirectory() as folder:
-        plant(name, Path(folder))
-        options = ["--seeds", str(seeds), "--jobs", str(jobs), "--most-failures", "1"]
-        command = [sys.executable, "-m", "tests.simulator", *options]
-        result = subprocess.run(
-            command, env=os.environ | {"PYTHONPATH": folder}, capture_output=True, text=True
-        )
-    assert "seeds failed" in result.stdout, result.stderr
-    failure = re.search(r"^seed (\d+).*", result.stdout, re.MULTILINE)
-    assert not failure or not run_seed(int(failure[1])).failure, f"{failure[0]}, with nothing planted too"
-    return failure and failure[0]
+def trials(edits, seeds):
+    """Runs seeds on the planted code, in a process of its own, for as long as the caller reads on."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as errors:
+        plant(edits, Path(folder))
+        command = [sys.executable, "-m", "tests.simulator.trials", *map(str, seeds)]
+        environment = os.environ | {"PYTHONPATH": folder}
+        with subprocess.Popen(
+            command, env=environment, cwd=ROOT, stdout=subprocess.PIPE, stderr=errors
+        ) as child:
+            try:
+                for line in child.stdout:
+                    seed, verdict, failure = json.loads(line)
+                    yield Trial(seed, Verdict(verdict), failure)
+                if child.wait():
+                    errors.seek(0)
+                    raise PlantDoesNotRun(errors.read())
+            finally:
+                child.kill()
+
+
+def catches(edits, seeds, most=1):
+    """The first trials that catch the fault."""
+    with closing(trials(edits, seeds)) as tried:
+        broken = (trial for trial in tried if trial.verdict is Verdict.BROKEN)
+        caught = (trial for trial in broken if run_seed(trial.seed).verdict is Verdict.EXACT)
+        return list(islice(caught, most))
+
+
+def catches_of(name, searched=SEARCHED_SEEDS, most=1):
+    """Tries the seeds that caught this plant before, and then searches."""
+    recorded = json.loads(RECORDED_SEEDS.read_text()).get(name, [])
+    return catches(PLANTS[name], dict.fromkeys([*recorded, *range(searched)]), most)
+
+
+def record(name, seeds):
+    recorded = json.loads(RECORDED_SEEDS.read_text()) | {name: seeds}
+    lines = [f"  {json.dumps(known)}: {recorded[known]}" for known in PLANTS if known in recorded]
+    RECORDED_SEEDS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 @click.command()
-@click.option("--seeds", default=5000, help="How many seeds to try for each fault.")
-@click.option("--jobs", default=1, help="Processes to run them in.")
+@click.option("--seeds", default=SEARCHED_SEEDS, help="How many seeds to search for each fault.")
+@click.option("--jobs", default=1, help="How many faults to try at once.")
+@click.option("--refresh", is_flag=True, help="Record the seeds that catch each fault, to be tried first.")
 @click.argument("names", nargs=-1, type=click.Choice(list(PLANTS)))
-def main(seeds, jobs, names):
-    missed = 0
-    for name in names or PLANTS:
-        failure = first_failure(name, seeds, jobs)
-        missed += not failure
-        click.echo(f"{name}: {failure[:200] if failure else 'NOT CAUGHT'}")
+def main(seeds, jobs, refresh, names):
+    names, missed = names or list(PLANTS), 0
+    search = partial(catches_of, searched=seeds, most=SEEDS_TO_RECORD if refresh else 1)
+    with multiprocessing.Pool(jobs) as pool:
+        for name, caught in zip(names, pool.imap(search, names), strict=True):
+            if not caught:
+                missed += 1
+                click.echo(f"{name}: NOT CAUGHT")
+                continue
+            click.echo(f"{name}: seed {caught[0].seed}: {caught[0].failure}")
+            if refresh:
+                record(name, [trial.seed for trial in caught])
     raise SystemExit(bool(missed))
 
 

@@ -9,6 +9,7 @@ import structlog
 
 from tailrace.testing import virtual_time
 from tests.simulator.stories import Story
+from tests.simulator.verdicts import Verdict, verdict_of
 
 _TIME_LIMIT = 4 * 24 * 3600
 
@@ -17,6 +18,7 @@ _TIME_LIMIT = 4 * 24 * 3600
 class Outcome:
     seed: int
     story: str
+    verdict: Verdict
     failure: str
     faults: Counter
     calls: int
@@ -27,7 +29,7 @@ def run_seed(seed, verbose=False):
     stories, surprises = [], []
 
     def note(logger, level, event):
-        if str(event.get("reason", "")).startswith("unexpected"):
+        if "unexpected " in str(event.get("reason", "")):
             surprises.append(event["reason"])
         if verbose:
             print(f"{stories[0].world.store.clock() % 1e6:10.3f}", virtual_time.current_process(), event)
@@ -35,7 +37,13 @@ def run_seed(seed, verbose=False):
 
     async def main():
         stories.append(Story(seed))
-        await stories[0].run()
+        try:
+            await stories[0].run()
+        except AssertionError as error:
+            # The rows of a projection that says it has stopped are only stale.
+            if verdict_of(error) is Verdict.BROKEN and (reasons := stories[0].world.pauses()):
+                raise virtual_time.Stalled(f"{reasons[0]}; and so {error}") from error
+            raise
 
     logging_before = structlog.get_config()
     structlog.configure(
@@ -44,13 +52,17 @@ def run_seed(seed, verbose=False):
     )
     try:
         virtual_time.run(main, time_limit=_TIME_LIMIT)
+        verdict = Verdict.EXACT
         failure = "\n".join(surprises)
     except Exception as error:
+        verdict = verdict_of(error)
         failure = "\n".join(
             [*surprises[:1], traceback.format_exc() if verbose else f"{type(error).__name__}: {error}"]
         )
     finally:
         structlog.configure(**logging_before)
+    if surprises:
+        verdict = Verdict.CRASHED  # whatever a check found afterwards may only follow from that
     story, world = stories[0], stories[0].world
     label = f"{story.kind} from {world.source} of {', '.join(world.names)}"
-    return Outcome(seed, label, failure, world.faults.counts, world.faults.calls, world.faults.trace)
+    return Outcome(seed, label, verdict, failure, world.faults.counts, world.faults.calls, world.faults.trace)

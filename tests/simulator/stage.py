@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from tailrace.plan.failures import Superseded, Transient
 from tailrace.rebuild.commands import Command
+from tailrace.testing.virtual_time import Stalled
 from tailrace.worker.worker import Worker
 from tests.simulator.checks import require_exact, require_tidy
 from tests.simulator.world import SETTLE
@@ -28,7 +29,7 @@ class Stage:
             world.start_worker(mortal=False)  # with no one at work, stale rows would be a true alarm
         running = [world.start("application", self._traffic) for _ in range(world.application.writers)]
         running.append(world.start("chaos", self._chaos))
-        await world.until(lambda: world.ready, 600, "the backfill did not finish")
+        await world.wait_for(lambda: world.ready, "the backfill did not finish")
         world.watch.following = world.application.may_remove = True
         await story()
         self._busy = False
@@ -50,7 +51,7 @@ class Stage:
         pause = rng.choice([0.1, 0.3] if self.kind == "brawl" else [0.3, 0.6, 1])
         for _ in range(0 if self.kind == "races" else 50 // world.application.writers**2):
             if self.kind == "brawl":
-                await world.until(lambda: world.watch.following, 600, "the backfill did not finish")
+                await world.wait_for(lambda: world.watch.following, "the backfill did not finish")
             if not self._busy:
                 break
             await world.application.write()
@@ -85,13 +86,13 @@ class Stage:
     async def _drain(self):
         world = self.world
         for process in self.commands:
-            await world.until(lambda p=process: not p.alive or p.frozen, 600, "a rebuild did not end")
+            await world.wait_for(lambda p=process: not p.alive or p.frozen, "a rebuild did not end")
         # No listing can tell that a second child is still to come.
         await asyncio.sleep(
             SETTLE * 3 if self.kind == "late records" else 5 * world.watch.sibling_listed_late
         )
         process = world.start("worker", self._catch_up)
-        await world.until(lambda: not process.alive, 600, "the log was not drained")
+        await world.wait_for(lambda: not process.alive, "the log was not drained")
         await process.wait()
 
     async def _catch_up(self):
@@ -104,8 +105,9 @@ class Stage:
         else:
             # A rebuild that freezes just as it raises the generation can find the outbox trimmed.
             excused = world.source == "outbox" and world.faults.frozen and self.lossless
-            assert excused, worker.report().unready
-            assert all("gap: outbox" in p.paused for p in worker.report().projections if p.paused)
+            reasons = [p.paused for p in worker.report().projections if p.paused]
+            if not excused or not all("gap: outbox" in reason for reason in reasons):
+                raise Stalled(worker.report().unready)
             self.lossless = False
             world.count(["outbox trimmed under a frozen builder"])
             await Command(deployment).rebuild(deployment.projections)

@@ -4,7 +4,6 @@ import sys
 
 import pytest
 
-from tests.simulator.plants import PLANTS, first_failure, plant
 from tests.simulator.runs import run_seed
 
 SEEDS = 250
@@ -27,16 +26,3 @@ def test_a_seed_replays_exactly_in_another_process(seed):
     command = [sys.executable, "-m", "tests.simulator", "--replay", str(seed)]
     replay = subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": "1"}, capture_output=True, text=True)
     assert f"trace {run_seed(seed).trace:08x}" in replay.stdout
-
-
-@pytest.mark.parametrize("name", PLANTS)
-def test_every_planted_fault_still_fits_the_code(name, tmp_path):
-    plant(name, tmp_path)
-    for file, _, fault in PLANTS[name]:
-        planted = (tmp_path / "tailrace" / file).read_text()
-        assert fault in planted
-        compile(planted, file, "exec")
-
-
-def test_the_simulator_catches_a_planted_fault():
-    assert first_failure("no watermark check", seeds=100)

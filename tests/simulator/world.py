@@ -12,7 +12,7 @@ from tailrace.plan import backoff
 from tailrace.settings import Settings
 from tailrace.state.table import state_layout
 from tailrace.testing.memory import MemoryDynamo
-from tailrace.testing.virtual_time import Process, wall_clock
+from tailrace.testing.virtual_time import Process, Stalled, wall_clock
 from tailrace.worker.worker import Worker
 from tests.simulator import models
 from tests.simulator.faults import Faults, Link
@@ -22,6 +22,7 @@ from tests.simulator.watch import Watch
 
 STATE = "sim-tailrace"
 SETTLE = 2
+PATIENCE = 600
 PLANS = {source: load_plan(models, source=source) for source in ("streams", "outbox")}
 
 
@@ -102,6 +103,12 @@ class World:
     def awake_workers(self):
         return [entry for entry in self.workers if entry[0].alive and not entry[0].frozen]
 
+    def pauses(self):
+        reports = [worker.report() for _, worker, _ in self.awake_workers()]
+        return [
+            projection.paused for report in reports for projection in report.projections if projection.paused
+        ]
+
     def projection_item(self, name):
         return self.store.get(STATE, {"PK": {"S": "FLEET"}, "SK": {"S": f"PROJECTION#{name}"}}) or {}
 
@@ -110,11 +117,20 @@ class World:
         return all(self.projection_item(name).get("phase") == {"S": "ready"} for name in self.names)
 
     async def until(self, condition, seconds, what):
+        """For an invariant that must come to hold."""
+        assert await self._comes_true(condition, seconds), f"{what} within {seconds} s"
+
+    async def wait_for(self, condition, what):
+        """For work that must finish."""
+        if not await self._comes_true(condition, PATIENCE):
+            raise Stalled(f"{what} within {PATIENCE} s")
+
+    async def _comes_true(self, condition, seconds):
         for _ in range(seconds * 2):
             if condition():
-                return
+                return True
             await asyncio.sleep(0.5)
-        raise AssertionError(f"{what} within {seconds} s")
+        return False
 
     def roll_every_shard(self):
         for shard in self.store.stream("sim").open_shards if self.source == "streams" else ():
