@@ -3,10 +3,12 @@
 import asyncio
 import json
 import math
+import random
 import re
 import zlib
 from collections import Counter
 from contextvars import Context
+from functools import partial
 
 from tailrace.dynamo.transport import Reply
 from tailrace.plan.failures import Transient
@@ -53,12 +55,30 @@ class Faults:
         quirks.empty_last_page = lambda _: self.strikes("empty last page")
         quirks.expire_iterator = lambda _: self.strikes("expired iterator")
         quirks.staleness = lambda _: 5.0
+        # These have dice of their own, so that a seed's other faults fall where they would without them.
+        self._tearing = random.Random(f"tearing {store.seed}")
+        self._miss_rate = self._tearing.choice([0, 0.5, 0.5])
+        self._slow_commit_rate = self._tearing.choice([0, 0, 0.3])
+        quirks.missed_write = self._misses_write
+        quirks.commit_delay = self._commit_delay
 
     def strikes(self, kind):
         if self.calm or self.rng.random() >= self.rates[kind]:
             return False
         self.counts[kind] += 1
         return True
+
+    def _misses_write(self, table):
+        if self.calm or self._tearing.random() >= self._miss_rate:
+            return False
+        self.counts["write hidden from a read under way"] += 1
+        return True
+
+    def _commit_delay(self, table, key):
+        if self.calm or self._tearing.random() >= self._slow_commit_rate:
+            return 0
+        self.counts["item committed late"] += 1
+        return self._tearing.uniform(0, 0.5)
 
     def _empty_page(self, shard):
         """Never so many in a row that a reader may presume it is at the head."""
@@ -98,7 +118,10 @@ class Link:
             await asyncio.sleep(0.002)
             status, answer = refusal
         else:
-            status, answer, _ = await self.call(lambda: store.handle(operation, body), operation in _WRITES)
+            # The call's sleep comes before its effect, so a read overlaps whatever is written meanwhile.
+            effect = partial(store.handle, operation, body, began=store.clock())
+            status, answer, _ = await self.call(effect, operation in _WRITES)
+            await store.finish(operation)
         if faults.slow_refills and operation == "Query" and b"MEMBER#" in body:
             faults.counts["slow refill"] += 1
             await asyncio.sleep(6)

@@ -1,7 +1,12 @@
 """What the emulator cannot show: it has one shard and real time, rounds long sums and misreports units."""
 
+import asyncio
+import itertools
+import json
+
 import pytest
 
+from tailrace.testing import virtual_time
 from tailrace.testing.memory import MemoryDynamo, ServiceError
 
 TABLE = "posts"
@@ -159,6 +164,86 @@ def test_only_an_eventually_consistent_read_is_stale(store, now):
     store.put(TABLE, key(2))
     assert store.call("Scan", **ON)["Items"] == store.items("copy") == [key(1)]
     assert store.call("Scan", **ON, ConsistentRead=True)["Items"] == [key(2)]
+
+
+def put_together(store, *numbers):
+    store.call("TransactWriteItems", TransactItems=[{"Put": {**ON, "Item": key(n)}} for n in numbers])
+
+
+def shown_by(store, operation, began=float("inf")):
+    """Which of the items 1 and 2 a consistent read shows."""
+    request = {**ON, "ConsistentRead": True}
+    if operation == "BatchGetItem":
+        request = {"RequestItems": {TABLE: {"Keys": [key(1), key(2)], "ConsistentRead": True}}}
+    reply = json.loads(store.handle(operation, json.dumps(request).encode(), began).body)
+    items = reply["Items"] if operation == "Scan" else reply["Responses"][TABLE]
+    return sorted(int(item["pk"]["S"]) for item in items)
+
+
+@pytest.mark.parametrize("operation", ["Scan", "BatchGetItem"])
+def test_a_read_sees_any_part_of_a_transaction_that_it_overlaps(store, now, operation):
+    store.quirks.missed_write = lambda table: True
+    began = now[0]
+    now[0] += 1
+    put_together(store, 1, 2)
+
+    seen = []
+    for misses in itertools.product([False, True], repeat=2):
+        answers = list(misses)
+        store.quirks.missed_write = lambda table, answers=answers: answers.pop()
+        seen.append(shown_by(store, operation, began))
+
+    assert sorted(seen) == [[], [1], [1, 2], [2]]
+
+
+def test_a_read_misses_nothing_that_was_written_before_it_began(store, now):
+    store.quirks.missed_write = lambda table: True
+    put_together(store, 1, 2)
+    began = now[0]
+    now[0] += 1
+    store.delete(TABLE, key(1))
+
+    assert shown_by(store, "Scan", began) == [1, 2]
+    assert shown_by(store, "Scan", now[0]) == shown_by(store, "Scan") == [2]
+
+
+def test_an_item_that_commits_late_is_hidden_from_reads_and_from_the_stream(store, now):
+    store.quirks.commit_delay = lambda table, written: 5 * (written == key(2))
+    [shard] = store.stream(TABLE).open_shards
+    put_together(store, 1, 2)
+
+    assert shown_by(store, "Scan") == shown_by(store, "BatchGetItem") == [1]
+    assert "Item" not in store.call("GetItem", **ON, Key=key(2), ConsistentRead=True)
+    assert len(read(store, shard)["Records"]) == 1
+    now[0] += 5
+    assert shown_by(store, "Scan") == [1, 2]
+    assert len(read(store, shard)["Records"]) == 2
+
+
+def test_a_transactional_read_is_never_torn(store):
+    store.quirks.commit_delay = lambda table, written: 5
+    put_together(store, 1, 2)
+
+    gets = [{"Get": {**ON, "Key": key(n)}} for n in (1, 2)]
+    assert store.call("TransactGetItems", TransactItems=gets)["Responses"] == [
+        {"Item": key(1)},
+        {"Item": key(2)},
+    ]
+    assert shown_by(store, "Scan") == [1, 2]
+
+
+def test_a_transaction_is_answered_only_once_it_shows_whole(store):
+    async def write_and_read():
+        store.clock = virtual_time.wall_clock()
+        store.quirks.commit_delay = lambda table, written: 0.3
+        request = {"TransactItems": [{"Put": {**ON, "Item": key(n)}} for n in (1, 2)]}
+        writing = asyncio.ensure_future(store.send("TransactWriteItems", json.dumps(request).encode()))
+        await asyncio.sleep(0.1)
+        meanwhile = shown_by(store, "Scan")
+        await writing
+        return meanwhile, shown_by(store, "Scan")
+
+    assert virtual_time.run(write_and_read) == ([], [1, 2])
 
 
 def test_list_positions_refer_to_the_old_item(store):

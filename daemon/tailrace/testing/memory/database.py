@@ -1,14 +1,18 @@
 """The state that all operations share, and the one way in which it is written."""
 
+import math
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
 
 from tailrace.testing.memory.errors import Json, ServiceError, not_found, required, violated
 from tailrace.testing.memory.index import Position
 from tailrace.testing.memory.meter import Meter
+from tailrace.testing.memory.past import Past, Versions
 from tailrace.testing.memory.quirks import Quirks
 from tailrace.testing.memory.shard import Record
 from tailrace.testing.memory.stream import Stream, StreamIdentity
@@ -40,6 +44,9 @@ class Database:
         self.streams: dict[str, Stream] = {}  # by ARN
         self.latest_streams: dict[str, Stream] = {}  # by table
         self.request_tokens: dict[str, tuple[float, bytes]] = {}
+        self.pasts: dict[Table, Past] = defaultdict(Past)
+        self.call_began = math.inf  # when the caller sent the request that is being answered
+        self.committing_until = -math.inf  # no transaction may be answered before this time
         self._label_milliseconds = 0
 
     def table(self, name: str) -> Table:
@@ -69,29 +76,45 @@ class Database:
         self.streams[arn] = self.latest_streams[table.name] = stream
 
     def reading(self, table: Table, consistent: bool) -> AbstractContextManager[None]:
-        if consistent or self.quirks.staleness is None:
-            return _CURRENT
-        return table.as_of(self.clock() - self.quirks.staleness(table.name))
+        """A read is no snapshot: it shows each item as it was at some moment of the call, or else stale."""
+        quirks, past, now = self.quirks, self.pasts[table], self.clock()
+        versions: Versions = past.uncommitted(now)
+        if quirks.staleness and not consistent:
+            versions |= past.since(now - quirks.staleness(table.name), lambda: True)
+        elif quirks.missed_write:
+            versions |= past.since(self.call_began, partial(quirks.missed_write, table.name))
+        return table.showing(versions) if versions else _CURRENT
 
-    def commit(self, changes: list[Change], *, by_ttl: bool = False) -> None:
+    def commit(self, changes: list[Change], *, by_ttl: bool = False, transaction: bool = False) -> None:
         now, made = self.clock(), []
         for change in changes:
             table, position, _, new = change
             old = table.place(position, new)
+            self.pasts[table].commit_now(position)
             if (old and old.json) == (new and new.json):
                 continue
             made.append((table.name, old, new))
-            if self.quirks.staleness:
-                table.remember(now, position, old)
+            if self.quirks.staleness or self.quirks.missed_write:
+                self.pasts[table].remember(now, position, old)
+            committed = self._commit_time(change, old) if transaction else now
             stream = self.latest_streams.get(table.name)
             if stream and stream.enabled:
                 record = _record(stream.identity.view_type, change, old, now, by_ttl)
                 if self.quirks.publication_delay:
                     record.published += self.quirks.publication_delay(table.name)
+                record.published = max(record.published, committed)
                 stream.append(record)
         if self.on_write:
             for name, old, new in made:
                 self.on_write(name, old.item() if old else None, new.item() if new else None)
+
+    def _commit_time(self, change: Change, old: Row | None) -> float:
+        at = self.clock()
+        if self.quirks.commit_delay:
+            at += self.quirks.commit_delay(change.table.name, change.key)
+            self.pasts[change.table].commit_later(at, change.position, old)
+            self.committing_until = max(self.committing_until, at)
+        return at
 
 
 def _check_name(name: str) -> None:

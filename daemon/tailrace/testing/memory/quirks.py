@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tailrace.testing.memory.values import Item
+
 MAX_STALENESS_SECONDS = 30.0
 
 
@@ -23,6 +25,11 @@ class Quirks:
     expire_iterator: Callable[[str], bool] | None = None
     # Of a table's name: how many seconds old the answer to this eventually consistent read is.
     staleness: Callable[[str], float] | None = None
+    # Of a table's name: whether a read misses this write, which was made after the read had begun.
+    missed_write: Callable[[str], bool] | None = None
+    # Of a table's name and a key: seconds until reads show this write of a transaction. DynamoDB commits a
+    # transaction item by item, and answers once all are done.
+    commit_delay: Callable[[str, Item], float] | None = None
 
     def page(self, operation: str, most: int) -> int:
         if self.page_size is None or most <= 1:

@@ -74,6 +74,7 @@ def transact_get_items(database: Database, request: Json) -> Json:
         table, expressions = database.table(required(get, "TableName")), Expressions(get, PROJECTION)
         position = table.locate(required(get, "Key"))
         seen.add((table.name, position))
+        database.pasts[table].commit_now(position)
         row = table.rows.get(position)
         size += row.size if row else 0
         units[table.name] += 2 * read_units(row.size if row else 0, True)

@@ -38,6 +38,7 @@ _OPERATIONS: dict[str, Callable[[Database, Json], Json]] = {
     "GetShardIterator": records.get_shard_iterator,
     "GetRecords": records.get_records,
 }
+_CLOCK_STEP = 1e-6  # more than a float loses in a time since the epoch
 _decode_request = msgspec.json.Decoder(Json).decode
 _encode = msgspec.json.Encoder().encode
 
@@ -50,14 +51,26 @@ class MemoryDynamo(Database):
 
     async def send(self, operation: str, body: bytes) -> Reply:
         await asyncio.sleep(0)
-        return self.handle(operation, body)
+        reply = self.handle(operation, body)
+        await self.finish(operation)
+        return reply
 
-    def handle(self, operation: str, body: bytes) -> Reply:
+    async def finish(self, operation: str) -> None:
+        """Under `quirks.commit_delay`, a transport must wait for this before it passes on a reply."""
+        committed = self.committing_until
+        while operation == "TransactWriteItems" and (now := self.clock()) < committed:
+            await asyncio.sleep(committed - now + _CLOCK_STEP)
+
+    def handle(self, operation: str, body: bytes, began: float = math.inf) -> Reply:
+        """`began` is when the request was sent: under `quirks.missed_write`, a read may miss later writes."""
         self.meter.calls[operation] += 1
+        self.call_began = began
         try:
             status, answer = 200, self._answer(operation, body)
         except ServiceError as error:
             status, answer = 400, error.body()
+        finally:
+            self.call_began = math.inf
         return Reply(status, _encode(answer), float(math.floor(self.clock())))
 
     def _answer(self, operation: str, body: bytes) -> Json:

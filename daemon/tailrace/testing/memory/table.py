@@ -1,7 +1,6 @@
-"""One table: its rows, its indexes and its recent past."""
+"""One table: its rows and its indexes."""
 
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import msgspec
@@ -9,7 +8,6 @@ import msgspec
 from tailrace.testing.memory.errors import Json, invalid, invalid_parameter, required
 from tailrace.testing.memory.index import Index, Position
 from tailrace.testing.memory.meter import write_units
-from tailrace.testing.memory.quirks import MAX_STALENESS_SECONDS
 from tailrace.testing.memory.values import MAX_ITEM_BYTES, Item, normalise_item
 
 ARN_PREFIX = "arn:aws:dynamodb:us-east-1:000000000000:table/"
@@ -53,7 +51,6 @@ class Table:
             )
         self.rows: dict[Position, Row] = {}
         self.size = 0
-        self._history: deque[tuple[float, Position, Row | None]] = deque()
 
     def locate(self, key: Item) -> Position:
         normalise_item(key)
@@ -121,21 +118,12 @@ class Table:
                 units += write_units(max(seen[0].size, seen[1].size))
         return units
 
-    def remember(self, now: float, position: Position, old: Row | None) -> None:
-        self._history.append((now, position, old))
-        while self._history[0][0] < now - MAX_STALENESS_SECONDS:
-            self._history.popleft()
-
     @contextmanager
-    def as_of(self, moment: float) -> Iterator[None]:
-        """Undoes the remembered writes made after a moment, for the length of one read."""
-        undone = []
-        for written, position, old in reversed(self._history):
-            if written <= moment:
-                break
-            undone.append((position, self.place(position, old)))
+    def showing(self, rows: Mapping[Position, Row | None]) -> Iterator[None]:
+        """Puts other versions of some rows in place, for the length of one read."""
+        latest = {position: self.place(position, row) for position, row in rows.items()}
         try:
             yield
         finally:
-            for position, row in reversed(undone):
+            for position, row in latest.items():
                 self.place(position, row)

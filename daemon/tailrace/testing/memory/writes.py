@@ -49,6 +49,7 @@ class _Write:
                 raise invalid_parameter(
                     f"Cannot update attribute {path[0]}. This attribute is part of the key"
                 )
+        database.pasts[table].commit_now(self.position)
         self.old = table.rows.get(self.position)
 
     def evaluate(self) -> bool:
@@ -191,5 +192,5 @@ def transact_write_items(database: Database, request: Json) -> Json:
         )
     if token is not None:
         database.request_tokens[token] = (database.clock(), digest)
-    database.commit([write.change() for write in writes])
+    database.commit([write.change() for write in writes], transaction=True)
     return reply
