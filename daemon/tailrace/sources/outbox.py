@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple
 
 import anyio
@@ -13,6 +14,7 @@ from tailrace.dynamo import actions, reads
 from tailrace.dynamo.actions import Expression
 from tailrace.dynamo.calls import Dynamo, Refused, ServiceError
 from tailrace.dynamo.codec import decode_item, encode_item
+from tailrace.dynamo.committed import get_committed
 from tailrace.plan import backoff
 from tailrace.plan.changes import Shard, SourceName
 from tailrace.plan.entities import KeyAttribute, TablePlan
@@ -112,7 +114,7 @@ class BucketCursor:
 
     async def read(self) -> Page:
         outbox, clock = self.outbox, self.outbox.dynamo.clock
-        for attempt in range(_LOOKS_FOR_A_ROW):
+        for attempt in count():
             await anyio.sleep(backoff.delay(attempt - 1) if attempt else 0)
             asked_at = clock.now()
             found, head = await self._fetch()
@@ -125,7 +127,16 @@ class BucketCursor:
                 self.after += len(records)
                 behind = self.after < head
                 return Page(records, 0 if behind else asked_at, behind, head=head)
+            if attempt + 1 >= _LOOKS_FOR_A_ROW and not await self._has_next_row(head):
+                break
         raise Gap(f"outbox bucket {self.bucket} has its head at {head}, but no row {self.after + 1}")
+
+    async def _has_next_row(self, head: int) -> bool:
+        """The last word, however long the row's transaction takes to commit."""
+        if head < self.after:
+            return False
+        key = rows.row_key(self.bucket, self.after + 1)
+        return bool(await get_committed(self.outbox.dynamo, self.outbox.state_table, [key]))
 
     async def _fetch(self) -> tuple[list[msgspec.Raw], int]:
         """The consecutive rows that come next, and the head. Other items in the partition mean nothing."""

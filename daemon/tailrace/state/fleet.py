@@ -61,6 +61,7 @@ def results_key(name: str) -> Item:
 
 
 async def read_fleet(table: StateTable) -> Fleet:
+    """Not a snapshot: each item is as it was at some moment of the read. To order two items, read twice."""
     # Taken first, so that a slow read never makes a heartbeat look older than it was.
     fleet = Fleet(table.dynamo.clock.now())
     try:

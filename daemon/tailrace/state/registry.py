@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 import anyio
@@ -10,11 +11,12 @@ import msgspec
 from tailrace.dynamo import actions, reads
 from tailrace.dynamo.actions import Expression
 from tailrace.dynamo.calls import TRANSACTION_ACTIONS, Refused
+from tailrace.dynamo.committed import get_committed
 from tailrace.plan.changes import Shard
 from tailrace.plan.log import Log
 from tailrace.plan.values import Item, digest
-from tailrace.state.generations import ProjectionState
-from tailrace.state.table import FLEET, StateTable, from_item, state_key, storable, to_item
+from tailrace.state.generations import Halt, ProjectionState, halting
+from tailrace.state.table import FLEET, PRESENT, StateTable, from_item, state_key, storable, to_item
 
 
 class RegistryHead(msgspec.Struct, frozen=True):
@@ -44,6 +46,7 @@ class Registry:
         self.head = RegistryHead(log_id)
         self.shards: dict[int, ShardEntry] = {}
         self.parents: set[int | None] = set()
+        self._duplicates: dict[int, int] = {}  # a shard's second number, and its first
 
     def unfinished(self, state: ProjectionState) -> Iterator[int]:
         return (n for n in range(state.floor, self.head.count) if n not in state.finished)
@@ -62,21 +65,19 @@ class Registry:
             return
         async with self._turn:
             reload = head.prunings > self.head.prunings
-            first = 0 if reload else self.head.count
-            keys = Expression(
-                "#PK = :partition AND #SK >= :first", partition=self._partition, first=f"{first:010}"
-            )
-            found = [
-                from_item(i, ShardEntry)
-                async for i in reads.query(self._table.dynamo, self._table.name, keys)
-            ]
-            self._know({} if reload else self.shards, found)
-            count = max(head.count, self.head.count, *(entry.number + 1 for entry in found))
+            # Only the head says how many there are. A Query may show any part of a later registration.
+            count = max(head.count, self.head.count)
+            found = await self._entries(range(0 if reload else self.head.count, count))
+            found |= await self._still_committing(range(self.head.count, count), found)
+            if reload:
+                self._duplicates = {}
+            self._know({} if reload else self.shards, list(found.values()))
             self.head = RegistryHead(head.log, count, max(head.prunings, self.head.prunings))
 
     async def discover(self, log: Log, parent: str | None = None) -> Listing:
         """Reads the counter, lists, then registers on condition that the counter is unchanged."""
         await self.catch_up()
+        await self._remove_duplicates()
         # Taken before listing, so that a shard pruned meanwhile is not mistaken for a new one.
         known = {entry.id: entry.number for entry in self.shards.values()}
         shards = await log.shards(parent)
@@ -112,6 +113,60 @@ class Registry:
             await self._table.attempt(self._head_key, Expression("ADD #prunings :one", one=1))
             await self.catch_up()
 
+    async def _entries(self, numbers: range) -> dict[int, ShardEntry]:
+        if not numbers:
+            return {}
+        keys = Expression(
+            "#PK = :partition AND #SK BETWEEN :first AND :last",
+            partition=self._partition,
+            first=f"{numbers[0]:010}",
+            last=f"{numbers[-1]:010}",
+        )
+        items = reads.query(self._table.dynamo, self._table.name, keys)
+        entries = [from_item(item, ShardEntry) async for item in items]
+        return {entry.number: entry for entry in entries}
+
+    async def _still_committing(self, numbers: range, found: dict[int, ShardEntry]) -> dict[int, ShardEntry]:
+        """An entry that the head counts and a Query lacks was pruned, or its transaction has not finished.
+
+        The second kind are the newest, so the search ends at the first batch that has none.
+        """
+        missing = (number for number in reversed(numbers) if number not in found)
+        late: list[ShardEntry] = []
+        while keys := [self._key(number) for number in islice(missing, TRANSACTION_ACTIONS)]:
+            items = await get_committed(self._table.dynamo, self._table.name, keys)
+            if not items:
+                break
+            late += [from_item(item, ShardEntry) for item in items]
+        return {entry.number: entry for entry in late}
+
+    async def _remove_duplicates(self) -> None:
+        """The first release could register a shard twice, and so read it twice. The first number stays."""
+        table = self._table
+        for second, first in list(self._duplicates.items()):
+            await self._halt_readers(second)
+            reparent = Expression("SET #parent = :first", first=first)
+            for child in [entry for entry in self.shards.values() if entry.parent == first]:
+                await table.attempt(self._key(child.number), reparent, PRESENT)
+            pruned = actions.update(table.name, self._head_key, Expression("ADD #prunings :one", one=1))
+            await table.dynamo.transact([actions.delete(table.name, self._key(second)), pruned])
+            await self.catch_up()
+
+    async def _halt_readers(self, duplicate: int) -> None:
+        """Only while the entry stands, since a generation that begins after that never reads it."""
+        table = self._table
+        stands = actions.check(table.name, self._key(duplicate), PRESENT)
+        states = [from_item(item, ProjectionState) async for item in table.query(FLEET, "PROJECTION#")]
+        for state in states:
+            if state.log == self.head.log:
+                reason = (
+                    "gap: a shard was registered twice, so its changes may have been applied twice. "
+                    f"Run `tailrace rebuild {state.name}`"
+                )
+                halt = Halt("gap", reason, table.dynamo.clock.now())
+                with suppress(Refused):
+                    await table.dynamo.transact([stands, halting(table, state, halt)])
+
     async def _register(self, count: int, entries: list[ShardEntry]) -> None:
         change = Expression("SET #count = :after, #log = :log", after=count + len(entries), log=self.head.log)
         unchanged = (
@@ -126,7 +181,17 @@ class Registry:
             )
 
     def _know(self, known: dict[int, ShardEntry], more: list[ShardEntry]) -> None:
-        self.shards = known | {entry.number: entry for entry in more}
+        shards = dict(known)
+        numbers = {entry.id: entry.number for entry in known.values()}
+        for entry in sorted(more, key=lambda entry: entry.number):
+            first = numbers.setdefault(entry.id, entry.number)
+            if first != entry.number:
+                self._duplicates[entry.number] = first
+            elif entry.parent is not None and entry.parent in self._duplicates:
+                shards[entry.number] = msgspec.structs.replace(entry, parent=self._duplicates[entry.parent])
+            else:
+                shards[entry.number] = entry
+        self.shards = shards
         self.parents = {entry.parent for entry in self.shards.values()}
 
     def _key(self, number: int) -> Item:

@@ -52,10 +52,12 @@ class Trimming:
         due = [(bucket, last) for bucket, last in drained if last > self._done.get((outbox.id, bucket), 0)]
         if not due:
             return False
-        # Read last: a build that this does not show will start at or above the positions just read.
-        fleet = await read_fleet(table)
-        steady = _generations(followers(fleet, outbox)) == _generations(states)
-        if steady and all(s.phase == "ready" for s in states) and not any(beat.builds for beat in fleet.live):
+        # A build that no heartbeat shows now will start at or above the positions just read, or has ended.
+        if any(beat.builds for beat in (await read_fleet(table)).live):
+            return True
+        # A Query is no snapshot, so only a later one is sure to show the generation of an ended build.
+        steady = _generations(followers(await read_fleet(table), outbox)) == _generations(states)
+        if steady and all(state.phase == "ready" for state in states):
             await for_each(due, partial(self._delete, table, outbox), _BUCKETS_AT_ONCE)
         return True
 
