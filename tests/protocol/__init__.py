@@ -1,0 +1,1 @@
+"""Small models of protocols, checked in every state that they can reach."""
