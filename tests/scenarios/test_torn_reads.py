@@ -234,3 +234,26 @@ async def test_the_outbox_is_not_trimmed_under_a_build_that_ends_during_the_read
     assert len(world.outbox_rows()) == 1
     assert await world.catch_up()
     assert await world.drift() == {}
+
+
+@virtual
+async def test_a_write_that_the_scan_sees_before_its_outbox_head_is_counted_once():
+    world = ClientWorld([Takings], source="outbox")
+    await world.client().create(sale(1))
+    assert await world.catch_up()
+    world.store.quirks.commit_delay = lambda table, key: (
+        30 * (table == world.state_table and "OUTBOX" in str(key))
+    )
+
+    async def write_before_the_scan(name, operation, body):
+        if operation == "Scan":
+            world.intercept = None
+            Process("application", world.client().create, sale(2))
+            await anyio.sleep(1)
+
+    world.intercept = write_before_the_scan
+    await world.rebuild(scan_segments=1)
+    await anyio.sleep(60)
+
+    assert await world.catch_up()
+    assert counted(world) == 2

@@ -16,6 +16,7 @@ from tailrace.testing.virtual_time import current_process
 
 _WRITES = ("PutItem", "UpdateItem", "DeleteItem", "TransactWriteItems")
 _TOKEN = re.compile(rb'"ClientRequestToken":"[^"]*"')  # random, and decides nothing
+_COMMITTED_LATE = ("SHARDS#", "OUTBOX#")  # partitions whose items may show after the rest of a transaction
 _RATES = {
     "throttle": 0.08,
     "server error": 0.03,
@@ -75,7 +76,9 @@ class Faults:
         return True
 
     def _commit_delay(self, table, key):
-        if self.calm or self._tearing.random() >= self._slow_commit_rate:
+        if self.calm or not key.get("PK", {}).get("S", "").startswith(_COMMITTED_LATE):
+            return 0
+        if self._tearing.random() >= self._slow_commit_rate:
             return 0
         self.counts["item committed late"] += 1
         return self._tearing.uniform(0, 0.5)
