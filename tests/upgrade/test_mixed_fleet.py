@@ -14,7 +14,7 @@ from tests.upgrade import expected, outside, release, traffic
 from tests.upgrade.traffic import note, order
 
 SHARDS = 4
-PRESENT = {"PYTHONPATH": f"{release.ROOT / 'daemon'}{os.pathsep}{release.ROOT}", "PYTHONHASHSEED": "0"}
+PRESENT = {"PYTHONPATH": f"{release.ROOT / 'daemon'}{os.pathsep}{release.ROOT}", "PYTHONHASHSEED": "1"}
 
 
 class Shop:
@@ -41,8 +41,7 @@ class Shop:
         return True
 
     def followed(self):
-        status = release.python(self.tailrace.environment | PRESENT, "-m", "tailrace", "status", "--json")
-        return {p["name"]: p for p in json.loads(status)["projections"] if p["state"] != "client only"}
+        return {name: p for name, p in self.tailrace.projections().items() if p["state"] != "client only"}
 
     def generations(self):
         return {name: projection["generation"] for name, projection in self.followed().items()}

@@ -26,10 +26,10 @@ READERS_OF_THE_BAD_ORDER = [
 ]
 
 
-def upgraded_shop(colours=None):
+def shop_with_its_set_spelled(colours):
     """`colours` is the order in which the release, under some hash seed, spelled the predicate's set."""
     world = Upgraded(shop)
-    spelled = "{" + ", ".join(map(repr, colours or {"red", "green", "blue"})) + "}"
+    spelled = "{" + ", ".join(map(repr, colours)) + "}"
     item = world.projection_items()["tricolours"]
     text, count = re.subn(r"\{'\w+', '\w+', '\w+'\}", spelled, item["definition"]["attribute amount"])
     assert count == 1
@@ -67,7 +67,7 @@ def test_a_clone_without_the_release_is_told_so(monkeypatch, tmp_path):
 
 @virtual
 async def test_it_opens_with_no_rebuild_and_reads_what_was_unread():
-    world = upgraded_shop()
+    world = Upgraded(shop)
     before = world.generations()
     assert [name for name, item in world.projection_items().items() if item["phase"] != "ready"] == [
         *UNFINISHED
@@ -84,7 +84,7 @@ async def test_it_opens_with_no_rebuild_and_reads_what_was_unread():
 
 @virtual
 async def test_it_goes_on_with_new_traffic_and_verifies():
-    world = upgraded_shop()
+    world = Upgraded(shop)
     await world.write(traffic.more(world.steps, 2))  # before any worker of today's has run
     await assert_exact(world)
     generations = world.generations()
@@ -106,7 +106,7 @@ async def test_it_goes_on_with_new_traffic_and_verifies():
 
 @virtual
 async def test_verify_finds_drift_in_the_rows_of_the_release():
-    world = upgraded_shop()
+    world = Upgraded(shop)
     await assert_exact(world)
     world.put(world.raw_row("STATS#dee", "STATS") | {"orders": 5})
 
@@ -115,7 +115,7 @@ async def test_verify_finds_drift_in_the_rows_of_the_release():
 
 @virtual
 async def test_old_dead_letters_are_listed_and_shown():
-    world = upgraded_shop()
+    world = Upgraded(shop)
 
     letters = await letters_of(world)
 
@@ -129,7 +129,7 @@ async def test_old_dead_letters_are_listed_and_shown():
 
 @virtual
 async def test_old_dead_letters_stay_until_their_cause_is_mended_and_are_then_redriven(tmp_path):
-    world = upgraded_shop()
+    world = Upgraded(shop)
     [first_key] = set(outside.read("refused"))
     await assert_exact(world)
     letters = await letters_of(world)
@@ -150,7 +150,7 @@ async def test_old_dead_letters_stay_until_their_cause_is_mended_and_are_then_re
 @pytest.mark.parametrize("worker_first", [True, False], ids=["after a worker has run", "at once"])
 @virtual
 async def test_a_rebuild_keeps_what_has_left_the_table(worker_first):
-    world = upgraded_shop()
+    world = Upgraded(shop)
     views = [name for name in world.plan.projections if name != "announce"]
     if worker_first:
         await world.write(traffic.more(world.steps, 3))
@@ -170,10 +170,9 @@ async def test_a_rebuild_keeps_what_has_left_the_table(worker_first):
     assert await world.drift("lifetime", "half_rebuilt", "note_history") == {}
 
 
-@pytest.mark.xfail(reason="the stored text is compared as it is spelled")
 @virtual
 async def test_a_set_in_a_predicate_is_unchanged_in_whatever_order_the_release_spelled_it():
     for colours in itertools.permutations(traffic.TRICOLOUR):
-        world = upgraded_shop(colours)
+        world = shop_with_its_set_spelled(colours)
         assert await world.catch_up(only=["tricolours"])
         assert world.generations()["tricolours"] == 1
