@@ -7,26 +7,27 @@ exact with nothing planted. A crash or a stall shows only that the planted code 
 import json
 import multiprocessing
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 from contextlib import closing
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import click
 
 import tailrace
-from tests.simulator.runs import run_seed
+from tests.simulator.runs import label_of, run_seed
 from tests.simulator.verdicts import Verdict
 
 SOURCE = Path(tailrace.__file__).parent
 ROOT = Path(__file__).parents[2]
 RECORDED_SEEDS = Path(__file__).with_name("plant_seeds.json")
-SEARCHED_SEEDS = 1000
+SEARCHED_SEEDS = 300
 SEEDS_TO_RECORD = 3  # any change to the requests shifts a run's faults, and then a spare saves the search
 
 # Each fault is a list of edits: a file, a piece of it, and what to put there.
@@ -80,6 +81,20 @@ PLANTS = {
 }
 
 
+# Few runs can show these faults, so the search takes only seeds whose label fits.
+SUITED_RUNS = {
+    "pruning without the floor": "brawl from streams",
+    "child before parent": "(brawl|follow) from streams of .*(active|tagged|podium|closer)",
+    "no revision bump on an invisible effect": "races from streams of podium",
+    "changes that cancel out dropped": "(brawl|races) from streams",
+    "no row cursor": "brawl from .*(active|tagged|doc_history)",
+    "no refill": "races",
+    "no publishing after a replay": r"brawl from .*(closer|group\b)",
+    "no settling after the scan": "(rebuild|verify)",
+    "no gap detection": "outage from streams",
+}
+
+
 class Trial(NamedTuple):
     seed: int
     verdict: Verdict
@@ -130,7 +145,12 @@ def catches(edits, seeds, most=1):
 def catches_of(name, searched=SEARCHED_SEEDS, most=1):
     """Tries the seeds that caught this plant before, and then searches."""
     recorded = json.loads(RECORDED_SEEDS.read_text()).get(name, [])
-    return catches(PLANTS[name], dict.fromkeys([*recorded, *range(searched)]), most)
+    caught = catches(PLANTS[name], recorded, most) if recorded else []
+    if len(caught) < most:
+        suited = (seed for seed in count() if re.match(SUITED_RUNS.get(name, ""), label_of(seed)))
+        untried = [seed for seed in islice(suited, searched) if seed not in recorded]
+        caught += catches(PLANTS[name], untried, most - len(caught))
+    return caught
 
 
 def record(name, seeds):

@@ -25,6 +25,19 @@ class Outcome:
     trace: int  # a checksum of every request and its time
 
 
+def _label(story):
+    return f"{story.kind} from {story.world.source} of {', '.join(story.world.names)}"
+
+
+def label_of(seed):
+    """A seed's story, source and projections, with no run."""
+
+    async def main():
+        return _label(Story(seed))
+
+    return virtual_time.run(main)
+
+
 def run_seed(seed, verbose=False):
     stories, surprises = [], []
 
@@ -64,5 +77,6 @@ def run_seed(seed, verbose=False):
     if surprises:
         verdict = Verdict.CRASHED  # whatever a check found afterwards may only follow from that
     story, world = stories[0], stories[0].world
-    label = f"{story.kind} from {world.source} of {', '.join(world.names)}"
-    return Outcome(seed, label, verdict, failure, world.faults.counts, world.faults.calls, world.faults.trace)
+    return Outcome(
+        seed, _label(story), verdict, failure, world.faults.counts, world.faults.calls, world.faults.trace
+    )
