@@ -13,7 +13,7 @@ from tailrace.dynamo.codec import encode_item
 from tailrace.dynamo.tables import table_specification
 from tailrace.state.generations import Halt, read_projection, store_halt
 from tailrace.state.table import state_layout
-from tests.support.world import DAY, HOUR, World, virtual
+from tests.support.world import DAY, HOUR, World, refusal, virtual
 
 HEAD = """
 from typing import Any, TypedDict
@@ -385,6 +385,85 @@ async def test_a_value_that_an_undeclared_index_would_refuse_is_a_dead_letter(mo
     world.put(*({k: v for k, v in order(n, buyer="b" * n).items() if k != "due"} for n in range(3)))
 
     assert "1: due is a key of an index" in shown(await check(world))
+
+
+# TTL
+
+LATEST_DUE = "due = tr.maximum(Order.due)"
+
+
+@pytest.mark.parametrize(
+    ("view", "table", "level", "outcome"),
+    [
+        (tally(member=LATEST_DUE), "app", "warnings", "each time TTL takes one, tailrace puts it back"),
+        (tally("where=Order.id.exists()", LATEST_DUE), "app", "warnings", "while it has sources"),
+        (card(), "app", "warnings", "while it has sources"),
+        (card("table=other"), "other", "problems", "nothing would put them back"),
+        (card('mode="mutation", ignore_ttl=True'), "app", "problems", "nothing would put them back"),
+        (BUYER, "app", "problems", "would delete your own Buyer items"),
+    ],
+)
+@virtual
+async def test_a_view_that_writes_the_ttl_attribute_is_told_what_follows(models, view, table, level, outcome):
+    world = World(models(ORDER, view))
+    expire(world, table)
+
+    found = await check(world)
+
+    (finding,) = found.problems + found.warnings
+    assert finding in getattr(found, level)
+    assert re.search(f"writes due, the TTL attribute of table {table}.*{outcome}", finding)
+
+
+@virtual
+async def test_ttl_passes_over_text_and_over_other_tables(models):
+    world = World(models(ORDER, tally(member="due = tr.maximum(Order.id)"), card("table=other")))
+    expire(world)
+
+    await assert_clean(world)
+
+
+@pytest.mark.parametrize(
+    ("view", "refused"),
+    [
+        (tally('mode="mutation"'), "orders of tally"),
+        (tally('mode="mutation", table=other'), "orders of tally"),
+        (tally(member=f'n = tr.count(Order, mode="mutation"); {LATEST_DUE}'), "n of tally"),
+        (card('mode="mutation"'), "the rows of card"),
+        (tally('mode="mutation", ignore_ttl=True'), None),
+        (tally('mode="mutation", lifetime=True'), None),
+        (card('mode="mutation", history=True'), None),
+    ],
+)
+@virtual
+async def test_the_client_cannot_follow_ttl(models, view, refused):
+    world = World(models(ORDER, view))
+    await assert_clean(world)
+    expire(world, attribute="expires")
+
+    if refused:
+        (problem,) = (await check(world)).problems
+        assert f"client cannot take what it deletes out of {refused};" in problem
+    else:
+        await assert_clean(world)
+
+
+@pytest.mark.parametrize(("options", "level"), [("", "warnings"), ('mode="mutation"', "problems")])
+@virtual
+async def test_a_policy_that_hides_ttl_is_a_problem_only_where_ttl_would_be(models, options, level):
+    async def deny(name, operation, body):
+        if operation == "DescribeTimeToLive" and b'"app"' in body:
+            return refusal("AccessDeniedException")
+        return None
+
+    world = World(models(ORDER, tally(options)))
+    world.intercept = deny
+
+    found = await check(world)
+
+    (finding,) = found.problems + found.warnings
+    assert finding in getattr(found, level)
+    assert "tailrace iam" in finding
 
 
 # Whose rows they are
