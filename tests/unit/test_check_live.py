@@ -532,7 +532,7 @@ async def test_items_that_lack_the_tag_are_dead_letters_and_those_with_another_a
     world = World(models(TAGGED, reader))
     world.put(*(order(n, _et="order") for n in range(4)), order("theirs", _et="secret"))
     await assert_clean(world)
-    world.put(order("x"), order("y"), order("z"))
+    world.put(order("x"), order("y", _et=None), order("z", _et=7))
 
     found = await check(world)
 
@@ -541,8 +541,21 @@ async def test_items_that_lack_the_tag_are_dead_letters_and_those_with_another_a
     assert re.search(
         r"4  Order\n +3  have the key of Order, but no _et\n.*\n +1  match no model", shown(found)
     )
-    assert re.search(rf"3  {name}.*\n +3: .*lacks the tag attribute _et", shown(found))
+    assert re.search(rf"3  {name}.*\n +3: .*no text in the attribute _et", shown(found))
     assert "secret" not in shown(found)
+
+
+@virtual
+async def test_any_of_the_tag_s_values_counts_and_the_tag_on_another_key_is_a_dead_letter(models):
+    world = World(models(TAGGED.replace('"order")', '("order", "refund"))'), CONSUMER))
+    world.put(order(1, _et="order"), order(2, _et="refund"))
+    await assert_clean(world)
+    world.put(order(3, _et="refund", SK="OLD"))
+
+    found = await check(world)
+
+    assert re.search(r"2  Order\n +1  resemble Order.*\n.*\n +0  match no model", shown(found))
+    assert "1 of the 3 sampled rows of notify would be dead letters" in found.warnings[0]
 
 
 @virtual

@@ -9,6 +9,7 @@ from tailrace.cli.terminal import counted
 from tailrace.dynamo.images import Image, image_of
 from tailrace.plan.entities import EntityPlan
 from tailrace.plan.projections import Plan, Projection, ViewPlan
+from tailrace.plan.recognition import misfit
 from tailrace.plan.values import Item, Key
 
 
@@ -16,7 +17,7 @@ class Match(NamedTuple):
     """What one item is to the models."""
 
     images: list[Image]
-    untagged: list[EntityPlan]  # entities whose key shape it has, and whose tag attribute it lacks
+    misfits: dict[EntityPlan, str]  # entities that it only resembles, and why it is their dead letter
 
 
 class Census:
@@ -29,34 +30,45 @@ class Census:
             for view in plan.projections.values()
             if isinstance(view, ViewPlan) and not view.elsewhere and view.storage != "hosted"
         ]
+        self._declared_tags = {tag for entity in self._entities for tag in entity.tag_values}
         self._items = 0
         self._derived = 0
         self._unknown = 0
         self._matches: Counter[EntityPlan] = Counter()
         self._untagged: Counter[EntityPlan] = Counter()
+        self._misshapen: Counter[EntityPlan] = Counter()
         self._tagged_otherwise: Counter[EntityPlan] = Counter()
 
     def add(self, key: Key, item: Item) -> Match:
-        match = Match([], [])
-        shaped = [entity for entity in self._entities if entity.key.fits(key)]
-        for entity in shaped:
-            if entity.tag and _lacks(item, entity.tag[0]):
-                match.untagged.append(entity)
-            elif (image := image_of(entity, key, item)) is not None:
+        match = Match([], {})
+        for entity in self._entities:
+            if (image := image_of(entity, key, item)) is not None:
                 match.images.append(image)
+                self._matches[entity] += 1
+            else:
+                self._add_stranger(entity, key, item, match)
         self._items += 1
-        if match.images:
-            match.untagged.clear()
-            self._matches.update(image.entity for image in match.images)
-        elif any(view.key.fits(key) for view in self._views):
-            match.untagged.clear()
+        if match.images or match.misfits:
+            return match
+        if any(view.key.fits(key) for view in self._views):
             self._derived += 1
-        elif match.untagged:
-            self._untagged.update(match.untagged)
         else:
             self._unknown += 1
-            self._tagged_otherwise.update(shaped)
         return match
+
+    def _add_stranger(self, entity: EntityPlan, key: Key, item: Item, match: Match) -> None:
+        """An item that is not the entity's own is either someone else's or a dead letter."""
+        tag = item.get(entity.tag[0], {}).get("S") if entity.tag else None
+        fault = misfit(entity, key, tag)
+        if not fault:
+            if tag is not None and tag not in self._declared_tags and entity.key.fits(key):
+                self._tagged_otherwise[entity] += 1
+            return
+        match.misfits[entity] = fault
+        if entity.tag and tag is None:
+            self._untagged[entity] += 1
+        else:
+            self._misshapen[entity] += 1
 
     def report(self, findings: Findings) -> None:
         findings.counts.append(f"Sampled {counted(self._items, 'item')} of table {self._table}")
@@ -64,6 +76,10 @@ class Census:
             findings.counts.append(f"  {self._matches[entity]:>7,}  {entity.name}")
             if entity.tag:
                 self._report_tag(entity, entity.tag[0], findings)
+            if misshapen := self._misshapen[entity]:
+                findings.counts.append(
+                    f"  {misshapen:>7,}  resemble {entity.name}, but their key does not fit"
+                )
         findings.counts.append(f"  {self._derived:>7,}  derived rows")
         findings.counts.append(f"  {self._unknown:>7,}  match no model, and are ignored")
         if self._items and not self._matches:
@@ -90,7 +106,3 @@ class Census:
                 f"every tagged item in the sample with the key of {entity.name} has another {attribute}, "
                 f"so none would reach {readers}; compare its tag= with an item of the table"
             )
-
-
-def _lacks(item: Item, attribute: str) -> bool:
-    return attribute not in item or "NULL" in item[attribute]

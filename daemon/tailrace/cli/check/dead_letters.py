@@ -9,6 +9,7 @@ from tailrace.cli.check.state import has_new_version
 from tailrace.cli.terminal import counted
 from tailrace.lanes.target import Target
 from tailrace.plan.changes import LogRecord
+from tailrace.plan.entities import EntityPlan
 from tailrace.plan.projections import Projection, ProjectorPlan, ViewPlan
 from tailrace.state.fleet import Fleet
 from tailrace.state.generations import ProjectionState
@@ -33,9 +34,10 @@ class DeadLetters:
                 self._passed[name] += 1
 
     def _fault(self, projection: Projection, record: LogRecord, match: Match) -> str:
-        for entity in match.untagged:
-            if entity.tag and entity in projection.entities:
-                return f"it has the key of {entity.name}, but lacks the tag attribute {entity.tag[0]}"
+        # A consumer's target tells no faults, since it would have to call the function.
+        for entity in _sources(projection):
+            if entity in match.misfits:
+                return match.misfits[entity]
         return self._targets[projection.name].contribution(record).fault
 
     def report(self, fleet: Fleet, findings: Findings) -> None:
@@ -74,9 +76,13 @@ class DeadLetters:
             findings.warnings.append(f"{share} would be dead letters, while its good rows go on; {fix}")
 
 
+def _sources(projection: Projection) -> tuple[EntityPlan, ...]:
+    return projection.sources if isinstance(projection, ViewPlan) else projection.entities
+
+
 def _reads(projection: Projection, record: LogRecord, match: Match) -> bool:
     """An item with another tag is someone else's, and must not outweigh the rows that fail."""
-    sources = projection.sources if isinstance(projection, ViewPlan) else projection.entities
+    sources = _sources(projection)
     if any(image.entity in sources for image in match.images):
         return True
     return any(entity.view and entity.key.fits(record.key) for entity in sources)
