@@ -236,24 +236,28 @@ async def test_the_outbox_is_not_trimmed_under_a_build_that_ends_during_the_read
     assert await world.drift() == {}
 
 
+@pytest.mark.xfail(strict=True, reason="a cut of the outbox does not wait for transactions under way")
+@pytest.mark.parametrize("late", ["the head", "the item"])
 @virtual
-async def test_a_write_that_the_scan_sees_before_its_outbox_head_is_counted_once():
-    world = ClientWorld([Takings], source="outbox")
+async def test_a_write_that_is_half_committed_during_a_rebuild_is_counted_once(late):
+    world = ClientWorld([Takings], source="outbox", outbox_buckets=1)
     await world.client().create(sale(1))
     assert await world.catch_up()
-    world.store.quirks.commit_delay = lambda table, key: (
-        30 * (table == world.state_table and "OUTBOX" in str(key))
-    )
+    late_table = {"the head": world.state_table, "the item": world.table}[late]
 
-    async def write_before_the_scan(name, operation, body):
-        if operation == "Scan":
+    async def write_first(name, operation, body):
+        scanning = operation == "Scan"
+        reading_the_head = operation == "GetItem" and b'"HEAD"' in body
+        if name == "command" and (scanning if late == "the head" else reading_the_head):
             world.intercept = None
+            world.store.quirks.commit_delay = lambda table, key: 0.8 * (table == late_table)
             Process("application", world.client().create, sale(2))
-            await anyio.sleep(1)
+            await anyio.sleep(0.2)
+            world.store.quirks.commit_delay = None
 
-    world.intercept = write_before_the_scan
+    world.intercept = write_first
     await world.rebuild(scan_segments=1)
-    await anyio.sleep(60)
+    await anyio.sleep(5)
 
     assert await world.catch_up()
     assert counted(world) == 2

@@ -16,7 +16,6 @@ from tailrace.testing.virtual_time import current_process
 
 _WRITES = ("PutItem", "UpdateItem", "DeleteItem", "TransactWriteItems")
 _TOKEN = re.compile(rb'"ClientRequestToken":"[^"]*"')  # random, and decides nothing
-_COMMITTED_LATE = ("SHARDS#", "OUTBOX#")  # partitions whose items may show after the rest of a transaction
 _RATES = {
     "throttle": 0.08,
     "server error": 0.03,
@@ -35,6 +34,11 @@ _RATES = {
 
 def _error(code, **more):
     return json.dumps({"__type": f"com.amazonaws#{code}", "message": code, **more}).encode()
+
+
+def _may_commit_late(key):
+    """The registry's entries and the outbox's rows, each of which a head announces."""
+    return key.get("SK", {}).get("S", "").isdigit() and key["PK"]["S"].startswith(("SHARDS#", "OUTBOX#"))
 
 
 class Faults:
@@ -76,7 +80,7 @@ class Faults:
         return True
 
     def _commit_delay(self, table, key):
-        if self.calm or not key.get("PK", {}).get("S", "").startswith(_COMMITTED_LATE):
+        if self.calm or not _may_commit_late(key):
             return 0
         if self._tearing.random() >= self._slow_commit_rate:
             return 0

@@ -77,6 +77,7 @@ def shop():
         yield Shop(server, tailrace)
 
 
+@pytest.mark.timeout(900)  # it starts a dozen processes in turn
 def test_a_rolling_deploy_and_a_roll_back(shop, released, tmp_path):
     tailrace, server = shop.tailrace, shop.server
     outside.append("unwelcome", "spam")

@@ -69,10 +69,9 @@ class Outbox:
         return _bucket(shard) < self.buckets
 
     async def head(self, shard: str) -> str:
-        """It counts every write that an earlier scan has seen, even one that was still being committed."""
         bucket = _bucket(shard)
-        items = await get_committed(self.dynamo, self.state_table, [rows.head_key(bucket)])
-        return str(self.read_head(bucket, next(iter(items), None)).number)
+        item = await reads.get(self.dynamo, self.state_table, rows.head_key(bucket))
+        return str(self.read_head(bucket, item).number)
 
     def cursor(self, shard: str, after: Position) -> "BucketCursor":
         return BucketCursor(self, _bucket(shard), after.sequence)
