@@ -263,14 +263,39 @@ async def test_an_accepted_change_keeps_the_rows_as_they_are():
 
 
 @virtual
-async def test_a_view_that_moves_to_stream_mode_frees_the_client():
+async def test_a_view_that_moves_to_stream_mode_takes_only_the_new_clients():
     old, new = models(), models(mode="stream", schema_version=2)
-    world, _ = await grown(old)
+    world, old_client = await grown(old)
     world.use([new.Crop])
     assert await world.catch_up(adopt=True)
+    with pytest.raises(NeedsRebuild, match="deploy the newer models"):
+        await old_client.create(old.Apple(id="old"))
     await world.client().create(new.Apple(id="new"))
     assert await world.catch_up()
     assert (crop(world), anchors(world)) == ((6, 60), [])
+
+
+@virtual
+async def test_a_view_that_leaves_stream_mode_is_built_once_the_old_workers_have_gone():
+    old, new = models(mode="stream", source="outbox"), models(source="outbox", schema_version=2)
+    world, _ = await grown(old)
+    worker = await world.running()
+    world.use([new.Crop])
+    assert "stop them first" in await build(world)
+    await worker.stop()
+    assert await world.catch_up()
+    await world.client().create(new.Apple(id="new"))
+    assert await world.catch_up()
+    assert (crop(world), world.outbox_rows()) == ((6, 60), [])
+
+
+@virtual
+async def test_a_view_that_moves_to_another_table_leaves_no_row_in_the_first():
+    old, new = models(table=tr.Table("reports", pk="PK", sk="SK")), models()
+    world, _ = await grown(old)
+    world.use([new.Crop])
+    assert not await build(world)
+    assert (crop(world), world.raw("reports")) == ((5, 50), [])
 
 
 @virtual

@@ -11,10 +11,11 @@ from tailrace.dynamo.calls import TRANSACTION_BYTES, Action, Refused
 from tailrace.effects.folding import Tally
 from tailrace.plan import backoff
 from tailrace.plan.entities import STAMP, TablePlan
-from tailrace.plan.failures import SetupError, Superseded
+from tailrace.plan.failures import Superseded
 from tailrace.plan.values import Key
 from tailrace.rebuild import client_definitions as definitions
 from tailrace.rebuild.client_corrections import Correction, Corrector, Standing
+from tailrace.rebuild.client_definitions import NotAllowed
 from tailrace.rebuild.client_measuring import Timeline, read_standings
 from tailrace.rebuild.client_survey import Expected, Survey
 from tailrace.rebuild.spill import Bag, Spill, keys_of
@@ -60,9 +61,11 @@ class ViewBuild:
         self._table = table
         self._orders = orders
         self._spill = spill
-        self._previous = record
+        self._replaced = record
+        # A record of no members is left by a time in stream mode.
+        self._previous = record if record and record.sources else None
         self._record = definitions.record_of(rows, CHECKING)
-        if record:
+        if record and (self._previous or record.schema_version > rows.view.schema_version):
             phase = BUILDING if definitions.changes(rows, record) else record.phase
             self._record = definitions.successor(rows, record, phase, orders.reset)
         self.survey = Survey(rows, self._record.former, spill)
@@ -81,6 +84,11 @@ class ViewBuild:
             return False
         if self._previous is None:
             self._record = self._first_record(in_use)
+        else:
+            # A new member whose values are on the rows already goes on from them, as after stream mode.
+            from_table = {*self._previous.afresh, *self._previous.footprint.members}
+            afresh = tuple(name for name in self._record.afresh if name in from_table or name not in in_use)
+            self._record = msgspec.structs.replace(self._record, afresh=afresh)
         if not self._orders.adopt:
             await self._require_own_rows()
         await self._store(self._record)
@@ -185,11 +193,11 @@ class ViewBuild:
         if foreign:
             raise self._not_ours(foreign, examples)
 
-    def _not_ours(self, count: int, examples: Sequence[Key]) -> SetupError:
+    def _not_ours(self, count: int, examples: Sequence[Key]) -> NotAllowed:
         # A worker's reasons go to its log, which takes no keys.
         shown = "; ".join(" / ".join(map(str, key)) for key in examples)
         such_as = f" (such as {shown})" if self._orders.asked else ""
-        return SetupError(
+        return NotAllowed(
             f"where its rows belong, {count:,} items hold what the client did not write{such_as}. They were "
             f"left alone. Compare them with `tailrace verify {self.name}`, then move them, or take them "
             f"over with `tailrace rebuild {self.name} --adopt`"
@@ -249,7 +257,7 @@ class ViewBuild:
     async def _current_record(self) -> MutationRecord | None:
         """Rival builds of one definition may work side by side."""
         record = await read_record(self._table, self.name)
-        unchanged = record and self._previous and record.built_from == self._previous.built_from
+        unchanged = record and self._replaced and record.built_from == self._replaced.built_from
         if record and definitions.changes(self.rows, record) and (self._turn or not unchanged):
             raise Superseded(f"a build of {self.name} from other models took over")
         if record is None and self._turn:
@@ -304,7 +312,7 @@ class ViewBuild:
         # On the application's own item, only the record shows that a value is the client's.
         doubtful = self.rows.view.storage == "hosted" and self._record.phase == CHECKING
         if doubtful and correction.replaced and not self._orders.asked:
-            raise SetupError(
+            raise NotAllowed(
                 f"{', '.join(sorted(correction.replaced))} holds values that the table does not give, and "
                 f"the application may have written them. Compare them with `tailrace verify {self.name}`, "
                 f"and replace them with `tailrace rebuild {self.name}`"

@@ -108,7 +108,8 @@ class Corrector:
                 actions.append(anchor.unpark())
         elif anchor.exists:
             actions.append(anchor.remove())
-        unreadable = any("N" not in held[name] for name in rows.sums if name in held)
+        no_numbers = {name for name in rows.sums if name in held and "N" not in held[name]}
+        unreadable = bool(no_numbers.difference(self.former)) and STAMP not in (item or {})
         replaced = frozenset(name for name in held if not alike(right.get(name), held[name]))
         return Correction(actions, changes_values, unreadable, replaced)
 

@@ -8,6 +8,10 @@ from tailrace.state.mutation_records import BUILT, Footprint, MutationRecord, St
 from tailrace.views.mutation_rows import MutationRows, is_live
 
 
+class NotAllowed(SetupError):
+    """The build needs a person's word, and would find the same again."""
+
+
 def footprint_of(rows: MutationRows) -> Footprint:
     view = rows.view
     retained = [name for member in rows.members if not is_live(member) for name in member.attributes]
@@ -53,7 +57,7 @@ def successor(rows: MutationRows, record: MutationRecord, phase: str, reset: boo
     """The record of a build that replaces this one. Refuses to lose or reinterpret retained values."""
     name = rows.view.name
     if rows.view.schema_version < record.schema_version and changes(rows, record):
-        raise SetupError(
+        raise NotAllowed(
             f"these models have {name} at schema version {rows.view.schema_version}, but it was built at "
             f"version {record.schema_version}, so it is left alone; deploy the newer models"
         )
@@ -62,7 +66,7 @@ def successor(rows: MutationRows, record: MutationRecord, phase: str, reset: boo
     if following.footprint != record.footprint:
         former += (record.footprint,)
     if not reset and (endangered := _endangered(rows, record, following.footprint)):
-        raise SetupError(
+        raise NotAllowed(
             f"{endangered} what the table cannot give back, and these models would lose or reinterpret it. "
             "Nothing was changed. To rename a member, keep its attribute with stored_as=. "
             f"`tailrace rebuild {name} --reset` starts again from the table"

@@ -9,17 +9,20 @@ import anyio
 import msgspec
 
 from tailrace.dynamo import reads
+from tailrace.dynamo.tables import describe_table
 from tailrace.lanes.deployment import Deployment, through
-from tailrace.plan.entities import TablePlan
+from tailrace.plan.entities import KeyAttribute, TablePlan
 from tailrace.plan.failures import SetupError, Superseded, TailraceError
 from tailrace.plan.projections import Projection
 from tailrace.plan.values import Key
 from tailrace.rebuild.client_build import Orders, ViewBuild
 from tailrace.rebuild.client_definitions import is_built, record_of
+from tailrace.rebuild.client_handover import hand_over, obstacle
 from tailrace.rebuild.client_measuring import Timeline
 from tailrace.rebuild.cut import open_window, rate_limits
 from tailrace.rebuild.spill import Spill, open_spill
 from tailrace.state.anchors import remove_anchors
+from tailrace.state.fleet import read_fleet
 from tailrace.state.leases import BuildProgress
 from tailrace.state.mutation_records import (
     ALL_NOTICED_SECONDS,
@@ -44,7 +47,7 @@ async def rebuild_client_rows(
     reset: bool = False,
 ) -> dict[str, TailraceError | None]:
     """With `reset`, what outlives its sources starts again from the table."""
-    await forget_streamed(deployment)
+    await hand_over(deployment)
     views = kept_by_client(projections)
     outcomes: dict[str, TailraceError | None] = {}
     for source in dict.fromkeys(rows.view.source for rows in views):
@@ -86,16 +89,6 @@ async def drop_client_state(table: StateTable, name: str) -> None:
     await remove_anchors(table, name)
 
 
-async def forget_streamed(deployment: Deployment) -> None:
-    """Forgets the views that a newer version has handed over to the daemon."""
-    table = await deployment.state()
-    records = await read_records(table)
-    for projection in deployment.projections:
-        record = records.get(projection.name)
-        if record and not client_keeps(projection) and projection.schema_version > record.schema_version:
-            await drop_client_state(table, projection.name)
-
-
 @dataclass
 class ClientBuild:
     """Builds views of one source from one scan. Each succeeds or fails by itself."""
@@ -105,6 +98,7 @@ class ClientBuild:
     progress: BuildProgress
     orders: Orders
     alone: bool = False  # nothing else writes the table, so there is no log to read and no one to wait for
+    _tables: dict[str, TablePlan] = field(default_factory=dict)
     _builds: list[ViewBuild] = field(default_factory=list)
     _outcomes: dict[str, TailraceError | None] = field(default_factory=dict)
 
@@ -121,11 +115,15 @@ class ClientBuild:
         deployment = self.deployment
         table = through(await deployment.state(), limits=rate_limits(deployment.settings))
         records = await read_records(table)
+        fleet = await read_fleet(table)
         for rows in self.views:
             async with self._judged(rows.view.name):
+                if reason := obstacle(rows.view, fleet):
+                    raise Superseded(reason)
                 self._builds.append(ViewBuild(table, rows, records.get(rows.view.name), self.orders, spill))
         if not self._going:
             return
+        self._tables = await self._find_tables()
         timeline = await self._open_timeline(table)
         await self._scan(table)
         for build in self._going:
@@ -137,7 +135,7 @@ class ClientBuild:
 
         for build in self._going:
             async with self._judged(build.name):
-                await build.remove_leftovers(self._tables())
+                await build.remove_leftovers(self._tables)
         if timeline is None:
             await self._correct_without_log(table, spill)
         elif self._going:
@@ -165,10 +163,15 @@ class ClientBuild:
             return None
         return Timeline(await open_window(self.deployment, table, source), table)
 
-    def _tables(self) -> dict[str, TablePlan]:
+    async def _find_tables(self) -> dict[str, TablePlan]:
         """Those that may hold rows, by the name that a footprint gives them."""
-        elsewhere = {rows.view.table.name: rows.view.table for rows in self.views if rows.view.elsewhere}
-        return {"": self.deployment.plan.table} | elsewhere
+        tables = {"": self.deployment.plan.table}
+        tables |= {rows.view.table.name: rows.view.table for rows in self.views if rows.view.elsewhere}
+        for former in (footprint for build in self._going for footprint in build.survey.former):
+            if former.table not in tables and await describe_table(self.deployment.dynamo, former.table):
+                key = tuple(KeyAttribute(name, key_type) for name, key_type, _ in former.key.templates)
+                tables[former.table] = TablePlan(former.table, key)
+        return tables
 
     async def _scan(self, table: StateTable) -> None:
         surveys = [build.survey for build in self._going]
@@ -190,7 +193,7 @@ class ClientBuild:
         self.progress.done = 0
         # Anchors first, so that each one's row is older than the scan of the rows.
         await reads.scan(table.dynamo, table.layout, segments, see_anchors)
-        for name, layout in self._tables().items():
+        for name, layout in self._tables.items():
             await reads.scan(table.dynamo, layout, segments, partial(see, name, layout))
 
     async def _correct(self, timeline: Timeline) -> None:

@@ -7,15 +7,17 @@ import anyio
 import structlog
 
 from tailrace.lanes.deployment import Deployment
-from tailrace.plan.failures import SetupError
+from tailrace.plan.failures import TailraceError
 from tailrace.rebuild.client_build import Orders
-from tailrace.rebuild.client_definitions import changes, is_built, only_adds_members
-from tailrace.rebuild.client_rows import ClientBuild, forget_streamed
+from tailrace.rebuild.client_definitions import NotAllowed, changes, is_built, only_adds_members
+from tailrace.rebuild.client_handover import hand_over, obstacle
+from tailrace.rebuild.client_rows import ClientBuild
 from tailrace.state.fleet import read_fleet, remove_heartbeat, write_heartbeat
 from tailrace.state.leases import BuildProgress, Heartbeat
 from tailrace.state.mutation_records import MutationRecord, read_records
 from tailrace.state.table import StateTable
 from tailrace.tasks import monotonic, task_group
+from tailrace.telemetry.logs import whereabouts
 from tailrace.views.mutation_rows import MutationRows, kept_by_client
 
 log = structlog.get_logger()
@@ -31,33 +33,45 @@ class ClientBuilds:
 
     def __init__(self, deployment: Deployment, worker: str, adopt: bool) -> None:
         self.problems: dict[str, str] = {}  # why a view is not built, by its name
-        self.settled = anyio.Event()  # each view is built, or has a problem
         self._deployment = deployment
         self._name = worker + _SUFFIX
         self._orders = Orders(adopt, asked=False)
         self._views = kept_by_client(deployment.projections)
+        self._settling = anyio.Lock()
+        self._waiting = False  # for the daemon to leave some member
         self._refused: dict[str, MutationRecord | None] = {}  # it would be refused again, while that stands
 
     async def run(self, table: StateTable) -> None:
-        await forget_streamed(self._deployment)
-        while self._views:
+        while True:
             started = monotonic()
-            if not await self._build_due(table):
-                await anyio.sleep(self._deployment.settings.lease_seconds / 4)
-                continue
-            self.settled.set()
+            await self.settle(table)
+            if not self._views:
+                return
+            pause = self._deployment.settings.lease_seconds / 4 if self._waiting else _LOOK_SECONDS
             spent = monotonic() - started if self.problems else 0
-            await anyio.sleep(max(_LOOK_SECONDS, _REST_FACTOR * spent))
-        self.settled.set()
+            await anyio.sleep(max(pause, _REST_FACTOR * spent))
+
+    async def settle(self, table: StateTable) -> None:
+        """Returns once each view is built, or has a problem."""
+        async with self._settling:
+            await hand_over(self._deployment)
+            while self._views and not await self._build_due(table):
+                await anyio.sleep(self._deployment.settings.lease_seconds / 4)
 
     async def _build_due(self, table: StateTable) -> bool:
         """False if another worker is at it."""
+        self._waiting = False
         records = await read_records(table)
         due = [rows for rows in self._views if self._is_due(rows, records.get(rows.view.name))]
         if not due:
             return True
         fleet = await read_fleet(table)
         due = [rows for rows in due if not fleet.state(rows.view.name).disabled]
+        for rows in list(due):
+            if reason := obstacle(rows.view, fleet):
+                self._note(rows.view.name, reason)
+                self._waiting = True
+                due.remove(rows)
         if due and await self._rivals(table):
             return False
         progress = BuildProgress(())
@@ -67,12 +81,20 @@ class ClientBuilds:
                 if any(rival < self._name for rival in await self._rivals(table)):
                     return False
                 log.info("building mutation members", projections=[rows.view.name for rows in group])
-                outcomes = await ClientBuild(self._deployment, group, progress, self._orders).run()
+                outcomes = await self._build(group, progress)
             for name, error in outcomes.items():
                 self._note(name, str(error or ""))
-                if type(error) is SetupError:
+                if isinstance(error, NotAllowed):
                     self._refused[name] = records.get(name)
         return True
+
+    async def _build(
+        self, views: list[MutationRows], progress: BuildProgress
+    ) -> dict[str, TailraceError | None]:
+        try:
+            return await ClientBuild(self._deployment, views, progress, self._orders).run()
+        except Exception as error:  # the worker's other projections go on
+            return {rows.view.name: TailraceError(f"unexpected {whereabouts(error)}") for rows in views}
 
     def _is_due(self, rows: MutationRows, record: MutationRecord | None) -> bool:
         name, version = rows.view.name, rows.view.schema_version

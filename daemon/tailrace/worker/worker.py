@@ -117,8 +117,9 @@ class Worker:
         )
 
     async def _stop_when_current(self, shift: Shift) -> None:
-        await self._client_builds.settled.wait()
-        self._succeeded = await catch_up(shift) and not self._client_builds.problems
+        current = await catch_up(shift)
+        await self._client_builds.settle(shift.table)
+        self._succeeded = current and not self._client_builds.problems
         self.stop()
 
     def _poke(self) -> None:

@@ -1,0 +1,48 @@
+"""A view that changes mode: the daemon and the client must never both count one change."""
+
+from tailrace.lanes.deployment import Deployment
+from tailrace.plan.projections import ViewPlan
+from tailrace.rebuild.dropping import drop
+from tailrace.state.anchors import remove_anchors
+from tailrace.state.fleet import Fleet, read_fleet
+from tailrace.state.mutation_records import BUILT, MutationRecord, read_records, store_record
+from tailrace.views.mutation_rows import client_keeps
+
+
+async def hand_over(deployment: Deployment) -> None:
+    """Retires the side that a newer definition has no use for."""
+    views = [view for view in deployment.projections if isinstance(view, ViewPlan)]
+    if not views:
+        return
+    table = await deployment.state()
+    records = await read_records(table)
+    for view in views:
+        record = records.get(view.name)
+        if record is None or not record.sources or client_keeps(view):
+            continue
+        if view.schema_version > record.schema_version:
+            # A record of no members stays, which stops clients that still have the old models.
+            await store_record(table, MutationRecord(view.name, BUILT, view.schema_version), record)
+            await remove_anchors(table, view.name)
+    if all(view.streamed for view in views):
+        return
+    fleet = await read_fleet(table)
+    for view in views:
+        state = fleet.state(view.name)
+        outdated = state.phase != "new" and view.schema_version >= state.schema_version
+        if outdated and not view.streamed and not _is_declared_by_a_worker(view, fleet):
+            await drop(table, view.name)
+
+
+def obstacle(view: ViewPlan, fleet: Fleet) -> str:
+    """Why the daemon may still be writing what the client is to keep."""
+    state = fleet.state(view.name)
+    if not view.streamed and _is_declared_by_a_worker(view, fleet):
+        return "workers with other models still keep it in stream mode; stop them first"
+    if view.streamed and state.phase != "new" and state.schema_version < view.schema_version:
+        return "its mutation members wait for the rebuild of its stream members"
+    return ""
+
+
+def _is_declared_by_a_worker(view: ViewPlan, fleet: Fleet) -> bool:
+    return any(view.name in beat.standings for beat in fleet.live)
