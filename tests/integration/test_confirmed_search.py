@@ -128,3 +128,15 @@ def test_a_worker_exports_the_counts_of_searches_made_elsewhere(indexed, on_emul
     indexed.in_python("otter", "walrus", "otter")
     eventually(lambda: counts() == [candidates + 21, rejected + 9])
     assert worker.stop() == 0
+
+
+def test_a_hit_s_row_carries_undeclared_attributes_back(indexed, on_emulator):
+    (found,) = indexed.in_python("otter")
+
+    async def put_back():
+        async with connect(models, table=indexed.forum.name) as client:
+            await client.delete(models.Post, found.hits[0].row)
+            await client.put(found.hits[0].row)
+
+    asyncio.run(put_back())
+    assert indexed.forum.get("THREAD#t", "POST#000013#p13")["unmapped"] == "makes no difference"
