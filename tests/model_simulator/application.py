@@ -51,7 +51,8 @@ def item_for(models, put, key):
         if value != set():
             item[field.attribute] = value
     if entity.tag and put.flaw != "no tag":
-        item[entity.tag[0]] = "other" if put.flaw == "other tag" else entity.tag[1]
+        attribute, *labels = entity.tag
+        item[attribute] = "other" if put.flaw == "other tag" else labels[put.values[SERIAL] % len(labels)]
     return item | keys.key_attributes(models.table, key)
 
 

@@ -71,21 +71,28 @@ def image_of(table, entity, key, item):
     """None if the item is someone else's."""
     if item is None:
         return None
-    types = {field.name: field.type for field in entity.fields}
-    readings = keys.readings(table, entity.key, types, key)
     label = item.get(entity.tag[0]) if entity.tag else None
-    if label is not None and label != entity.tag[1]:
+    if label is not None and label not in entity.tag[1:]:
         return None
-    if not readings and label is None:
+    types = {field.name: field.type for field in entity.fields}
+    if not entity.is_view:
+        types = {name: keys.ANY_PADDING if kind == "int" else kind for name, kind in types.items()}
+    readings = keys.readings(table, entity.key, types, key)
+    if not readings and label is None and (entity.tag or entity.is_view or not resembles(table, entity, key)):
         return None
     image = Image(entity, key, item, readings)
     if not readings:
-        image.fault = "it has the tag, but not the key"
+        image.fault = "it has the tag, or the look, of the entity, but not its key"
     elif entity.tag and label is None:
         image.fault = "it has the key, but no tag"
     elif image.spelled_key(table) != key:
         image.doubtful = True
     return image
+
+
+def resembles(table, entity, key):
+    """Whether the key would fit if every field could be any text."""
+    return bool(keys.readings(table, entity.key, dict.fromkeys(slots(entity.key), keys.ANY_TEXT), key))
 
 
 def passes(test, image):

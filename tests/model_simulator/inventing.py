@@ -190,6 +190,8 @@ class Inventor:
             return None
         for place, name in enumerate(names):
             textual[0 if place == 0 and self.chance(0.8) else self.rng.randrange(len(textual))].append(name)
+        if len(textual) > 1 and not textual[1] and self.chance(0.15):
+            textual[1] += textual[0][:1]  # as in USER#{id}, USER#{id}
         kinds = [kind for _, kind in table.key]
         return tuple(self._template(kind, prefix, s, types) for kind, s in zip(kinds, shares, strict=True))
 
@@ -234,7 +236,7 @@ class Inventor:
         index = ()
         if table.index and self.chance(0.3):
             index = (name.upper(), f"{{{SERIAL}}}")
-        label = (tag, name.lower()) if tag else None
+        label = (tag, name.lower(), name.upper())[: rng.choice([2, 2, 3])] if tag else None
         return Entity(name, key, (*fields, Field(SERIAL, "int")), label, index)
 
     def _stored(self, name, kind, stored_as):

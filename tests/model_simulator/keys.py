@@ -1,10 +1,15 @@
 """Key templates, as the oracle reads them: a template means exactly the keys that it can produce."""
 
+import re
 from decimal import Decimal, InvalidOperation
 from itertools import product
 
 from tests.model_simulator.specs import pieces
 from tests.model_simulator.values import spell
+
+ANY_PADDING = "an int with any padding"
+ANY_TEXT = "any text"
+"""These stand for a field's type where a key is read loosely."""
 
 _MOST_BYTES = (2048, 1024)
 
@@ -35,7 +40,12 @@ def readings(table, templates, types, key):
         _readings(kind, template, types, table.delimiter, part)
         for (_, kind), template, part in zip(table.key, templates, key, strict=True)
     ]
-    return [{name: value for part in parts for name, value in part.items()} for parts in product(*by_part)]
+    found = []
+    for parts in product(*by_part):
+        values = {name: value for part in parts for name, value in part.items()}
+        if all(part.items() <= values.items() for part in parts):  # a field that comes twice agrees
+            found.append(values)
+    return found
 
 
 def key_of(table, item):
@@ -62,7 +72,7 @@ def _readings(kind, template, types, delimiter, part):
     ((_, name, _),) = pieces(template)
     if not name:
         return [{}] if part == _part(kind, template, {}) else []
-    if types[name] == "int" and part != int(part):
+    if types[name] in ("int", ANY_PADDING) and part != int(part):
         return []
     return [{name: part}]
 
@@ -90,6 +100,10 @@ def _split(text, parts, types, delimiter):
 
 def _value(text, kind, width):
     """The value that is spelled exactly so, if there is one."""
+    if kind == ANY_PADDING:
+        return int(text) if re.fullmatch("-?[0-9]+", text) else None
+    if kind == ANY_TEXT:
+        return text
     try:
         value = {"str": str, "bytes": bytes.fromhex, "int": int, "Decimal": Decimal}[kind](text)
     except (ValueError, InvalidOperation):

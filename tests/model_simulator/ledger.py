@@ -41,6 +41,7 @@ class Built:
     stops: dict = field(default_factory=dict)  # causes that events have given, and whether each must stop it
     tampered: bool = False  # since its log was last drained
     damaged: bool = False  # in a way that only `verify` can tell
+    bypassed: bool = False  # since it was built, something that the client did not see has changed its rows
     had_gap: bool = False
     dropped: bool = False
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tests.model_simulator.deliveries import Deliveries
 from tests.model_simulator.failures import Failure, Kind
-from tests.model_simulator.ledger import Cause, Order, has_mutations
+from tests.model_simulator.ledger import Cause, Order
 from tests.model_simulator.product import Refused
 from tests.model_simulator.rendering import render
 from tests.model_simulator.specs import Function
@@ -27,9 +27,6 @@ class Operator:
 
     async def catch_up(self):
         await self.product.stop_daemon()
-        for name, projection in self.ledger.models.by_name.items():
-            if has_mutations(projection) and (self.ledger.needs_build(name) or self.ledger.changed(name)):
-                await self.carry_out(Order(rebuild=True, names=(name,)))
         await self.carry_out(Order())
 
     async def carry_out(self, order):

@@ -18,6 +18,7 @@ from tailrace.plan.failures import BadRecord, ModelError, SetupError, UsageError
 from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import unpack
 from tailrace.rebuild import dropping
+from tailrace.rebuild.client_rows import record_if_empty
 from tailrace.rebuild.commands import Command
 from tailrace.rebuild.redrive import redrive
 from tailrace.settings import Settings
@@ -206,6 +207,7 @@ class Product:
         await deployment.state()
         if any(projection.source == "outbox" for projection in self._plan.projections.values()):
             await deployment.log("outbox")
+        await record_if_empty(deployment)
 
     # Commands. Those that build return the reason of each projection that stopped.
 
@@ -248,9 +250,9 @@ class Product:
         return {name: str(error) for name, error in outcomes.items() if error}
 
     async def drop(self, name, purge=False, reset=False):
-        table = await self._deployment().state()
-        await self._command(lambda: dropping.drop(table, name, purge=purge, reset=reset))
-        await set_disabled(table, name, False)
+        deployment = self._deployment()
+        await self._command(dropping.drop, deployment, name, purge, reset)
+        await set_disabled(await deployment.state(), name, False)
 
     async def letters(self, name):
         """The reason of each dead letter, by the key of its item."""
@@ -276,7 +278,7 @@ class Product:
         with _refusals():
             try:
                 await call()
-            except (client.InvalidWrite, BadRecord) as error:
+            except (client.InvalidWrite, client.AlreadyExists, BadRecord) as error:
                 raise InvalidWrite(str(error)) from None
             except client.NotFound as error:
                 raise NoOwner(str(error)) from None

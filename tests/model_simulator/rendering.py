@@ -81,7 +81,10 @@ def _test(owner, test):
 
 def _entity(models, entity, versions):
     hosted = models.by_name.get(entity.name.lower())
-    options = {"table": "table", **_key(entity.key), "tag": _given(entity.tag)}
+    tag = entity.tag
+    if tag and len(tag) > 2:
+        tag = (tag[0], tag[1:])
+    options = {"table": "table", **_key(entity.key), "tag": _given(tag)}
     if entity.index:
         options["indexes"] = repr({INDEX: entity.index})
     if hosted:

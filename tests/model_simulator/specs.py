@@ -44,8 +44,9 @@ class Entity:
     name: str
     key: tuple[str, ...]  # templates
     fields: tuple[Field, ...]
-    tag: tuple[str, str] | None = None
+    tag: tuple[str, ...] | None = None  # the attribute, and then its values
     index: tuple[str, ...] = ()
+    is_view: bool = False
 
 
 @dataclass(frozen=True)
@@ -286,7 +287,7 @@ class Models:
             if member.verb != "top":
                 kind = "int" if member.verb == "count" else self.field(member.source, member.field).type
                 fields.append(Field(member.name, kind, member.stored_as, optional=True))
-        return Entity(view.name, view.key, tuple(fields))
+        return Entity(view.name, view.key, tuple(fields), is_view=True)
 
 
 @cache
@@ -297,4 +298,4 @@ def pieces(template):
 
 
 def slots(templates):
-    return [name for template in templates for _, name, _ in pieces(template) if name]
+    return list(dict.fromkeys(name for template in templates for _, name, _ in pieces(template) if name))

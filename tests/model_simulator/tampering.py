@@ -3,6 +3,7 @@
 from tests.model_simulator import keys
 from tests.model_simulator.application import near_miss
 from tests.model_simulator.comparing import is_derived
+from tests.model_simulator.images import resembles
 from tests.model_simulator.ledger import Cause, fits, has_mutations
 from tests.model_simulator.oracle import ROWS, Recount, remembering
 from tests.model_simulator.specs import SUMS, Function, View
@@ -45,7 +46,7 @@ def _is_free_ground(table, key, every_models):
     """Not an entity's key, nor one where the manual says nothing of a neighbour."""
     for models in every_models:
         for entity in models.entities if table == models.table else ():
-            if keys.readings(table, entity.key, {field.name: field.type for field in entity.fields}, key):
+            if resembles(table, entity, key):
                 return False
         for view in models.views:
             spreads = any(binding.each for field in view.key_fields for binding in field.bindings)
@@ -82,6 +83,7 @@ def tamper(ledger, product, step):
         return False
     built.tampered = True
     built.damaged |= not seen
+    built.bypassed = True
     if how != "edit":
         ledger.extras.pop((table.name, key), None)
     if how == "replace" and storage == "shared":

@@ -1,14 +1,16 @@
 """The application's writes, straight to the table or through the client."""
 
+from dataclasses import replace
+
 from tests.model_simulator import keys, steps
 from tests.model_simulator.application import item_for, key_for
 from tests.model_simulator.checks import own_attributes
 from tests.model_simulator.failures import Failure, Kind
 from tests.model_simulator.images import image_of
 from tests.model_simulator.ledger import fits, has_mutations
-from tests.model_simulator.oracle import Recount, remembering
+from tests.model_simulator.oracle import Memory, Recount, remembering, table_after
 from tests.model_simulator.product import InvalidWrite, NoOwner, Refused
-from tests.model_simulator.specs import View, slots
+from tests.model_simulator.specs import SUMS, View, slots
 
 
 class Writer:
@@ -44,7 +46,9 @@ class Writer:
             values = {name: image[name] for name in slots(image.entity.key)}
             if not await self._send(self._product.client_delete(image.entity.name, values), key, None):
                 return
-            ttl = False
+            self._application.note(key, None)
+            self._require_right_sums()
+            return
         else:
             self._product.delete(self._table, key, ttl)
         self._application.note(key, None, ttl)
@@ -71,7 +75,9 @@ class Writer:
         if any(ledger.needs_build(name) or ledger.changed(name) for name in ledger.models.by_name):
             return False
         for projection in blind:
-            ledger.built[projection.name.lower()].damaged = True
+            built = ledger.built[projection.name.lower()]
+            built.damaged = True
+            built.bypassed = True
         return True
 
     async def _put(self, put, key):
@@ -83,6 +89,7 @@ class Writer:
             call = self._product.client_put(put.entity, values)
             if await self._send(call, key, image_of(self._table, models.entity(put.entity), key, item)):
                 self._note(key, self._product.get(self._table, key))
+                self._require_right_sums()
             return
         found = self._product.get(self._table, key) or {}
         if put.update:
@@ -98,25 +105,91 @@ class Writer:
         """Returns whether it was written."""
         ledger = self._ledger
         mutated = [view for view in ledger.models.views if has_mutations(view)]
-        unbuilt = any(ledger.needs_build(v.name.lower()) or ledger.changed(v.name.lower()) for v in mutated)
+        may_need_rebuild = self._may_need_rebuild()
         try:
             await call
         except InvalidWrite as refusal:
-            if image is not None and not self._is_awkward(image, mutated):
-                raise Failure(Kind.NEEDLESS_REFUSAL, "", f"the client: {refusal}") from None
+            allowed = self._is_awkward(image, mutated) or self._is_awkward_now(key)
+            message = str(refusal)
         except NoOwner as refusal:
-            if not any(view.hosted for view in mutated):
-                raise Failure(Kind.NEEDLESS_REFUSAL, "", f"the client: {refusal}") from None
+            allowed = self._lacks_owner(image, mutated)
+            message = str(refusal)
         except Refused as refusal:
-            if not unbuilt:
-                raise Failure(Kind.NEEDLESS_REFUSAL, "", f"the client: {refusal}") from None
+            message = str(refusal)
+            allowed = (may_need_rebuild or self._may_need_rebuild()) and "tailrace " in message
         else:
             return True
+        if not allowed:
+            raise Failure(Kind.NEEDLESS_REFUSAL, "", f"the client: {message}")
         return False
+
+    def _may_need_rebuild(self):
+        ledger = self._ledger
+        for name, projection in ledger.models.by_name.items():
+            built = ledger.built.get(name)
+            was_mutated = built is not None and has_mutations(built.models.by_name[name])
+            if not (was_mutated or has_mutations(projection)):
+                continue
+            if ledger.needs_build(name) or ledger.changed(name) or built.bypassed:
+                return True
+        return False
+
+    def _is_awkward_now(self, key):
+        """Whether the item that stands at the key is another entity's, or cannot be written back."""
+        item = self._application.items.get(key)
+        images = [image_of(self._table, entity, key, item) for entity in self._ledger.models.entities]
+        return item is not None and any(image is None or image.fault or image.doubtful for image in images)
+
+    def _lacks_owner(self, image, mutated):
+        models = self._ledger.models
+        for view in mutated:
+            if image is not None and view.hosted and image.entity.name in view.sources:
+                for key in Recount(models, view, {}).parts(image)[0]:
+                    owner = image_of(
+                        self._table, models.entity(view.name), key, self._application.items.get(key)
+                    )
+                    if owner is None or owner.fault or owner.doubtful:
+                        return True
+        return False
+
+    def _require_right_sums(self):
+        """The client's counts and totals change with the write itself, and never go on from a wrong value."""
+        ledger, models = self._ledger, self._ledger.models
+        for view in filter(has_mutations, models.views):
+            built = ledger.built.get(view.name.lower())
+            sums = [m for m in view.kept if m.mutation and m.verb in SUMS and view.follow_of(m).everything]
+            if not sums or (built and built.bypassed):
+                continue
+            view = replace(view, members=tuple(m for m in view.members if m.mutation))
+            after = _live_rows(models, view, self._application.items)
+            before = _live_rows(models, view, table_after(self._application.history[:-1]))
+            for key in sorted(before.keys() | after.keys()):
+                row = self._product.get(models.table_of(view), key)
+                for member in sums if row else ():
+                    was, wanted = (rows.get(key, {}).get(member.attribute, 0) for rows in (before, after))
+                    found = row.get(member.attribute, 0)
+                    if was != wanted and found != wanted and self._holds_it(view, key):
+                        problem = f"after a write, {member.name} at {key} is {found}, not {wanted}"
+                        raise Failure(Kind.WRONG_ROW, view.name.lower(), problem)
+
+    def _holds_it(self, view, key):
+        if not view.hosted:
+            return True
+        owner = image_of(
+            self._table, self._ledger.models.entity(view.name), key, self._application.items.get(key)
+        )
+        return owner is not None and not owner.fault and not owner.doubtful
 
     def _is_awkward(self, image, mutated):
         """Whether the manual lets the client refuse it."""
+        if image is None:
+            return False
         if image.fault or image.doubtful or not keys.is_legal(image.key):
             return True
         models = self._ledger.models
         return any(Recount(models, view, {}).is_refused(image) for view in mutated)
+
+
+def _live_rows(models, view, items):
+    memories = {part: Memory(0) for part in remembering(models, view)}
+    return Recount(models, view, items, memories=memories).run().rows
