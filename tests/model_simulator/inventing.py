@@ -206,7 +206,7 @@ class Inventor:
 
     def _table(self, name, kinds=None):
         rng = self.rng
-        names = rng.choice([("PK", "SK"), ("PK", "SK"), ("pk", "sk"), ("part key", "sort.key")])
+        names = rng.choice([("PK", "SK"), ("PK", "SK"), ("pk", "sk"), ("part key", "sört.key")])
         key = tuple(zip(names, kinds or rng.choice(_KEY_TYPES), strict=False))
         index = rng.choice([(), (("GPK", "S"), ("GSK", "S")), (("GPK", "S"), ("GSK", "N"))])
         return Table(name, key, index, rng.choice(["", "", "#"]))

@@ -5,7 +5,7 @@ from enum import Enum
 
 from tests.model_simulator import keys, oracle
 from tests.model_simulator.meaning import meaning
-from tests.model_simulator.oracle import ROWS, Memory, Recount, remembering
+from tests.model_simulator.oracle import PRESENCE, ROWS, Memory, Recount, remembering
 from tests.model_simulator.specs import SUMS, Function, Models, View
 from tests.model_simulator.values import same
 
@@ -42,6 +42,7 @@ class Built:
     tampered: bool = False  # since its log was last drained
     damaged: bool = False  # in a way that only `verify` can tell
     bypassed: bool = False  # since it was built, something that the client did not see has changed its rows
+    unstamped: bool = False  # a row of it has lost its stamp where no worker can see that
     had_gap: bool = False
     dropped: bool = False
 
@@ -122,6 +123,8 @@ class Ledger:
                 causes[Cause.GAP] = False
             if built.tampered or built.damaged:
                 causes.setdefault(Cause.FOREIGN, False)  # a row may have lost its stamp
+            if built.memories and self.neighbours(projection):
+                causes.setdefault(Cause.FOREIGN, False)  # a dead letter would lose a retained value
         if building and not order.adopt and self.neighbours(projection):
             causes[Cause.FOREIGN] = True
         return causes
@@ -141,11 +144,11 @@ class Ledger:
             for member in projection.kept:
                 if member.mutation and member.verb not in SUMS and member.attribute not in kept and mark:
                     # The table does not say in what order its items were written.
-                    fresh.memories[member.attribute].unordered = True
+                    fresh.memories[member.attribute].unknown = True
             fresh.had_gap = bool(kept) and built.had_gap
             fresh.tampered = built is not None and built.tampered
             if order.adopt:
-                self._adopt(projection)
+                self._adopt(projection, fresh.memories)
         if built and isinstance(projection, View):
             before = built.models.by_name[name]
             if (before.key, before.table) != (projection.key, projection.table):
@@ -192,15 +195,17 @@ class Ledger:
         mark = len(self.application.history)
         fresh = self.recount(name, {}, built.memories | {part: Memory(mark) for part in parts})
         doubted = any(
-            m.unsure or m.void or m.unordered or m.missed or m.expired for m in map(built.memories.get, parts)
+            m.unsure or m.void or m.unknown or m.missed or m.expired for m in map(built.memories.get, parts)
         )
         if doubted or built.tampered:
             return True, False
+        # The client keeps one number for both parts, so it cannot tell that nothing has left the table.
+        whole = kept.view.mutation or any(m.mutation and m.attribute in parts for m in kept.view.kept)
         differs = False
         for key in kept.expected.rows.keys() | fresh.expected.rows.keys():
             absent = kept.empty_row(key) if kept.storage in ("shared", "hosted") else None
             differs |= not same(kept.expected.rows.get(key, absent), fresh.expected.rows.get(key, absent))
-        return differs or any(kept.expected.retained[part] for part in parts), differs
+        return differs or whole or any(kept.expected.retained[part] for part in parts), differs
 
     def _retention(self, name):
         may, must = self.retention(name, self._redefined(name))
@@ -224,11 +229,11 @@ class Ledger:
             return list(memories)
         if ROWS in memories and ROWS in now:
             copies = [member.attribute for member in self.built[name].models.by_name[name].kept]
-            return [ROWS] * any(before[part] != now.get(part) for part in (ROWS, *copies))
+            return [ROWS] * any(before[part] != now.get(part, before[part]) for part in (ROWS, *copies))
         return [part for part in memories if before[part] != now.get(part)]
 
     def _reframed(self, name):
-        """Whether retained rows would need attributes that they lack. The manual leaves that open."""
+        """Whether retained rows have other attributes than new ones would. That may be refused, or not."""
         memories = self.built[name].memories
         if not memories or not self.changed(name):
             return False
@@ -242,14 +247,19 @@ class Ledger:
         redefined = self._redefined(name)
         kept = {part: memory for part, memory in built.memories.items() if part not in redefined}
         if ROWS in kept and self._reframed(name):
-            kept[ROWS].unsure.update(key for key, _ in self.recount(name, {}).expected.retained[ROWS])
+            # Nothing can work them out again, so they must stay as they are.
+            kept[ROWS].frozen = dict(self.recount(name, {}).expected.retained[ROWS])
+            kept[ROWS].frozen_at = len(self.application.history)
         if self.changed(name):
             for memory in kept.values():
                 memory.earlier.append((built.models, built.models.by_name[name]))
         return kept
 
-    def _adopt(self, view):
+    def _adopt(self, view, memories):
         table = self.models.table_of(view).name
+        for part in memories.keys() & {ROWS, PRESENCE.name}:
+            # Adopted rows are taken for history, with whatever versions the stream still has.
+            memories[part].unknown |= bool(self.neighbours(view))
         for key in self.neighbours(view):
             item = self.application.neighbours.pop((table, key))
             if self.models.storage(view) == "shared" and "owner" in item:

@@ -20,8 +20,8 @@ def _rules(models):
     for entity in models.entities:
         for name in [*slots(entity.key + entity.index), *(f.reads for f in entity.fields if f.reads)]:
             yield models.field(entity.name, name)
+    yield all(models.entity(view.name) for view in models.views if view.hosted)
     for projection in models.projections:
-        yield not getattr(projection, "hosted", False) or models.entity(projection.name)
         for name in models.upstream(projection):
             yield not models.by_name[name].table and projection.log == "streams"
         if isinstance(projection, Function):

@@ -24,9 +24,13 @@ class Operator:
         await self.product.stop_daemon()
         self.product.load(render(self.ledger.models, self.ledger.versions))
         await self.product.init()
+        if self.ledger.built:
+            await self.product.record_if_empty()
 
     async def catch_up(self):
         await self.product.stop_daemon()
+        if not self.ledger.built:
+            await self.product.record_if_empty()
         await self.carry_out(Order())
 
     async def carry_out(self, order):

@@ -37,8 +37,10 @@ class Memory:
     missed: set = field(default_factory=set)  # the places in the history of the writes that it never saw
     unsure: set = field(default_factory=set)  # rows of which the manual promises nothing more
     expired: set = field(default_factory=set)  # owned rows that TTL took
+    frozen: dict = field(default_factory=dict)  # owned rows that an earlier definition wrote, by key
+    frozen_at: int = 0  # the length of the history then
     void: bool = False  # tailrace has said that it can no longer tell the retained part
-    unordered: bool = False  # the client keeps it in order of writing, and items were there before it
+    unknown: bool = False  # it began from something that the history of writes does not show
     earlier: list = field(default_factory=list)  # the definitions that its view has had meanwhile
 
 
@@ -71,7 +73,7 @@ def remembering(models, view):
     follows = {member.attribute: view.follow_of(member) for member in view.kept}
     if storage == "sparse":
         follows[PRESENCE.name] = view.follow
-    return {name: follow for name, follow in follows.items() if not follow.everything}
+    return {name: follow for name, follow in follows.items() if not follow.mirrors_table}
 
 
 def event_of(old, new):
@@ -275,6 +277,8 @@ class Recount:
                     memory.unsure.update(self._past(old, memory), self._past(new, memory))
                 event = event_of(old, new)
                 before, after = self._past(old, memory), self._past(new, memory)
+                if place is not None and place >= memory.frozen_at:
+                    memory.unsure.update(memory.frozen.keys() & {*before, *after})
                 yield event, is_followed(follow, event, write), before, after, place in memory.missed
 
     def _share(self, live):
@@ -288,7 +292,7 @@ class Recount:
             doubted = ROWS if name == PRESENCE.name else name
             for key in self.memories[name].unsure:
                 expected.unsure[key].add(doubted)
-            if self.memories[name].void or self.memories[name].unordered:
+            if self.memories[name].void or self.memories[name].unknown:
                 expected.void.add(doubted)
         for parts in live:
             for key, by_member in parts.items():
@@ -306,6 +310,8 @@ class Recount:
         for event, followed, before, after, missed in self._events(memory, follow, sources):
             if follow.tracks_table:
                 counted = before if event == "removed" and not followed and not missed else {}
+                if missed and "removed" not in follow.events:
+                    memory.unsure.update(before)  # it does not fall, so some of what has gone is kept
             elif missed:
                 memory.unsure.update(before, after)
                 counted = {}
@@ -330,6 +336,7 @@ class Recount:
             else:
                 self._follow_owned(rows, event, followed, before, after)
         unsure |= memory.unsure
+        rows |= memory.frozen
         if {"created", "updated"} <= set(view.follow.events):
             rows |= standing
             unsure -= standing.keys()
@@ -340,7 +347,7 @@ class Recount:
         ]
         for key in unsure:
             expected.unsure[key].add(ROWS)
-        if memory.void:
+        if memory.void or memory.unknown:
             expected.void.add(ROWS)
 
     def _follow_owned(self, rows, event, followed, before, after):

@@ -12,7 +12,7 @@ from tests.model_simulator.images import image_of
 from tests.model_simulator.ledger import Cause, Ledger, Order, fits, has_mutations, is_streamed
 from tests.model_simulator.meaning import meaning
 from tests.model_simulator.operating import Operator
-from tests.model_simulator.oracle import remembering
+from tests.model_simulator.oracle import ROWS, remembering
 from tests.model_simulator.product import Refused
 from tests.model_simulator.specs import Function, View
 from tests.model_simulator.values import literal, same, visible
@@ -258,7 +258,8 @@ class Play:
         try:
             await self._product.drop(name, purge)
         except Refused as refusal:
-            if not retains or "--reset" not in str(refusal):
+            # A drop has no models to tell an owned view's retained rows from its live ones.
+            if not (retains or ROWS in built.memories) or "--reset" not in str(refusal):
                 raise Failure(Kind.NEEDLESS_REFUSAL, name, f"drop: {refusal}") from None
             self.counts["stopped: retained"] += 1
             await self._check()
@@ -428,5 +429,7 @@ class Play:
             if verdicts[name].drift:
                 self.counts["drift that only verify can tell"] += 1
                 await self._operator.carry_out(Order(rebuild=True, names=(name,), repair=True))
+            elif ledger.built[name].unstamped:
+                await self._operator.carry_out(Order(rebuild=True, names=(name,)))
             ledger.built[name].damaged = False
         await self._check()

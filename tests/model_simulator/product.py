@@ -207,7 +207,10 @@ class Product:
         await deployment.state()
         if any(projection.source == "outbox" for projection in self._plan.projections.values()):
             await deployment.log("outbox")
-        await record_if_empty(deployment)
+
+    async def record_if_empty(self):
+        """The rest of `init`, which a table that will have items before tailrace comes must not get yet."""
+        await record_if_empty(self._deployment())
 
     # Commands. Those that build return the reason of each projection that stopped.
 

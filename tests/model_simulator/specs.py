@@ -92,6 +92,11 @@ class Follow:
         return self.events == EVENTS and not self.ignore_ttl
 
     @property
+    def mirrors_table(self):
+        """Whether a shared member is a function of the table. It follows updates too, then."""
+        return {"created", "removed"} <= set(self.events) and not self.ignore_ttl
+
+    @property
     def tracks_table(self):
         """Whether a shared member counts each item of the table as it stands."""
         return "created" in self.events and len(self.events) > 1

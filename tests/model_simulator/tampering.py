@@ -32,10 +32,6 @@ def add_neighbour(ledger, product, step, every_models):
     item |= keys.key_attributes(table, key)
     product.put(table, item)
     ledger.application.neighbours[table.name, key] = item
-    for name, built in ledger.built.items():
-        if key in ledger.neighbours(models.by_name[name]):
-            for memory in built.memories.values():
-                memory.unsure.add(key)  # what left the table while it was a dead letter was never counted
 
 
 def _is_of(value, kind):
@@ -49,10 +45,7 @@ def _is_free_ground(table, key, every_models):
             if resembles(table, entity, key):
                 return False
         for view in models.views:
-            spreads = any(binding.each for field in view.key_fields for binding in field.bindings)
-            if fits(models, view, table.name, key) and (
-                has_mutations(view) or (spreads and remembering(models, view))
-            ):
+            if fits(models, view, table.name, key) and has_mutations(view):
                 return False
     return True
 
@@ -84,6 +77,7 @@ def tamper(ledger, product, step):
     built.tampered = True
     built.damaged |= not seen
     built.bypassed = True
+    built.unstamped |= how == "unstamp" and not seen
     if how != "edit":
         ledger.extras.pop((table.name, key), None)
     if how == "replace" and storage == "shared":

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from tests.model_simulator import keys, steps
+from tests.model_simulator import steps
 from tests.model_simulator.application import item_for, key_for
 from tests.model_simulator.checks import own_attributes
 from tests.model_simulator.failures import Failure, Kind
-from tests.model_simulator.images import image_of
+from tests.model_simulator.images import Invalid, image_of
 from tests.model_simulator.ledger import fits, has_mutations
 from tests.model_simulator.oracle import Memory, Recount, remembering, table_after
 from tests.model_simulator.product import InvalidWrite, NoOwner, Refused
@@ -44,7 +44,9 @@ class Writer:
             if image is None:
                 return
             values = {name: image[name] for name in slots(image.entity.key)}
-            if not await self._send(self._product.client_delete(image.entity.name, values), key, None):
+            if not await self._send(
+                self._product.client_delete(image.entity.name, values), key, is_put=False
+            ):
                 return
             self._application.note(key, None)
             self._require_right_sums()
@@ -101,7 +103,7 @@ class Writer:
         self._application.note(key, own_attributes(item))
         self._application.carried[key] = item
 
-    async def _send(self, call, key, image):
+    async def _send(self, call, key, image=None, is_put=True):
         """Returns whether it was written."""
         ledger = self._ledger
         mutated = [view for view in ledger.models.views if has_mutations(view)]
@@ -109,7 +111,7 @@ class Writer:
         try:
             await call
         except InvalidWrite as refusal:
-            allowed = self._is_awkward(image, mutated) or self._is_awkward_now(key)
+            allowed = (is_put and self._is_awkward(image, mutated)) or self._is_awkward_now(key)
             message = str(refusal)
         except NoOwner as refusal:
             allowed = self._lacks_owner(image, mutated)
@@ -157,10 +159,10 @@ class Writer:
         ledger, models = self._ledger, self._ledger.models
         for view in filter(has_mutations, models.views):
             built = ledger.built.get(view.name.lower())
-            sums = [m for m in view.kept if m.mutation and m.verb in SUMS and view.follow_of(m).everything]
+            sums = [m for m in view.kept if m.mutation and m.verb in SUMS and view.follow_of(m).mirrors_table]
             if not sums or (built and built.bypassed):
                 continue
-            view = replace(view, members=tuple(m for m in view.members if m.mutation))
+            view = replace(view, index=(), members=tuple(m for m in view.members if m.mutation))
             after = _live_rows(models, view, self._application.items)
             before = _live_rows(models, view, table_after(self._application.history[:-1]))
             for key in sorted(before.keys() | after.keys()):
@@ -182,10 +184,16 @@ class Writer:
 
     def _is_awkward(self, image, mutated):
         """Whether the manual lets the client refuse it."""
-        if image is None:
-            return False
-        if image.fault or image.doubtful or not keys.is_legal(image.key):
+        if image is None or image.fault or image.doubtful:
             return True
+        if any(isinstance(image[name], str) and "#" in image[name] for name in slots(image.entity.key)):
+            return True
+        try:
+            for field in image.entity.fields:
+                if not field.formula:
+                    image[field.name]
+        except Invalid:
+            return True  # a required set is empty
         models = self._ledger.models
         return any(Recount(models, view, {}).is_refused(image) for view in mutated)
 
