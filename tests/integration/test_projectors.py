@@ -110,7 +110,7 @@ async def test_a_document_that_the_mapping_rejects_is_one_dead_letter_and_can_be
     await site.assert_mirrors(but=["unknown"])
     (letter,) = await site.world.letters(site.name)
     assert ("unknown" in letter.key, "[title]" in letter.reason) == (True, True)
-    assert (await site.command("verify"))[0].drift == 0
+    assert [one.kind for one in (await site.command("verify"))[0].differences] == ["rejected"]
 
     async with site.deployed() as deployment:
         assert "[title]" in await redrive(deployment, letter)

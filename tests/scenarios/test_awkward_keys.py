@@ -117,10 +117,11 @@ async def test_values_that_would_share_a_view_key_or_overflow_it_are_dead_letter
 
     rows = [Pair(left="a#b", right="c"), Pair(left="a", right="b#c"), Pair(left="x" * 1100, right="c")]
     world = await holding(way, [Joined], *rows)
+    assert len(await world.letters("joined")) == 2
     world.delete(rows[0])
     await settle(world)
     assert [(row.left, row.right) for row in world.rows(Joined)] == [("a", "b#c")]
-    assert len(await world.letters("joined")) == 2
+    assert len(await world.letters("joined")) == 1
 
 
 @both_ways

@@ -72,7 +72,7 @@ async def test_a_redrive_never_undoes_a_newer_change(later, applied_first):
 @virtual
 async def test_an_old_letter_does_not_hide_a_missing_document_from_verify():
     world, sink, _ = await with_a_rejected_document()
-    assert await world.drift() == {}
+    assert [difference.kind for difference in (await world.verify())["mirror"].differences] == ["rejected"]
     world.put(sale(1, 14))
     assert await world.catch_up()
     for records in sink._records.values():
@@ -82,23 +82,24 @@ async def test_an_old_letter_does_not_hide_a_missing_document_from_verify():
 
 @pytest.mark.parametrize("pause", [0, 0.5])
 @virtual
-async def test_a_flood_pauses_the_projection_instead_of_filling_the_queue(pause):
+async def test_a_flood_in_a_view_that_has_run_well_holds_up_no_other_tenant(pause):
     world = World([Takings, Listing], flood_rows=20)
     node = await world.running()
-    for n in range(100):
-        world.put(bad_sale(n))
+    for n in range(150):
+        world.put(bad_sale(n), sale(f"good{n}", shop="other"))
+        world.delete(sale(f"good{n - 1}"))
         await anyio.sleep(pause)
-    await anyio.sleep(200)
+    await anyio.sleep(20)
 
-    assert "most records are failing" in node.report("takings").paused
-    assert await world.state_is("takings", "paused")
-    assert 3 <= len(await world.letters("takings")) < 20 + 3
-    assert len(world.rows(Listing)) == 100
+    assert not node.worker.report().unready
+    assert (counted(world, "other"), len(await world.letters("takings"))) == (1, 150)
+    await world.rebuild("takings")
+    assert (counted(world, "other"), len(await world.letters("takings"))) == (1, 150)
 
     world.put(*map(sale, range(100)))
-    await world.rebuild("takings")
-    await until(lambda: counted(world) == 100 and not node.worker.report().unready)
-    assert await world.letters("takings") == []
+    world.delete(*map(sale, range(100, 150)))
+    await anyio.sleep(20)
+    assert (counted(world), await world.letters("takings")) == (100, [])
 
 
 @virtual
@@ -170,7 +171,7 @@ async def test_bytes_survive_a_view_a_dead_letter_and_a_redrive():
 
 
 @virtual
-async def test_a_rebuild_ends_the_flood_of_a_view_that_remembers():
+async def test_a_rebuild_amid_a_flood_counts_each_mended_row_once():
     class Ever(tr.View, pk="EVER", sk="EVER"):
         amount = tr.total(Sale.amount, lifetime=True)
 
@@ -178,7 +179,7 @@ async def test_a_rebuild_ends_the_flood_of_a_view_that_remembers():
     world.store.quirks.page_size = lambda operation, most: 30
     await world.rebuild()
     world.put(*map(bad_sale, range(60)))
-    assert not await world.catch_up()
+    assert await world.catch_up()
     world.put(*map(sale, range(60)))
     await world.rebuild()
     assert await world.catch_up()

@@ -138,7 +138,7 @@ async def test_a_view_in_another_table_leaves_the_applications_alone(way):
 
     world.store.put("shadow", {"k": {"S": "SALE#9"}})
     assert list(await world.drift()) == ["copied"]
-    await world.rebuild()
+    await world.rebuild(adopt=True)
     assert len(world.items("shadow")) == 2
 
 

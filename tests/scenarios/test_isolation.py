@@ -226,6 +226,6 @@ async def test_logs_metrics_and_status_hold_no_item_contents():
             world.put(bad_sale(f"secret{n}", shop="secret", amount="secret"))
             await anyio.sleep(2)
     statuses = [await world.status(name) for name in ("takings", "fussy")]
-    assert [status.state for status in statuses] == ["paused", "paused"]
+    assert [status.state for status in statuses] == ["running", "paused"]
     assert any(entry["log_level"] == "error" for entry in logs)
     assert "secret" not in repr((logs, statuses, node.series(), node.worker.report()))

@@ -47,13 +47,10 @@ async def test_a_collection_past_400_kb_is_marked_and_reported_and_its_count_sta
     assert (row["count"], row["_trTooBig"], "texts" in row) == (7, True, False)
     (letter,) = await world.letters("pages")
     assert "BOOK#b" in letter.key
-    assert await world.redrive(letter) == "the row is still too big"
+    assert "the row is still too big" in await world.redrive(letter)
     assert await world.drift() == {}
 
     world.delete(*pages[2:])
-    assert await world.catch_up()
-    (letter,) = await world.letters("pages")
-    assert await world.redrive(letter) == ""
     assert await world.catch_up()
     row = world.raw_row("BOOK#b", "PAGES")
     assert (row["count"], len(row["texts"]), "_trTooBig" in row) == (2, 2, False)

@@ -70,7 +70,7 @@ async def test_verify_finds_damage_in_every_pattern_and_repair_ends_it(damage):
 
 
 @virtual
-async def test_a_rebuild_deletes_stray_owned_rows_empties_shared_ones_and_keeps_history():
+async def test_adoption_deletes_stray_owned_rows_empties_shared_ones_and_keeps_history():
     world = await a_built_forum()
     world.put(
         {"PK": "ACTIVE#x", "SK": "TASK#9", "title": "stray"},
@@ -84,7 +84,7 @@ async def test_a_rebuild_deletes_stray_owned_rows_empties_shared_ones_and_keeps_
     world.put(forum.Revision(docId="d", version=3, body="v3"))
     world.put(forum.Task(taskId="1", title="T", status="done", assigneeId="u"))
     world.set_stream("NEW_AND_OLD_IMAGES")
-    await world.rebuild()
+    await world.rebuild(adopt=True)
 
     assert world.rows(forum.ActiveTask) == []
     stats = [(s.threadId, s.postCount, s.latestPosts, s.lastPostAt) for s in world.rows(forum.ThreadStats)]
@@ -137,7 +137,7 @@ async def test_results_of_verify_and_rebuild_become_metrics():
     node = await world.running()
     world.put(sale(1))
     await anyio.sleep(5)
-    world.put(world.raw_row("SHOP#s", "TAKINGS") | {"sales": 7})
+    world.put(world.raw_row("SHOP#s", "TAKINGS") | {"sales": 7, "_trRev": 99})  # as if tailrace wrote it
     await world.verify()
     await until(lambda: node.metric("verify_drift_rows", "takings") == 1, within=5)
     assert (await world.status("takings")).drift_rows == 1

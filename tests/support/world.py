@@ -211,10 +211,14 @@ class World(Tables):
             await node.process.wait()
         return node.succeeded
 
-    async def rebuild(self, *names, adopt=False, **settings):
-        command = Command(self.deployment(only=names, **settings), adopt)
+    async def rebuild(self, *names, **options):
+        assert not (refusals := await self.refusals(*names, **options)), refusals
+
+    async def refusals(self, *names, adopt=False, reset=False, **settings):
+        """Rebuilds, and says why each projection that was not rebuilt was not."""
+        command = Command(self.deployment(only=names, **settings), adopt, reset)
         outcomes = await command.rebuild(await command.chosen())
-        assert not any(outcomes.values()), outcomes
+        return {name: str(error) for name, error in outcomes.items() if error}
 
     async def verify(self, *names, **settings):
         command = Command(self.deployment(only=names, **settings))

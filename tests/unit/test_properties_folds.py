@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 import tailrace as tr
 from tailrace import Attr
 from tailrace.effects.contributions import shares
-from tailrace.effects.folding import Effect, RowState, Tally, Writer, content, fold, steps_between
+from tailrace.effects.folding import Effect, Tally, Writer, fold
+from tailrace.effects.row_state import RowState, content
+from tailrace.effects.steps import steps_between
 from tailrace.model.loading import load_plan
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)

@@ -20,6 +20,9 @@ from tailrace.plan.projections import Projection, ProjectorPlan, ViewPlan
 from tailrace.plan.values import Item, Key, Scalar
 from tailrace.rebuild.backfill import groups
 from tailrace.rebuild.cut import rate_limits
+from tailrace.rebuild.objections import BuildOrders
+from tailrace.rebuild.preview import preview
+from tailrace.rebuild.redefinition import redefinition
 from tailrace.settings import Settings
 from tailrace.sinks.mapping import Mapping
 from tailrace.sources.streams import LIFETIME
@@ -27,7 +30,9 @@ from tailrace.state.fleet import Fleet, read_fleet
 from tailrace.state.table import NoStateTable, StateTable
 from tailrace.tasks import for_each
 from tailrace.views.derivation import derive_or_fault
+from tailrace.views.stamps import epoch_of
 
+_PLAIN = BuildOrders(by_command=True)
 _SEGMENTS = 16
 _SEGMENT_ITEMS = 250
 # Round figures for one process, where no limit is lower. docs/performance.md has the measured ones.
@@ -56,10 +61,26 @@ class Load:
     write_units: float = 0
 
 
-async def estimate_rebuild(deployment: Deployment, projections: Sequence[Projection]) -> str:
+async def describe_reset(deployment: Deployment, projections: Sequence[Projection]) -> list[str]:
+    views = [p for p in projections if isinstance(p, ViewPlan)]
+    previews = await preview(deployment, await _fleet(deployment), views, BuildOrders(True, reset=True))
+    forgetting = [
+        (name, line) for name, lines in previews.items() for line in lines if "would forget" in line
+    ]
+    return [f"{name}: {line.replace('would forget', 'forgetting', 1)}" for name, line in forgetting]
+
+
+async def estimate_rebuild(
+    deployment: Deployment, projections: Sequence[Projection], orders: BuildOrders = _PLAIN
+) -> str:
     plan, settings = deployment.plan, deployment.settings
     sample, fleet = await take_sample(deployment), await _fleet(deployment)
     loads = {projection.name: load_of(deployment, projection, sample) for projection in projections}
+    views = [p for p in projections if isinstance(p, ViewPlan) and _needs_preview(p, fleet, sample, orders)]
+    previews = await preview(deployment, fleet, views, orders) if views else {}
+    for projection in projections:
+        if not orders.scans(projection, fleet.state(projection.name)):
+            loads[projection.name] = Load(0)
     count = counted(sample.total, "item")
     if not sample.whole:
         more = "about" if sample.total > len(sample.items) else "DynamoDB has no recent count, but at least"
@@ -67,6 +88,7 @@ async def estimate_rebuild(deployment: Deployment, projections: Sequence[Project
     lines = [f"{plan.table.name}: {count}"]
     for name, load in loads.items():
         lines.append(f"  {name}: {_about(load.rows, 'row')}, up to {_about(load.write_units, 'write unit')}")
+        lines += [f"    {line}" for line in previews.get(name, ())]
 
     read = seconds = 0.0
     warnings = []
@@ -88,6 +110,14 @@ async def estimate_rebuild(deployment: Deployment, projections: Sequence[Project
     units = f"{_about(read, 'read unit')}, up to {_about(written, 'write unit')}"
     lines.append(f"in all: {units}, about {_spelled(seconds)}")
     return "\n".join([*lines, f"  at {_pace(settings)}", *warnings, "nothing was written"])
+
+
+def _needs_preview(view: ViewPlan, fleet: Fleet, sample: Sample, orders: BuildOrders) -> bool:
+    """A whole scan is worth its price only where the rebuild could remove something, or be refused."""
+    if orders.adopt or orders.reset or redefinition(view, fleet.state(view.name)).changed:
+        return True
+    standing = (item for key, item in sample.items if not view.elsewhere and view.key.fits(key))
+    return view.storage != "hosted" and any(epoch_of(item) != fleet.epoch for item in standing)
 
 
 async def take_sample(deployment: Deployment) -> Sample:

@@ -2,12 +2,14 @@
 
 import click
 
-from tailrace.cli.estimate import estimate_rebuild
+from tailrace.cli.estimate import describe_reset, estimate_rebuild
 from tailrace.cli.invocation import Invocation, run_to_end, with_invocation
 from tailrace.cli.progress import showing
 from tailrace.cli.terminal import say
 from tailrace.rebuild.backfill import Outcomes
 from tailrace.rebuild.commands import Command
+from tailrace.rebuild.objections import BuildOrders
+from tailrace.state.fleet import read_fleet
 from tailrace.worker.daemon import relax_garbage_collector
 
 UNFINISHED = "a running worker finishes a rebuild that had begun to load, and it is safe to run this again"
@@ -15,36 +17,47 @@ UNFINISHED = "a running worker finishes a rebuild that had begun to load, and it
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
-@click.option("--dry-run", is_flag=True, help="Estimate rows, capacity units and time. Writes nothing.")
+@click.option("--dry-run", is_flag=True, help="Say what it would do and cost. Writes nothing.")
+@click.option("--reset", is_flag=True, help="Forget history and lifetime values that have left the table.")
 @click.option("--adopt", is_flag=True, help="Take over derived rows that something else wrote.")
 @with_invocation
-def rebuild(invocation: Invocation, names: tuple[str, ...], dry_run: bool, adopt: bool) -> None:
+def rebuild(invocation: Invocation, names: tuple[str, ...], dry_run: bool, reset: bool, adopt: bool) -> None:
     """Recompute projections from the table, beside live traffic."""
     invocation.require_sinks(names)
+    if reset and not (names or invocation.only):
+        raise click.UsageError("--reset forgets what the table cannot give back, so name the projections")
     if dry_run:
-        say(*run_to_end(_estimate(invocation, names)).splitlines())
+        say(*run_to_end(_estimate(invocation, names, adopt, reset)).splitlines())
         return
     relax_garbage_collector()
-    outcomes = run_to_end(_rebuild(invocation, names, adopt), UNFINISHED)
+    outcomes = run_to_end(_rebuild(invocation, names, adopt, reset), UNFINISHED)
     say(*outcome_lines(outcomes, "rebuilt") or ["nothing to rebuild: every projection is disabled or off"])
     if any(outcomes.values()):
         raise SystemExit(1)
 
 
-async def _estimate(invocation: Invocation, names: tuple[str, ...]) -> str:
+async def _estimate(invocation: Invocation, names: tuple[str, ...], adopt: bool, reset: bool) -> str:
     async with invocation.deployed(names) as deployment:
-        return await estimate_rebuild(deployment, await Command(deployment).chosen())
+        orders = BuildOrders(True, adopt, reset, frozenset(deployment.only))
+        return await estimate_rebuild(deployment, await Command(deployment).chosen(), orders)
 
 
-async def _rebuild(invocation: Invocation, names: tuple[str, ...], adopt: bool) -> Outcomes:
+async def _rebuild(invocation: Invocation, names: tuple[str, ...], adopt: bool, reset: bool) -> Outcomes:
     async with invocation.deployed_for_long(names) as deployment:
-        command = Command(deployment, adopt)
+        command = Command(deployment, adopt, reset)
         projections = await command.chosen()
         if any(projection.streamed and projection.source == "streams" for projection in projections):
             # With a mistyped table, this stops before a state table is made for it.
             await deployment.log("streams")
+        if reset:
+            say(*await describe_reset(deployment, projections))
         async with showing(command.progress):
-            return await command.rebuild(projections)
+            outcomes = await command.rebuild(projections)
+        fleet = await read_fleet(await deployment.state())
+        for name in [name for name, error in outcomes.items() if not error]:
+            for note in filter(None, (fleet.state(name).loss, fleet.state(name).leftovers)):
+                say(f"note: {name}: {note}", err=True)
+        return outcomes
 
 
 def outcome_lines(outcomes: Outcomes, done: str) -> list[str]:

@@ -60,6 +60,7 @@ def _lines(found: Status) -> list[str]:
     head = ("PROJECTION", "STATE", "SOURCE", "GENERATION", "LAG", "DEAD LETTERS", "DRIFT")
     lines += ["", *columns([head, *map(_summary, found.projections)])]
     notes = [f"{p.name}: {p.reason}" for p in found.projections if p.reason]
+    notes += [f"{p.name}: {p.note}" for p in found.projections if p.note]
     notes += [
         f"{p.name}: it keeps drained outbox rows from being deleted"
         for p in found.projections

@@ -5,6 +5,7 @@ import click
 from tailrace.cli.invocation import Invocation, run_to_end, with_invocation
 from tailrace.cli.terminal import say
 from tailrace.lanes.deployment import select
+from tailrace.plan.failures import SetupError
 from tailrace.rebuild import dropping
 from tailrace.state.fleet import Fleet, read_fleet
 from tailrace.state.generations import set_disabled
@@ -32,10 +33,13 @@ def enable(invocation: Invocation, name: str) -> None:
 
 @click.command()
 @click.argument("name")
+@click.option("--purge", is_flag=True, help="Also remove its derived rows.")
+@click.option("--reset", is_flag=True, help="Also remove history and lifetime values.")
+@click.option("--dry-run", is_flag=True, help="Say what it would remove. Writes nothing.")
 @with_invocation
-def drop(invocation: Invocation, name: str) -> None:
-    """Forget a projection's state. Its derived rows stay."""
-    run_to_end(_drop(invocation, name))
+def drop(invocation: Invocation, name: str, purge: bool, reset: bool, dry_run: bool) -> None:
+    """Forget a projection's state. Its derived rows stay, unless you purge them."""
+    run_to_end(_drop(invocation, name, purge, reset, dry_run))
 
 
 async def _switch(invocation: Invocation, name: str, disabled: bool) -> None:
@@ -45,17 +49,27 @@ async def _switch(invocation: Invocation, name: str, disabled: bool) -> None:
         await set_disabled(table, name, disabled)
 
 
-async def _drop(invocation: Invocation, name: str) -> None:
-    async with invocation.deployed() as deployment:
+async def _drop(invocation: Invocation, name: str, purge: bool, reset: bool, dry_run: bool) -> None:
+    async with invocation.deployed_for_long() as deployment:
         table = await deployment.state()
         fleet = await read_fleet(table)
         _require_known(invocation, fleet, name)
-        await dropping.drop(table, name)
+        in_use = any(name in beat.standings for beat in fleet.live)
+        if purge and in_use and not dry_run and not fleet.state(name).disabled:
+            raise SetupError(
+                f"a worker runs {name}, and would write its rows again; run `tailrace disable {name}` first"
+            )
+        lines = await dropping.drop(deployment, name, purge, reset, dry_run)
         # Forgetting that it was disabled would set a running worker to build it again at once.
-        held_off = fleet.state(name).disabled and any(name in beat.standings for beat in fleet.live)
-        if not held_off:
+        held_off = fleet.state(name).disabled and in_use
+        if not held_off and not dry_run:
             await set_disabled(table, name, False)
-    say(f"{name} is dropped: its checkpoints and dead letters are gone, and its derived data stays")
+    rest = "" if purge else ", and its derived data stays"
+    if dry_run:
+        say(f"{name} would be dropped: its checkpoints and dead letters would go{rest}", *lines)
+        say("nothing was written")
+        return
+    say(f"{name} is dropped: its checkpoints and dead letters are gone{rest}", *lines)
     if held_off:
         say("it stays disabled, since a running worker's models still declare it")
     elif name in invocation.plan.projections:

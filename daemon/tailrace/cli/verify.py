@@ -38,11 +38,11 @@ def verify(invocation: Invocation, names: tuple[str, ...], repair: bool, adopt: 
     verdicts, repairs, obstacles = run_to_end(work, UNFINISHED) if repair else run_to_end(work)
     # Whoever asks about one projection must not take "not compared" for "right".
     unanswered = any(verdict.skipped for verdict in verdicts if verdict.projection in names)
-    floods = {verdict.projection: _flood(verdict, invocation.settings.flood_rows) for verdict in verdicts}
+    problems = {verdict.projection: _problem(verdict, invocation.settings.flood_rows) for verdict in verdicts}
     unmended = any(repairs.values()) if repair else any(verdict.drift for verdict in verdicts)
-    ok = not (unanswered or unmended or any(floods.values()))
+    ok = not (unanswered or unmended or any(problems.values()))
     if json:
-        documents = [_document(verdict, repairs, floods[verdict.projection]) for verdict in verdicts]
+        documents = [_document(verdict, repairs, problems[verdict.projection]) for verdict in verdicts]
         say(as_json({"ok": ok, "projections": documents}))
     elif repairs:
         say("", *outcome_lines(repairs, "repaired"))
@@ -82,6 +82,20 @@ async def _obstacles(deployment: Deployment, verdicts: list[Verdict]) -> list[st
     return [why for p, state in states if (why := older_models(p, state) or unversioned_change(p, state))]
 
 
+def _problem(verdict: Verdict, flood_rows: int) -> str:
+    """What fails the check beside drift, and is beyond a repair."""
+    if verdict.rejected:
+        absent = (
+            "1 is absent as a dead letter"
+            if verdict.rejected == 1
+            else f"{verdict.rejected:,} are absent as dead letters"
+        )
+        return f"{absent}; `tailrace dlq list` shows why"
+    if verdict.misplaced:
+        return f"{counted(verdict.misplaced, 'row')} cannot get right derived fields: {verdict.first_fault}"
+    return _flood(verdict, flood_rows)
+
+
 def _flood(verdict: Verdict, flood_rows: int) -> str:
     """Agreeing with a definition that fits next to nothing is no proof of anything."""
     invalid, valid = verdict.invalid_sources, verdict.valid_sources
@@ -97,20 +111,34 @@ def _lines(verdict: Verdict, flood_rows: int) -> list[str]:
     if verdict.skipped:
         return [f"{verdict.projection}: not compared: {verdict.skipped}"]
     counts = ", ".join(f"{count:,} {kind}" for kind, count in verdict.counts.items() if count)
-    flood = _flood(verdict, flood_rows)
-    summary = counts or ("mostly invalid" if flood else "exact")
+    problem = _problem(verdict, flood_rows)
+    summary = counts or _summary(verdict, problem)
     lines = [f"{verdict.projection}: {summary} ({counted(verdict.rows, 'row')} compared)"]
     for difference in verdict.differences[:_PRINTED_DIFFERENCES]:
         lines += _difference_lines(difference)
-    if (more := verdict.drift - _PRINTED_DIFFERENCES) > 0:
+    if (more := verdict.drift + verdict.rejected - _PRINTED_DIFFERENCES) > 0:
         lines.append(f"  and {more:,} more; --json lists up to {SHOWN_DIFFERENCES:,}")
     if verdict.behind:
         lines.append("  it is behind the log, so these may only be stale; catch up with `tailrace run`")
-    if flood:
-        lines.append(f"  {flood}")
+    if problem:
+        lines.append(f"  {problem}")
     elif verdict.invalid_sources:
         lines.append(f"  left out as invalid: {counted(verdict.invalid_sources, 'source row')}")
+        lines.append(f"    such as: {verdict.first_fault}")
+    if verdict.equal_but_for_absence:
+        rows = counted(verdict.equal_but_for_absence, "row")
+        lines.append(f"  equal but for absence, where ours is 0 or empty: {rows}")
+    lines += [f"  not compared: {part}" for part in verdict.not_compared]
     return [*lines, f"  {verdict.note}"] if verdict.note else lines
+
+
+def _summary(verdict: Verdict, problem: str) -> str:
+    """Of a projection with no drift."""
+    if verdict.rejected or verdict.misplaced:
+        return "incomplete"
+    if problem:
+        return "mostly invalid"
+    return "no drift in what was compared" if verdict.not_compared else "exact"
 
 
 def _difference_lines(difference: Difference) -> list[str]:
@@ -121,7 +149,7 @@ def _difference_lines(difference: Difference) -> list[str]:
     ]
 
 
-def _document(verdict: Verdict, repairs: Outcomes, flood: str) -> Values:
+def _document(verdict: Verdict, repairs: Outcomes, problem: str) -> Values:
     failure = repairs.get(verdict.projection)
     return {
         "name": verdict.projection,
@@ -129,7 +157,10 @@ def _document(verdict: Verdict, repairs: Outcomes, flood: str) -> Values:
         **verdict.counts,
         "differences": [asdict(difference) for difference in verdict.differences],
         "invalid_sources": verdict.invalid_sources,
-        "problem": flood,
+        "rejected": verdict.rejected,
+        "equal_but_for_absence": verdict.equal_but_for_absence,
+        "not_compared": verdict.not_compared,
+        "problem": problem,
         "behind": verdict.behind,
         "skipped": verdict.skipped,
         "note": verdict.note,

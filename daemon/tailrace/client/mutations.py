@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tailrace.client.writes import Rewrite
 from tailrace.dynamo.images import image_of
 from tailrace.effects.contributions import Part, Share
-from tailrace.effects.folding import steps_between
+from tailrace.effects.steps import steps_between
 from tailrace.plan.changes import Event
 from tailrace.plan.failures import BadRecord
 from tailrace.plan.projections import Aggregate, Follows

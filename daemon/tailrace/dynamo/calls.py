@@ -1,6 +1,7 @@
 """Calls to DynamoDB: retried for as long as they fail transiently, with every other failure named."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -47,6 +48,7 @@ _FIXES = {
     "ResourceNotFoundException": "check the table's name, the region and the endpoint",
 }
 _QUIET_RETRIES = 5
+_ABOUT_A_VALUE = re.compile(r"index ?(key|name)|item ?(collection)? ?size|size of|nesting", re.IGNORECASE)
 
 
 class Refused(Exception):
@@ -66,6 +68,13 @@ class ServiceError(SetupError):
     @property
     def item_too_big(self) -> bool:
         return "exceeded the maximum allowed size" in self.detail
+
+    @property
+    def refuses_item(self) -> bool:
+        """Whether DynamoDB refuses what one item holds: its size, or a value as the key of an index."""
+        if self.code.startswith("ItemCollectionSizeLimitExceeded"):
+            return True
+        return self.code.startswith("Validation") and bool(_ABOUT_A_VALUE.search(self.detail))
 
 
 class _Capacity(msgspec.Struct):

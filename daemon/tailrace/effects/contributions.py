@@ -69,8 +69,13 @@ def projected(columns: Iterable[Column], image: Values) -> dict[str, Value]:
     return {
         column.attribute: value if column.preview is None else value[: column.preview]
         for column in columns
-        if (value := image[column.field]) is not None
+        if not _is_absent(value := image[column.field])
     }
+
+
+def _is_absent(value: Value) -> bool:
+    """DynamoDB has no empty set, so absence stands for one."""
+    return value is None or (isinstance(value, set | frozenset) and not value)
 
 
 def framed(view: ViewPlan, fields: Values, content: Values) -> dict[str, Value]:
@@ -91,11 +96,40 @@ def framed(view: ViewPlan, fields: Values, content: Values) -> dict[str, Value]:
     return row
 
 
+def fields_of_row(view: ViewPlan, key: Key) -> dict[str, Scalar] | None:
+    """The key fields that give this row's key, or None if no values do."""
+    if not view.key.fits(key):
+        return None
+    # `render_checked` admits only the values that the first split gives back.
+    fields: dict[str, Scalar] = {}
+    for template, part in zip(view.key.templates, key, strict=True):
+        parsed = template.parse(part)
+        for slot in template.slots:
+            text = parsed[slot.field]
+            fields[slot.field] = slot.value(text) if isinstance(text, str) else text
+    return fields if view.key.render(fields) == key else None
+
+
+def require_findable_owner(image: Values, entity: EntityPlan, key: Key) -> None:
+    """Sources find an owner by rendering its key from their fields, and would miss this one."""
+    try:
+        spelled = entity.key.render(image)
+    except BadRecord:
+        return  # it does not store its key's fields, so there is nothing to disagree with
+    if spelled != key:
+        raise BadRecord(
+            f"this {entity.name}'s key is not what its fields give ({', '.join(entity.key.fields)} in "
+            f"{entity.key}), so its derived fields cannot be right. If the key holds them in another form, "
+            "such as lower case, put a computed field that gives that form in the template and in key="
+        )
+
+
 def require_own_key(entity: EntityPlan, key: Key, image: Values) -> None:
     """Were it otherwise, two items could claim one derived row."""
     if any(image[name] is None for name in entity.key.fields) or entity.key.render(image) != key:
         raise BadRecord(
-            f"{entity.name}'s {', '.join(entity.key.fields)} do not spell its own key, {entity.key}"
+            f"{entity.name}'s {', '.join(entity.key.fields)} do not spell its own key, {entity.key}. If the "
+            "key holds them in another form, put a computed field that gives that form in the template"
         )
 
 

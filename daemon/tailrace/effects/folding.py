@@ -1,45 +1,15 @@
 """Folding effects into a shared row, exactly once."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from decimal import Context, Decimal
+from dataclasses import replace
+from decimal import Decimal
 from typing import NamedTuple
 
-from tailrace.effects.contributions import Member, Part, Share
-from tailrace.plan.projections import PRESENCE, Aggregate, Sum, Top
-from tailrace.plan.values import EXACT, Value, same
-
-ZERO = Decimal(0)
-_STORED = Context(prec=38)
-_LARGEST = Decimal("9" * 38 + "E88")
-
-
-@dataclass(frozen=True)
-class RowState:
-    revision: int = 0  # 0: tailrace has not written the row
-    epoch: str = ""
-    generation: int = 0
-    floor: int = 0
-    marks: dict[int, int] = field(default_factory=dict)  # the last record applied, by shard
-    sums: dict[str, Decimal] = field(default_factory=dict)
-    tops: dict[str, list[Member]] = field(default_factory=dict)  # a top that cannot be read is left out
-    too_big: bool = False
-    # What earlier generations applied to the attributes that a rebuild carried over.
-    carried_floor: int = 0
-    carried_marks: dict[int, int] = field(default_factory=dict)
-    seeded: tuple[str, ...] = ()  # lifetime attributes that the load took from the table
-
-    @property
-    def present(self) -> bool:
-        return self.sums.get(PRESENCE, ZERO) > 0
-
-
-class Step(NamedTuple):
-    """For a sum, the amount to add. For a top, the source row's new member, or None to withdraw it."""
-
-    place: int
-    part: Part | None
-    identity: str = ""
+from tailrace.effects.contributions import Member, Share
+from tailrace.effects.row_state import ZERO, Retained, RowState, best, best_images
+from tailrace.effects.steps import Step
+from tailrace.plan.projections import Aggregate, Sum, Top
+from tailrace.plan.values import EXACT, Value
 
 
 class Effect(NamedTuple):
@@ -52,24 +22,7 @@ class Writer(NamedTuple):
     generation: int
     shard: int
     floor: int
-    carried: Collection[str] = ()
-
-
-def steps_between(old: Share | None, new: Share | None) -> list[Step]:
-    """Withdraws the old share and adds the new one, leaving out the parts that are alike."""
-    before, after = old.parts if old else {}, new.parts if new else {}
-    steps = []
-    for place in before | after:
-        was, now = before.get(place), after.get(place)
-        if was is not None and same(was, now):
-            continue
-        if isinstance(now, Member):
-            steps.append(Step(place, now, now.identity))
-        elif isinstance(was, Member):
-            steps.append(Step(place, None, was.identity))
-        else:
-            steps.append(Step(place, now if was is None else EXACT.subtract(now or 0, was)))
-    return steps
+    carried: Collection[str] = ()  # attributes that a rebuild by the first release carried over whole
 
 
 def fold(
@@ -81,22 +34,32 @@ def fold(
     if not fresh:
         return None
     steps: list[list[Step]] = [[] for _ in aggregates]
+    retained = row.retained
+    carried_mark = row.carried_marks.get(writer.shard, 0)
     for effect in fresh:
-        applied_earlier = writer.carried and (
-            writer.shard < row.carried_floor or effect.sequence <= row.carried_marks.get(writer.shard, 0)
-        )
+        applied_earlier = writer.shard < row.carried_floor or effect.sequence <= carried_mark
         for step in effect.steps:
-            if not (applied_earlier and aggregates[step.place].attribute in writer.carried):
+            aggregate = aggregates[step.place]
+            if applied_earlier and (step.retained or aggregate.attribute in writer.carried):
+                continue
+            if step.retained and retained.has(aggregate.attribute):
+                retained = retain(aggregate, retained, step)
+                retained = replace(retained, first={writer.shard: effect.sequence} | retained.first)
+            else:
                 steps[step.place].append(step)
 
-    # Whatever an unwritten row holds is not ours to count on.
-    sums, tops, short = dict(row.sums) if row.revision else {}, {}, []
+    sums = dict(row.sums)
+    tops = {}
+    short = []
+    members = row.members
     for aggregate, own in zip(aggregates, steps, strict=True):
         name = aggregate.attribute
         if isinstance(aggregate, Sum):
-            sums[name] = _total(sums.get(name, ZERO), (step.part for step in own))
+            sums[name] = add_up(sums.get(name, ZERO), (step.part for step in own))
+            if members is not None:
+                members += sum(step.members for step in own)
         elif not row.too_big:
-            before = row.tops.get(name) if row.revision else []
+            before = row.tops.get(name)
             tops[name] = _fold_top(aggregate, before or [], own)
             if aggregate.members != "none" and (
                 before is None or _lost_ground(aggregate, before, tops[name])
@@ -104,34 +67,52 @@ def fold(
                 short.append(aggregate)
 
     floor = max(row.floor, writer.floor)
-    marks = row.marks | {writer.shard: fresh[-1].sequence}
+    if retained.first:
+        retained = replace(retained, first=_from_floor(retained.first, floor))
     return RowState(
         revision=row.revision + 1,
         epoch=writer.epoch,
         generation=writer.generation,
         floor=floor,
-        marks={shard: at for shard, at in marks.items() if shard >= floor},
+        marks=_from_floor(row.marks | {writer.shard: fresh[-1].sequence}, floor),
         sums=sums,
         tops=tops,
+        members=members,
+        retained=retained,
         too_big=row.too_big,
         carried_floor=row.carried_floor,
-        carried_marks={shard: at for shard, at in row.carried_marks.items() if shard >= floor},
+        carried_marks=_from_floor(row.carried_marks, floor),
+        birth=row.birth,
+        healed=row.healed,
+        adopted=row.adopted,
+        exists=True,
     ), short
 
 
-def _total(start: Decimal, amounts: Iterable[Value]) -> Decimal:
+def retain(aggregate: Aggregate, retained: Retained, step: Step) -> Retained:
+    name = aggregate.attribute
+    if isinstance(aggregate, Top):
+        assert isinstance(step.part, Member)
+        images = best_images(aggregate, [step.part, *retained.tops[name]])
+        return replace(retained, tops=retained.tops | {name: images})
+    total = add_up(retained.sums[name], [step.part])
+    return replace(retained, sums=retained.sums | {name: total}, members=retained.members + step.members)
+
+
+def add_up(start: Decimal, amounts: Iterable[Value]) -> Decimal:
     for amount in amounts:
         start = EXACT.add(start, amount)
     return start
 
 
+def _from_floor(marks: dict[int, int], floor: int) -> dict[int, int]:
+    return {shard: at for shard, at in marks.items() if shard >= floor}
+
+
 def _fold_top(top: Top, members: list[Member], steps: list[Step]) -> list[Member]:
-    # With no refill to make up for it, trimming must not depend on where a batch happens to end.
-    for group in [steps] if top.follows.everything else [[step] for step in steps]:
-        latest = {step.identity: step.part for step in group}
-        kept = [member for member in members if member.identity not in latest]
-        members = best(top, kept + [part for part in latest.values() if isinstance(part, Member)])
-    return members
+    latest = {step.identity: step.part for step in steps}
+    kept = [member for member in members if member.identity not in latest]
+    return best(top, kept + [part for part in latest.values() if isinstance(part, Member)])
 
 
 def _lost_ground(top: Top, before: list[Member], after: list[Member]) -> bool:
@@ -145,16 +126,6 @@ def outranks(top: Top, one: Member, other: Member) -> bool:
     return one.rank > other.rank if top.descending else one.rank < other.rank
 
 
-def best(top: Top, members: Iterable[Member]) -> list[Member]:
-    """The first distinct members in canonical order."""
-    distinct: dict[str, Member] = {}
-    for member in sorted(members, key=lambda member: member.rank, reverse=top.descending):
-        if len(distinct) == top.size:
-            break
-        distinct.setdefault(member.identity, member)
-    return list(distinct.values())
-
-
 class Tally:
     """A shared row computed from all of its shares, in bounded memory."""
 
@@ -163,14 +134,18 @@ class Tally:
         self._ignoring = ignoring
         self._sums = {a.attribute: ZERO for a in aggregates if isinstance(a, Sum)}
         self._members: dict[Top, list[Member]] = {a: [] for a in aggregates if isinstance(a, Top)}
-        self.fields: dict[str, Value] | None = None
+        self.summed = 0  # how many parts the sums hold
+        self.fields: dict[str, Value] | None = None  # None while no item counts
 
     def add(self, share: Share) -> None:
-        self.fields = share.fields
         for place, part in share.parts.items():
             aggregate = self._aggregates[place]
+            if aggregate.follows.tallies_events:
+                continue
+            self.fields = share.fields
             if not isinstance(part, Member):
                 self._sums[aggregate.attribute] = EXACT.add(self._sums[aggregate.attribute], part)
+                self.summed += 1
             elif isinstance(aggregate, Top) and part.identity not in self._ignoring:
                 members = self._members[aggregate]
                 members.append(part)
@@ -179,32 +154,14 @@ class Tally:
 
     @property
     def row(self) -> RowState:
+        """Every item counts as if it had just been created."""
         tops = {top.attribute: best(top, members) for top, members in self._members.items()}
         return RowState(sums=self._sums, tops=tops)
 
-
-def without_lists(row: RowState) -> RowState:
-    return replace(row, tops={}, too_big=True)
-
-
-def storable_sum(total: Decimal) -> Decimal:
-    """The nearest number that DynamoDB holds. The row's bookkeeping keeps the exact one."""
-    rounded = _STORED.plus(total)
-    if not rounded or rounded.adjusted() < -130:
-        return ZERO
-    return _LARGEST.copy_sign(rounded) if rounded.adjusted() > 125 else rounded
-
-
-def content(aggregates: Sequence[Aggregate], row: RowState) -> dict[str, Value]:
-    """The attributes that readers see."""
-    shown: dict[str, Value] = {}
-    for aggregate in aggregates:
-        if isinstance(aggregate, Sum):
-            shown[aggregate.attribute] = storable_sum(row.sums.get(aggregate.attribute, ZERO))
-        elif not row.too_big:
-            members = row.tops.get(aggregate.attribute, [])
-            if aggregate.is_list:
-                shown[aggregate.attribute] = [member.values for member in members]
-            elif members:
-                shown |= members[0].values
-    return shown
+    @property
+    def live(self) -> RowState:
+        tops = {
+            top.attribute: best(top, members) if top.has_live_part else []
+            for top, members in self._members.items()
+        }
+        return RowState(sums=self._sums, tops=tops)

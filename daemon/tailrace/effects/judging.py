@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from tailrace.effects.contributions import Member
-from tailrace.effects.folding import ZERO, RowState, best, steps_between
+from tailrace.effects.row_state import ZERO, RowState, best
+from tailrace.effects.steps import live_steps
 from tailrace.plan.comparison import Later
 from tailrace.plan.projections import Aggregate, Sum, Top
 from tailrace.plan.values import EXACT, same
@@ -31,7 +32,7 @@ def nearest_right(
     amounts: dict[str, list[Decimal]] = {name: [] for name in at_cut.sums}
     for change in later:
         if not marked or change.shard < found.floor or change.sequence <= found.marks.get(change.shard, 0):
-            for step in steps_between(change.old, change.new):
+            for step in live_steps(aggregates, change.old, change.new):
                 if isinstance(step.part, int | Decimal):
                     amounts[aggregates[step.place].attribute].append(Decimal(step.part))
     moving = moving_members(later)
@@ -40,10 +41,10 @@ def nearest_right(
         name = aggregate.attribute
         if isinstance(aggregate, Sum):
             sums[name] = _nearest_sum(at_cut.sums[name], amounts[name], found.sums.get(name, ZERO), marked)
-        else:
+        elif aggregate.has_live_part:
             states = [member for known in moving.values() for at, member in known if at == place]
             tops[name] = _nearest_top(aggregate, at_cut.tops[name], states, found.tops.get(name, []))
-    return RowState(sums=sums, tops=tops, too_big=found.too_big)
+    return RowState(sums=sums, tops=tops, retained=found.retained, too_big=found.too_big)
 
 
 def _nearest_sum(start: Decimal, amounts: list[Decimal], found: Decimal, marked: bool) -> Decimal:

@@ -10,7 +10,7 @@ from tailrace.lanes.admission import VoidCut
 from tailrace.lanes.freshness import Freshness
 from tailrace.lanes.intake import Intake
 from tailrace.lanes.track import Track
-from tailrace.plan.failures import Gap, SetupError, Superseded
+from tailrace.plan.failures import Damaged, Gap, SetupError, Superseded
 from tailrace.plan.log import Page, Position
 from tailrace.state.checkpoints import LaneItem
 from tailrace.state.generations import Halt, raise_floor
@@ -212,7 +212,7 @@ class Lane:
 
     async def _halt(self, gap: Gap, read: Position) -> None:
         name = self.track.state.name
-        if isinstance(gap, VoidCut):
+        if isinstance(gap, VoidCut | Damaged):
             halt = Halt("void", f"{gap}. It will be built again", self._clock.now())
         else:
             halt = Halt("gap", f"gap: {gap}. Run `tailrace rebuild {name}`", self._clock.now())

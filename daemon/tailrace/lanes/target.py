@@ -74,10 +74,8 @@ class Target(Protocol):
     async def judge(self, row: Row) -> Difference | None: ...
 
     def kept_by_client(self, key: Key) -> bool:
-        """Such a row is beyond a rebuild, and is put right by `mend`."""
+        """Such a row is beyond a load, and is put right by a correction beside the client's writes."""
         ...
-
-    async def mend(self, row: Row) -> None: ...
 
     async def redrive(self, letter: Letter, failed: LogRecord, current: LogRecord, force: bool) -> str:
         """Returns why the letter must stay, or nothing. `current` holds the source row as it is now."""

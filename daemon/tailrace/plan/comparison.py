@@ -1,10 +1,17 @@
 """The words in which a target's rows are loaded and compared."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from tailrace.plan.values import Key, Value, Values, same
+from tailrace.plan.entities import TablePlan
+from tailrace.plan.values import Key, Value, Values, plain, same
+
+FOR_EXAMPLE = " For example: "
+"""In a refusal, all that follows this names rows by their keys."""
+
+_EXAMPLES = 3
+_EXAMPLE_LENGTH = 80
 
 Origin = Literal["foreign", "lost"]
 """A derived row that something else wrote, or that tailrace wrote under a state table that is gone."""
@@ -30,6 +37,12 @@ class Later(NamedTuple):
     new: Any
 
 
+async def nothing() -> AsyncIterator[Any]:
+    none: tuple[Any, ...] = ()
+    for entry in none:
+        yield entry
+
+
 @dataclass(frozen=True)
 class Row:
     """All that is known of one row. Only the target that made them knows what the values are."""
@@ -39,6 +52,7 @@ class Row:
     found: Sequence[Any]
     later: Sequence[Later] = ()
     caught_up: bool = False  # the lanes had passed the cut when the row was read
+    past: Callable[[], AsyncIterator[Any]] = nothing  # what the log holds of it, if a load asked
 
     async def sole(self) -> Any:
         """The one contribution of a row that has one source, or None."""
@@ -47,10 +61,41 @@ class Row:
 
 @dataclass(frozen=True)
 class Difference:
-    kind: Literal["missing", "extra", "wrong", "rejected"]  # rejected: absent, with a dead letter
+    # rejected: its destination refuses it, and it has a dead letter
+    # absent: equal, but that another writer leaves out what is 0 or empty
+    kind: Literal["missing", "extra", "wrong", "rejected", "absent"]
     key: Values
     expected: Values | None
     found: Values | None
+
+
+@dataclass
+class Examples:
+    """How many rows there are of some kind, and the keys of the first few."""
+
+    count: int = 0
+    keys: list[str] = field(default_factory=list)
+
+    def add(self, table: TablePlan | None, key: Key) -> None:
+        self.count += 1
+        if len(self.keys) < _EXAMPLES:
+            parts = [repr(part) if isinstance(part, str | bytes) else plain(part) for part in key]
+            parts = [part[:_EXAMPLE_LENGTH] for part in parts]
+            if table:
+                parts = [f"{attribute.name}={part}" for attribute, part in zip(table.key, parts, strict=True)]
+            self.keys.append(f"({', '.join(parts)})")
+
+    @property
+    def rows(self) -> str:
+        return f"{self.count:,} {'row' if self.count == 1 else 'rows'}"
+
+    def sentence(self, verb: str) -> str:
+        return f"{verb} {self.rows}" + (f", such as {', '.join(self.keys)}" if self.keys else "")
+
+
+def without_examples(reason: str) -> str:
+    """For logs and probes, which must hold no item's key."""
+    return reason.partition(FOR_EXAMPLE)[0]
 
 
 def difference(key: Values, expected: Values | None, found: Values | None) -> Difference | None:

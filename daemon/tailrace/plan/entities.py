@@ -63,6 +63,10 @@ class EntityPlan:
     tag: tuple[str, str] | None = None  # the type attribute and its value
     indexes: Mapping[str, KeyShape] = field(default_factory=dict)
     view: str | None = None  # the projection that writes these rows, if it is a view
+    stamped: bool = False  # of a view: each of its rows carries the daemon's stamp
+    members: tuple[
+        str, ...
+    ] = ()  # of a shared view: the attributes that are 0, empty or absent in an empty row
     other_tags: tuple[str, ...] = ()  # further values of the type attribute that mean this entity
     # The other entities and views of its table, which lowering adds once it knows them all.
     neighbours: list["EntityPlan"] = field(default_factory=list, repr=False)

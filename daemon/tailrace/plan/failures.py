@@ -23,6 +23,10 @@ class Gap(SetupError):
     """Records are lost to the log, so only a rebuild can make the projection right."""
 
 
+class Damaged(Gap):
+    """Something else has changed a derived row. The table gives it back, so a rebuild starts by itself."""
+
+
 class Superseded(TailraceError):
     """Another worker or a newer generation has taken this work over. Stop, and change nothing."""
 

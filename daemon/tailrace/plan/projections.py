@@ -27,8 +27,21 @@ class Follows:
 
     @cached_property
     def everything(self) -> bool:
-        """Only then is the result a function of the table."""
         return self.expiry and len(self.events) == len(EVENTS)
+
+    @cached_property
+    def retains(self) -> bool:
+        """Whether a sum or a top holds more than the table gives. With both ends, updates come too."""
+        return not (self.expiry and "created" in self.events and "removed" in self.events)
+
+    @cached_property
+    def tallies_events(self) -> bool:
+        """With no creation to start from, each followed event adds its image."""
+        return "created" not in self.events
+
+    @cached_property
+    def as_created(self) -> bool:
+        return self.events == ("created",)
 
     def wants(self, event: Event, expired: bool) -> bool:
         return event in self.events and (self.expiry or not expired)
@@ -65,6 +78,11 @@ class Sum:
     def attributes(self) -> tuple[str, ...]:
         return (self.attribute,)
 
+    @cached_property
+    def has_live_part(self) -> bool:
+        """Whether the items in the table count towards it."""
+        return not self.follows.tallies_events
+
 
 @dataclass(frozen=True, eq=False)
 class Top:
@@ -77,7 +95,7 @@ class Top:
     - partition: the row's key gives the source's partition, whose sort key starts with `by`. Members that
       the sort key would misplace are kept in the index as well.
     - index: the member index in the state table.
-    - none: nowhere, since the feed is one to one, only some events are followed, or the client keeps it.
+    - none: nowhere, since the feed is one to one, it has no live part, or the client keeps it.
     """
 
     attribute: str
@@ -96,6 +114,11 @@ class Top:
     def attributes(self) -> tuple[str, ...]:
         return (self.attribute,) if self.is_list else tuple(column.attribute for column in self.columns)
 
+    @cached_property
+    def has_live_part(self) -> bool:
+        """Whether the items in the table count towards it, as they are now."""
+        return not (self.follows.tallies_events or self.follows.as_created)
+
 
 Aggregate: TypeAlias = Sum | Top
 
@@ -109,6 +132,30 @@ class Copy:
     history: bool = False
     follows: Follows = Follows()
     mode: Mode = "stream"
+
+    @cached_property
+    def archives(self) -> bool:
+        """Whether a removal is what writes the row."""
+        return self.follows.events == ("removed",)
+
+    @cached_property
+    def deletes(self) -> bool:
+        return not (self.history or self.archives or self.follows.as_created)
+
+    @cached_property
+    def outlives_source(self) -> bool:
+        """Whether a row may rightly stand with no item behind it."""
+        return not (self.deletes and self.follows.wants("removed", expired=True))
+
+    @cached_property
+    def has_every_item(self) -> bool:
+        """Whether each item in the table has its row."""
+        return not (self.follows.tallies_events or self.follows.as_created)
+
+    @cached_property
+    def is_current(self) -> bool:
+        """Whether the row of an item in the table shows the item as it is now."""
+        return self.has_every_item and "updated" in self.follows.events
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +189,33 @@ class ViewPlan:
         return tuple(a for a in self.aggregates if a.mode == "stream")
 
     @cached_property
+    def mutated(self) -> tuple[Aggregate, ...]:
+        return tuple(a for a in self.aggregates if a.mode == "mutation")
+
+    @cached_property
+    def retaining(self) -> tuple[Aggregate, ...]:
+        """The folded aggregates that hold more than the table gives."""
+        return tuple(a for a in self.folded if a.follows.retains)
+
+    @cached_property
+    def counts_members(self) -> bool:
+        """Whether its rows need a hidden count to tell a total of 0 from having no members."""
+        sums = [a for a in self.folded if isinstance(a, Sum)]
+        counts = {(a.feed, a.follows, str(a.where)) for a in sums if a.field is None}
+        return self.storage == "shared" and any(
+            counts.isdisjoint((a.feed, a.follows, str(where)) for where in (a.where, None)) for a in sums
+        )
+
+    @cached_property
+    def written_attributes(self) -> tuple[str, ...]:
+        """What the daemon or the client sets on a row, beside its key and the bookkeeping."""
+        names = {name for part in (*self.aggregates, *self.indexes) for name in part.attributes}
+        names |= {*self.key_attributes.values(), *self.constants}
+        if self.copy:
+            names |= {column.attribute for column in self.copy.columns}
+        return tuple(sorted(names - {*self.key.attributes, PRESENCE}))
+
+    @cached_property
     def sources(self) -> tuple[EntityPlan, ...]:
         return tuple(dict.fromkeys(feed.entity for feed in self.feeds))
 
@@ -159,7 +233,7 @@ class ViewPlan:
         """Whether it holds anything that the table alone cannot give back."""
         if self.copy:
             return self.copy.history or not self.copy.follows.everything
-        return not all(a.follows.everything for a in self.folded)
+        return bool(self.retaining)
 
 
 @dataclass(frozen=True, eq=False)

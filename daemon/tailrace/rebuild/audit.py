@@ -1,5 +1,6 @@
 """Comparing one projection with a cut. A first look finds suspects, and a second one decides."""
 
+from collections import Counter
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
@@ -9,12 +10,14 @@ from tailrace.plan.values import Key
 from tailrace.rebuild.ledger import Ledger
 from tailrace.rebuild.spill import Spill, keys_of
 from tailrace.tasks import chunked
+from tailrace.views.target import ViewTarget
 
 
 class Audit:
     def __init__(self, ledger: Ledger, spill: Spill) -> None:
         self.ledger = ledger
         self.rows = 0
+        self.not_compared: Counter[str] = Counter()  # rows, by what was left out
         self.has_suspects = False
         self.caught_up = ledger.state.running
         self._target = ledger.target
@@ -29,10 +32,20 @@ class Audit:
     async def first_look(self) -> None:
         await self._target.list_outside(self.ledger.found.add)
         async for row in self.ledger.rows():
-            self.rows += 1
+            await self._count(row)
             if row.key in self._busy or await self._target.judge(replace(row, caught_up=self.caught_up)):
                 self._suspects.add([(row.key, None)])
                 self.has_suspects = True
+
+    async def _count(self, row: Row) -> None:
+        if not isinstance(self._target, ViewTarget):
+            self.rows += 1
+            return
+        left_out = await self._target.not_compared(row)
+        self.not_compared.update(left_out)
+        # An owned row is compared whole, or not at all.
+        if not (left_out and self._target.rows.layout.view.copy):
+            self.rows += await self._target.is_shown(row)
 
     async def read_suspects_again(self) -> None:
         self.ledger.found.clear()

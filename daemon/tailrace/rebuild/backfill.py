@@ -6,28 +6,38 @@ from functools import partial
 from typing import TypeAlias
 
 import anyio
+import msgspec
 import structlog
 
 from tailrace.dynamo import actions
 from tailrace.dynamo.calls import Refused
 from tailrace.dynamo.usage import Usage
 from tailrace.lanes.deployment import Deployment, through
-from tailrace.plan.comparison import Origin, Row
+from tailrace.plan.comparison import Row
+from tailrace.plan.definitions import changed_parts
 from tailrace.plan.failures import SetupError, Superseded, TailraceError
-from tailrace.plan.projections import Projection, ProjectorPlan
+from tailrace.plan.projections import Plan, Projection, ProjectorPlan, ViewPlan
 from tailrace.rebuild.cut import Cut, open_window, rate_limits
 from tailrace.rebuild.ledger import Ledger
-from tailrace.rebuild.ownership import objection, require_unclaimed_rows, takes_new_ground
+from tailrace.rebuild.leftovers import remove_old_bookkeeping, remove_old_rows
+from tailrace.rebuild.objections import BuildOrders, finder_for, objection
+from tailrace.rebuild.ownership import others_rows, require_unclaimed_rows
+from tailrace.rebuild.past import PastReader, read_past
+from tailrace.rebuild.redefinition import redefinition, retained_values
 from tailrace.rebuild.spill import keys_of, open_spill
-from tailrace.rebuild.succession import Succession, plan_succession
+from tailrace.rebuild.succession import Succession, gap_note, plan_succession
+from tailrace.rebuild.upgrades import excludes_first_release
 from tailrace.state import generations
 from tailrace.state.checkpoints import LaneItem, retire_lanes
 from tailrace.state.fleet import Fleet, read_fleet, store_results
-from tailrace.state.leases import BuildProgress
+from tailrace.state.generations import Halt, ProjectionState
+from tailrace.state.leases import BuildProgress, older_workers
 from tailrace.state.letters import flood
 from tailrace.state.table import StateTable
 from tailrace.state.tracking import Fence
 from tailrace.tasks import chunked, for_each, monotonic
+from tailrace.views.purging import Purge
+from tailrace.views.target import ViewTarget
 
 log = structlog.get_logger()
 
@@ -46,12 +56,14 @@ class Backfill:
     projections: Sequence[Projection]
     builder: str
     progress: BuildProgress
-    accepted: frozenset[Origin] = frozenset()  # whose rows a first backfill may replace
+    orders: BuildOrders = field(default_factory=BuildOrders)
     usage: dict[str, Usage] = field(default_factory=dict)
     concluded: Callable[[str, TailraceError | None], Awaitable[None]] | None = None
     decided_on: Fleet | None = None  # a worker builds only what has not moved on since it decided to
     _outcomes: Outcomes = field(default_factory=dict)
     _started: float = 0
+    _fleet: Fleet = field(default_factory=Fleet)
+    _successions: dict[str, Succession] = field(default_factory=dict)
 
     async def run(self) -> Outcomes:
         self._started = monotonic()
@@ -76,33 +88,43 @@ class Backfill:
                 Ledger(projection, state, deployment.target(projection, state, table), spill)
                 for projection, state in previous
             ]
-            if all(map(_scans, self.projections)):
-                await cut.take(ledgers)
-                await self._look_before_writing(cut, ledgers)
+            if scanned := [
+                ledger for ledger in ledgers if self.orders.scans(ledger.projection, ledger.state)
+            ]:
+                await cut.take(scanned)
+                ledgers = await self._look_before_writing(cut, ledgers)
             elif not window.exact:
                 # Records are dated to the second, so "from now on" starts with the next one.
                 await anyio.sleep(cut.horizon - table.dynamo.clock.now())
 
             await window.require_untrimmed()
-            raised: list[Ledger] = []
-            await for_each(ledgers, partial(self._raise, cut, raised), len(ledgers))
+            await for_each(ledgers, partial(self._raise, cut), len(ledgers))
+            raised = [ledger for ledger in ledgers if ledger.projection.name not in self._outcomes]
             # Only now that older workers are fenced can the derived rows be listed for good.
             again = [ledger for ledger in raised if ledger.state.generation > 1]
             for ledger in again:
                 ledger.found.clear()
             await cut.list_rows(again)
+            await read_past(cut, self._past_readers(cut, raised))
             self.progress.phase, self.progress.done = "loading", 0
             self.progress.total = sum(ledger.expected.count_keys() for ledger in raised)
             await for_each(raised, partial(self._load, table), len(raised))
 
-    async def _buildable(self, table: StateTable) -> list[tuple[Projection, generations.ProjectionState]]:
-        buildable, fleet = [], await read_fleet(table)
+    async def _buildable(self, table: StateTable) -> list[tuple[Projection, ProjectionState]]:
+        buildable = []
+        self._fleet = fleet = await read_fleet(table)
+        plan = self.deployment.plan
         for projection in self.projections:
             state = fleet.state(projection.name)
             try:
                 if self.decided_on and self.decided_on.state(projection.name).stage != state.stage:
                     raise Superseded(f"another build of {projection.name} came first")
-                require_unclaimed_rows(projection, self.deployment.plan, fleet)
+                if workers := waits_for_older_workers(plan, projection, fleet):
+                    raise SetupError(
+                        f"workers of an earlier release run it ({', '.join(workers)}), and cannot keep what "
+                        "this one builds; finish the upgrade first"
+                    )
+                require_unclaimed_rows(projection, plan, fleet)
                 await self.deployment.target(projection, state, table).check()
             except (SetupError, Superseded) as error:
                 await self._conclude(projection.name, error)
@@ -110,36 +132,103 @@ class Backfill:
                 buildable.append((projection, state))
         return buildable
 
-    async def _look_before_writing(self, cut: Cut, ledgers: list[Ledger]) -> None:
-        first = [ledger for ledger in ledgers if takes_new_ground(ledger.projection, ledger.state)]
-        await cut.list_rows(first, skip=[self.deployment.plan.table.name, cut.table.name])
+    async def _look_before_writing(self, cut: Cut, ledgers: list[Ledger]) -> list[Ledger]:
+        """Returns those that may go on."""
+        views = [(ledger, view) for ledger in ledgers if isinstance(view := ledger.projection, ViewPlan)]
+        await cut.list_rows(
+            [ledger for ledger, _ in views], skip=[self.deployment.plan.table.name, cut.table.name]
+        )
         refusals = {}
-        for ledger in first:
-            if reason := objection(ledger.projection.name, await ledger.origins(), self.accepted):
-                refusals[ledger.projection.name] = reason
-        if refusals:
-            for name, reason in refusals.items():
-                await self._conclude(name, Refusal(reason))
-            name, reason = next(iter(refusals.items()))
-            raise Refusal(f"not built, since it started together with {name}, where {reason}")
+        for ledger, view in views:
+            finder = finder_for(self.deployment, cut.table, self._fleet, view.name)
+            if reason := await objection(ledger, view, self.orders, finder, cut.spill):
+                refusals[view.name] = reason
+                await self._conclude(view.name, Refusal(reason))
+        # Taking over from a handler is all or nothing.
+        for name, reason in refusals.items():
+            if self._fleet.state(name).phase == "new":
+                raise Refusal(f"not built, since it started together with {name}, where {reason}")
+        return [ledger for ledger in ledgers if ledger.projection.name not in refusals]
 
-    async def _raise(self, cut: Cut, raised: list[Ledger], ledger: Ledger) -> None:
-        table, projection = cut.table, ledger.projection
+    async def _raise(self, cut: Cut, ledger: Ledger) -> None:
+        table = cut.table
+        projection = ledger.projection
         try:
-            if ledger.failed - ledger.passed >= self.deployment.settings.flood_rows:
-                raise Refusal(str(flood(projection.name, ledger.failed - ledger.passed)))
+            self._require_no_flood(ledger)
             previous = await generations.read_projection(table, projection.name)
             if previous.stage != ledger.state.stage:
                 raise Superseded(f"another rebuild of {projection.name} came first")
-            succession = await plan_succession(table, projection, previous, cut.window, cut.horizon)
+            succession = await plan_succession(
+                table, self.deployment.plan, projection, previous, cut.window, cut.horizon, self.orders
+            )
+            if succession.leaves_gap:
+                await self._require_leave_to_pass_gap(table, projection, previous)
             await generations.raise_generation(table, previous, succession.state)
-            ledger.state = succession.state
-            await retire_lanes(table, ledger.state)
+            await retire_lanes(table, succession.state)
             await self._create_lanes(table, succession)
+            # No sweep of an earlier generation can raise the revision floor from now on.
+            floor = (await generations.read_projection(table, projection.name)).revision_floor
+            ledger.state = msgspec.structs.replace(succession.state, revision_floor=floor)
+            self._successions[projection.name] = succession
+            if isinstance(projection, ViewPlan):
+                await self._clear_the_way(cut, ledger, projection, previous)
+            ledger.target = self.deployment.target(projection, ledger.state, table)
         except TailraceError as error:
             await self._conclude(projection.name, error)
-        else:
-            raised.append(ledger)
+
+    def _require_no_flood(self, ledger: Ledger) -> None:
+        """In a view that has run well, bad rows are someone's data and not a wrong definition."""
+        state = ledger.state
+        proven = state.phase != "new" and not changed_parts(state.built_from, ledger.projection)
+        if proven and isinstance(ledger.projection, ViewPlan):
+            return
+        if ledger.failed - ledger.passed >= self.deployment.settings.flood_rows:
+            raise Refusal(str(flood(ledger.projection.name, ledger.failed - ledger.passed)))
+
+    async def _require_leave_to_pass_gap(
+        self, table: StateTable, projection: Projection, previous: ProjectionState
+    ) -> None:
+        if self.deployment.settings.rebuild_on_gap or not self.orders.is_routine(projection, previous):
+            return
+        reason = (
+            "gap: its last build was interrupted for so long that the log has lost changes since. "
+            f"Run `tailrace rebuild {projection.name}`"
+        )
+        await generations.store_halt(table, previous, Halt("gap", reason, table.dynamo.clock.now()))
+        raise Superseded(reason)
+
+    async def _clear_the_way(
+        self, cut: Cut, ledger: Ledger, view: ViewPlan, previous: ProjectionState
+    ) -> None:
+        """Removes what earlier definitions left, and notes what the view may lack from now on."""
+        table = cut.table
+        state = ledger.state
+        finder = finder_for(self.deployment, table, self._fleet, view.name)
+        change = redefinition(view, previous)
+        notes = {}
+        if not self.orders.reset and view.remembers and previous.phase == "new":
+            others = await others_rows(ledger, view)
+            logged = view.source == "streams" and not view.elsewhere
+            if "lost" in others or (others and not logged):
+                notes["loss"] = gap_note(view, cut.horizon)
+        if not self.orders.reset and change.before:
+            # The old generation ran on after the first look.
+            late = await retained_values(finder, view.name, change.before, change.discarded)
+            if late.count:
+                notes["loss"] = f"{late.rows} lost what left the table just as its definition changed"
+        purge = Purge(finder, generations.while_loading(table, state))
+        if left := await remove_old_rows(purge, ledger, view, state.former):
+            notes["leftovers"] = left
+        await remove_old_bookkeeping(purge, ledger, view)
+        if notes:
+            await generations.amend(table, state, **notes)
+
+    def _past_readers(self, cut: Cut, ledgers: list[Ledger]) -> list[PastReader]:
+        return [
+            PastReader(ledger, target.rows, self._successions[ledger.projection.name], cut.window.progress)
+            for ledger in ledgers
+            if isinstance(target := ledger.target, ViewTarget) and ledger.projection.remembers
+        ]
 
     async def _create_lanes(self, table: StateTable, succession: Succession) -> None:
         state = succession.state
@@ -185,6 +274,14 @@ class Backfill:
         self.progress.projections = tuple(other for other in self.progress.projections if other != name)
         if error is None:
             log.info("projection built", projection=name)
+
+
+def waits_for_older_workers(plan: Plan, projection: Projection, fleet: Fleet) -> list[str]:
+    """Those that would spoil a new generation of it. A higher version stops them anyway."""
+    state = fleet.state(projection.name)
+    workers = older_workers(fleet.live, projection.name)
+    raised = state.phase != "new" and projection.schema_version > state.schema_version
+    return workers if workers and not raised and excludes_first_release(plan, projection) else []
 
 
 def groups(projections: Sequence[Projection]) -> list[list[Projection]]:

@@ -10,16 +10,16 @@ import anyio
 from tailrace.dynamo.tables import create_table
 from tailrace.lanes.deployment import Deployment
 from tailrace.plan import backoff
-from tailrace.plan.comparison import Origin
 from tailrace.plan.failures import Superseded, UsageError
 from tailrace.plan.projections import Projection
 from tailrace.rebuild.backfill import Backfill, Outcomes, groups
 from tailrace.rebuild.client_rows import client_keeps, rebuild_client_rows
+from tailrace.rebuild.objections import BuildOrders
 from tailrace.rebuild.verify import Verdict, Verification
 from tailrace.rebuild.versions import older_models, unversioned_change
 from tailrace.rebuild.waiting import loaded_state
 from tailrace.state.fleet import read_fleet, remove_heartbeat, write_heartbeat
-from tailrace.state.leases import BuildProgress, Heartbeat
+from tailrace.state.leases import PROTOCOL, BuildProgress, Heartbeat
 from tailrace.state.table import NoStateTable, StateTable, state_layout
 from tailrace.tasks import task_group
 
@@ -30,6 +30,7 @@ _ATTEMPTS = 3
 class Command:
     deployment: Deployment
     adopt: bool = False
+    reset: bool = False
     progress: BuildProgress = field(default_factory=lambda: BuildProgress(()))
     name: str = field(default_factory=lambda: f"command-{backoff.token()}")
 
@@ -61,15 +62,17 @@ class Command:
                 for group in groups(list(level)):
                     outcomes |= await self._backfill(table, group)
             kept = [p for p in projections if client_keeps(p) and not outcomes[p.name]]
-            return outcomes | await rebuild_client_rows(deployment, kept, self.progress)
+            return outcomes | await rebuild_client_rows(
+                deployment, kept, self.progress, self.adopt, self.reset
+            )
 
-    async def verify(self, projections: Sequence[Projection], mend: bool = False) -> list[Verdict]:
+    async def verify(self, projections: Sequence[Projection]) -> list[Verdict]:
         try:
             table = await self.deployment.state()
         except NoStateTable:
-            return await self._verify(projections, mend)
+            return await self._verify(projections)
         async with self._announced(table):
-            return await self._verify(projections, mend)
+            return await self._verify(projections)
 
     async def repair(self, verdicts: Sequence[Verdict]) -> Outcomes:
         """Rebuilds the projections that drifted, and those that read them."""
@@ -83,21 +86,19 @@ class Command:
                 drifted.append(projection.name)
         return await self.rebuild([plan.projections[name] for name in drifted]) if drifted else {}
 
-    async def _verify(self, projections: Sequence[Projection], mend: bool) -> list[Verdict]:
-        verifications = [
-            Verification(self.deployment, group, self.progress, mend) for group in groups(projections)
-        ]
+    async def _verify(self, projections: Sequence[Projection]) -> list[Verdict]:
+        verifications = [Verification(self.deployment, group, self.progress) for group in groups(projections)]
         return [verdict for verification in verifications for verdict in await verification.run()]
 
     async def _backfill(self, table: StateTable, projections: list[Projection]) -> Outcomes:
-        accepted: frozenset[Origin] = frozenset(("lost", "foreign") if self.adopt else ("lost",))
+        orders = BuildOrders(True, self.adopt, self.reset, frozenset(self.deployment.only))
         outcomes: Outcomes = {}
         for _ in range(_ATTEMPTS):
             for projection in projections:
                 await loaded_state(table, projection.name, but=self.name)
             self.progress.projections, self.progress.phase = tuple(p.name for p in projections), "scanning"
             await self._beat(table)
-            outcomes |= await Backfill(self.deployment, projections, self.name, self.progress, accepted).run()
+            outcomes |= await Backfill(self.deployment, projections, self.name, self.progress, orders).run()
             if not (projections := [p for p in projections if isinstance(outcomes[p.name], Superseded)]):
                 break
         return outcomes
@@ -123,4 +124,5 @@ class Command:
 
     async def _beat(self, table: StateTable) -> None:
         now, lease = table.dynamo.clock.now(), self.deployment.settings.lease_seconds
-        await write_heartbeat(table, Heartbeat(self.name, None, now, now + lease, builds=(self.progress,)))
+        beat = Heartbeat(self.name, None, now, now + lease, builds=(self.progress,), protocol=PROTOCOL)
+        await write_heartbeat(table, beat)

@@ -66,8 +66,11 @@ class Cut:
             p.key for ledger in ledgers if isinstance(p := ledger.projection, ViewPlan) and not p.elsewhere
         }
 
+        # An item with an entity's tag is judged under any key.
+        tagged = any(entity.tag for ledger in ledgers for entity in ledger.projection.entities)
+
         def matters(key: Key) -> bool:
-            return any(shape.fits(key) for shape in shapes)
+            return tagged or any(shape.fits(key) for shape in shapes)
 
         async def scanned(items: list[tuple[Key, msgspec.Raw]]) -> None:
             self.spill.scanned([(key, bytes(item)) for key, item in items if matters(key)])

@@ -7,7 +7,7 @@ import msgspec
 
 from tailrace.lanes.target import Target
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.comparison import Origin, Row
+from tailrace.plan.comparison import Row
 from tailrace.plan.projections import Projection
 from tailrace.plan.values import Key
 from tailrace.rebuild.spill import Spill, keys_of
@@ -23,6 +23,7 @@ class Ledger:
         self.expected = spill.bag()
         self.found = spill.bag()
         self.failures = spill.bag()
+        self.past = spill.bag()
         self.passed = 0
         self.failed = 0
 
@@ -44,16 +45,10 @@ class Ledger:
         self.found.add(row for key, item in items for row in self.target.locate(table, key, item))
 
     def row(self, key: Key) -> Row:
-        return Row(key, partial(self.expected.stream, key), self.found.get(key))
+        return Row(
+            key, partial(self.expected.stream, key), self.found.get(key), past=partial(self.past.stream, key)
+        )
 
     async def rows(self) -> AsyncIterator[Row]:
-        async for key in keys_of(self.expected, self.found):
+        async for key in keys_of(self.expected, self.found, self.past):
             yield self.row(key)
-
-    async def origins(self) -> dict[Origin, int]:
-        """How many of the rows that were found this deployment did not write."""
-        counts: dict[Origin, int] = {}
-        async for key in keys_of(self.found):
-            if origin := self.target.origin(self.row(key)):
-                counts[origin] = counts.get(origin, 0) + 1
-        return counts

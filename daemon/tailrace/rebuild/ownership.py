@@ -1,25 +1,45 @@
-"""Whether a build may replace the rows that stand where its own belong."""
+"""Whether a build may replace the rows that stand where its own belong, and what that would do."""
 
-from tailrace.plan.comparison import Origin
-from tailrace.plan.definitions import changed_parts, shared_attributes
+from dataclasses import dataclass, field
+
+from tailrace.plan.comparison import FOR_EXAMPLE, Examples, Origin
 from tailrace.plan.failures import SetupError
 from tailrace.plan.projections import Plan, Projection, ViewPlan
+from tailrace.rebuild.ledger import Ledger
+from tailrace.rebuild.spill import keys_of
 from tailrace.state.fleet import Fleet
+from tailrace.state.footprints import Footprint, footprint_of
 from tailrace.state.generations import ProjectionState
+from tailrace.views.found import OWNED
 
 
 def takes_new_ground(projection: Projection, state: ProjectionState) -> bool:
     """Whether it would write rows or attributes that it has not written before."""
-    moved = "key" in changed_parts(state.built_from, projection)
-    return state.phase == "new" or moved or not set(shared_attributes(projection)) <= set(state.attributes)
+    if state.phase == "new" or not isinstance(projection, ViewPlan):
+        return state.phase == "new"
+    before = state.rows
+    if before is None or not before.same_rows(footprint_of(projection)):
+        return True
+    return not projection.copy and not set(projection.written_attributes) <= set(before.attributes)
+
+
+def others_footprints(fleet: Fleet, name: str) -> list[Footprint]:
+    states = [state for state in fleet.projections.values() if state.name != name and state.phase != "new"]
+    return [state.rows for state in states if state.rows]
 
 
 def require_unclaimed_rows(projection: Projection, plan: Plan, fleet: Fleet) -> None:
     """Two projections on one row would take each other's watermarks for their own."""
     if not isinstance(projection, ViewPlan):
         return
+    wanted = footprint_of(projection)
     for other in fleet.projections.values():
-        if other.name not in plan.projections and "key" not in changed_parts(other.built_from, projection):
+        if (
+            other.name not in plan.projections
+            and other.phase != "new"
+            and other.rows
+            and other.rows.same_rows(wanted)
+        ):
             raise SetupError(
                 f"its rows belong to {other.name}, which these models lack. If it was only renamed, give it "
                 f'name="{other.name}". To replace {other.name}, run `tailrace disable {other.name}` and '
@@ -27,16 +47,60 @@ def require_unclaimed_rows(projection: Projection, plan: Plan, fleet: Fleet) -> 
             )
 
 
-def objection(name: str, origins: dict[Origin, int], accepted: frozenset[Origin]) -> str:
-    if "lost" in origins and "lost" not in accepted:
-        return (
-            f"{origins['lost']:,} rows were written under another state table, as after losing it or "
-            "cloning the table. Nothing was changed. Run `tailrace rebuild` to replace them"
-        )
-    if "foreign" in origins and "foreign" not in accepted:
-        return (
-            f"{origins['foreign']:,} rows hold derived data that tailrace did not write. Nothing was "
-            f"changed. Compare them with `tailrace verify {name}`, stop their writer, then take "
-            "them over with `tailrace run --adopt`"
-        )
-    return ""
+@dataclass
+class RowChanges:
+    """What a load would do to the rows that readers see."""
+
+    create: Examples = field(default_factory=Examples)
+    change: Examples = field(default_factory=Examples)
+    delete: Examples = field(default_factory=Examples)
+
+    @property
+    def by_verb(self) -> dict[str, Examples]:
+        return {"create": self.create, "change": self.change, "delete": self.delete}
+
+
+async def row_changes(ledger: Ledger, view: ViewPlan) -> RowChanges:
+    changes = RowChanges()
+    deletes = view.storage == "vanishing" or (view.copy is not None and not view.copy.outlives_source)
+    async for row in ledger.rows():
+        difference = await ledger.target.judge(row)
+        if difference is None or (row.key[0] == OWNED and not view.copy):
+            continue
+        if not row.found:
+            changes.create.add(view.table, row.key[1:])
+        elif difference.kind == "extra" and deletes:
+            changes.delete.add(view.table, row.key[1:])
+        else:
+            changes.change.add(view.table, row.key[1:])
+    return changes
+
+
+async def others_rows(ledger: Ledger, view: ViewPlan) -> dict[Origin, Examples]:
+    """The rows that were found, and that this deployment did not write."""
+    found: dict[Origin, Examples] = {}
+    async for key in keys_of(ledger.found):
+        if origin := ledger.target.origin(ledger.row(key)):
+            found.setdefault(origin, Examples()).add(view.table, key[1:])
+    return found
+
+
+def lost_rows_refusal(name: str, lost: Examples) -> str:
+    return (
+        f"another state table's stamp is on {lost.rows}, so another deployment may own them. Nothing was "
+        "changed. If one does, stop it or give it other keys. If the state table was lost, or the table "
+        f"restored or cloned, `tailrace rebuild {name}` takes them over"
+    )
+
+
+def foreign_rows_refusal(name: str, foreign: Examples, changes: RowChanges) -> str:
+    counts = [f"{verb} {examples.count:,}" for verb, examples in changes.by_verb.items()]
+    examples = [f"not tailrace's: {', '.join(foreign.keys)}"]
+    examples += [f"to {verb}: {', '.join(one.keys)}" for verb, one in changes.by_verb.items() if one.keys]
+    return (
+        f"its keys fit {foreign.rows} that tailrace did not write. Nothing was changed. Adopting would "
+        f"{counts[0]}, {counts[1]} and {counts[2]} rows. If they are the application's own, move them or "
+        f"change the view's key. If they are derived, compare them with `tailrace verify {name}`, stop their "
+        f"writer, and take them over with `tailrace run --adopt` or `tailrace rebuild {name} --adopt`."
+        f"{FOR_EXAMPLE}{'; '.join(examples)}"
+    )

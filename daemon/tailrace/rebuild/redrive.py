@@ -8,7 +8,7 @@ from tailrace.dynamo.images import NO_IMAGE, standing_row
 from tailrace.lanes.deployment import Deployment
 from tailrace.plan.definitions import changed_parts
 from tailrace.state.generations import read_projection
-from tailrace.state.letters import Letter
+from tailrace.state.letters import DERIVED_KINDS, Letter
 
 
 async def redrive(deployment: Deployment, letter: Letter, force: bool = False) -> str:
@@ -31,7 +31,7 @@ async def redrive(deployment: Deployment, letter: Letter, force: bool = False) -
     if (failed := await letters.payload(letter)) is None:
         return replaced if await letters.find(letter.id) else ""
     item = None
-    if letter.kind != "too_big":
+    if letter.kind not in DERIVED_KINDS:
         item = await reads.get(table.dynamo, source.name, encode_key(source, failed.key))
     current = standing_row(failed.key, msgspec.Raw(msgspec.json.encode(item)) if item else NO_IMAGE)
     if reason := await deployment.target(projection, state, table).redrive(letter, failed, current, force):

@@ -8,52 +8,96 @@ from dataclasses import dataclass
 
 import msgspec
 
-from tailrace.plan.definitions import changed_parts, part_name, shared_attributes, to_store
+from tailrace.plan.definitions import shared_attributes, to_store
 from tailrace.plan.log import Position
-from tailrace.plan.projections import Projection, ProjectorPlan, ViewPlan
+from tailrace.plan.projections import Plan, Projection, ViewPlan
+from tailrace.rebuild.objections import BuildOrders
+from tailrace.rebuild.redefinition import redefinition
+from tailrace.rebuild.upgrades import excludes_first_release
 from tailrace.rebuild.window import Window
-from tailrace.state.checkpoints import WHOLE_SHARD, read_checkpoints
-from tailrace.state.generations import Progress, ProjectionState, read_projection
+from tailrace.state.checkpoints import WHOLE_SHARD, read_checkpoints, timestamp
+from tailrace.state.footprints import footprint_of
+from tailrace.state.generations import (
+    EVERYTHING,
+    ROW_FORMAT_PART,
+    Build,
+    Progress,
+    ProjectionState,
+    read_projection,
+)
 from tailrace.state.registry import Registry
 from tailrace.state.table import StateTable
+
+_STEADY_SECONDS = 600  # a generation that ran this long ends a run of void ones
 
 
 @dataclass(frozen=True)
 class Succession:
     state: ProjectionState
     lanes: dict[int, tuple[Position, str]]  # each lane's start, and how far the load covers its shard
+    drained: Progress | None = None  # how far the last generation had come, if this one goes on from it
+    leaves_gap: bool = False  # changes that it should remember are lost
+
+    @property
+    def start(self) -> Progress:
+        positions = {shard: position for shard, (position, _) in self.lanes.items()}
+        return Progress(self.state.floor, self.state.finished, positions)
+
+
+def stored_text(plan: Plan, projection: Projection) -> dict[str, str]:
+    text = to_store(projection).text
+    return text | {ROW_FORMAT_PART: "2"} if excludes_first_release(plan, projection) else text
 
 
 async def plan_succession(
-    table: StateTable, projection: Projection, previous: ProjectionState, window: Window, horizon: float
+    table: StateTable,
+    plan: Plan,
+    projection: Projection,
+    previous: ProjectionState,
+    window: Window,
+    horizon: float,
+    orders: BuildOrders,
 ) -> Succession:
-    cut, timed = window.progress, not window.exact
-    from_scan = not isinstance(projection, ProjectorPlan) or projection.backfill
-    stored, attributes = to_store(projection), shared_attributes(projection)
-    same_rows = "key" not in changed_parts(previous.built_from, projection)
-    written = {*previous.attributes, *previous.dropped} if same_rows else set()
+    cut = window.progress
+    scans = orders.scans(projection, previous)
+    resets = orders.reset and isinstance(projection, ViewPlan)
+    old = await _old_progress(table, previous, window) if projection.remembers and not resets else None
+    generation = previous.generation + 1
+    continuous_from = generation
+    if old is not None:
+        earlier = previous.build
+        continuous_from = earlier.continuous_from if earlier else previous.last_ready or previous.generation
+    skip_before = window.scanned_before if scans else horizon
     state = ProjectionState(
         name=projection.name,
-        generation=previous.generation + 1,
+        generation=generation,
         phase="loading",
         last_ready=previous.last_ready,
         schema_version=projection.schema_version,
-        definition=stored.text,
-        definition_data=stored.data,
-        attributes=attributes,
-        dropped=tuple(sorted(written.difference(attributes))),
+        definition=stored_text(plan, projection),
+        definition_data=to_store(projection).data,
+        attributes=shared_attributes(projection),
         log=window.log.id,
         floor=cut.floor,
         finished=cut.finished,
-        horizon=window.void_before(horizon) if from_scan else 0,
+        horizon=window.void_before(horizon) if scans else 0,
         begins=horizon,
-        skip_before=(window.scanned_before if from_scan else horizon) if timed else 0,
-        voids=previous.voids + 1 if previous.halt and previous.halt.kind == "void" else 0,
+        skip_before=0 if window.exact else skip_before,
+        voids=_voids(previous),
+        last_build=Build(generation, continuous_from, accepts=orders.accepts(previous), scans=scans),
+        loss=previous.loss if projection.remembers and not resets else "",
     )
-    old, settled = await _old_progress(table, previous, window) if projection.remembers else (None, False)
+    if isinstance(projection, ViewPlan):
+        state = _with_rows(state, projection, previous, resets)
     if old is None:
         at_cut = {n: msgspec.structs.replace(p, complete_to=horizon) for n, p in cut.positions.items()}
-        return Succession(state, {shard: (position, "") for shard, position in at_cut.items()})
+        leaves_gap = projection.remembers and not resets and _had_started(previous, window, horizon)
+        if projection.remembers:
+            # Should this load be interrupted, the next goes on from here.
+            state = msgspec.structs.replace(state, resume=Progress(cut.floor, cut.finished, at_cut))
+        if leaves_gap:
+            state = msgspec.structs.replace(state, loss=gap_note(projection, horizon))
+        return Succession(state, {n: (position, "") for n, position in at_cut.items()}, None, leaves_gap)
 
     floor, lanes = min(old.floor, cut.floor), {}
     finished = frozenset(
@@ -74,29 +118,76 @@ async def plan_succession(
         finished=finished,
         begins=previous.begins,
         skip_before=previous.skip_before,
-        carried=_carried(projection, previous, settled),
         resume=old,
     )
-    return Succession(state, lanes)
+    return Succession(state, lanes, old)
 
 
-async def _old_progress(
-    table: StateTable, previous: ProjectionState, window: Window
-) -> tuple[Progress | None, bool]:
-    """None if the log no longer reaches back that far. Also says whether those lanes had passed their cut."""
+def gap_note(projection: Projection, before: float) -> str:
+    what = "rows that were removed or changed in it" if isinstance(projection, ViewPlan) else "its changes"
+    return f"it was rebuilt after a gap, before {timestamp(before)}, and the gap may hide {what}"
+
+
+def _had_started(previous: ProjectionState, window: Window, now: float) -> bool:
+    """Whether it was meant to follow changes that are now out of reach."""
+    if previous.phase == "new":
+        return False
+    # The first release did not record where a first build began.
+    unrecorded = previous.phase == "loading" and not previous.last_ready and previous.resume is None
+    return not unrecorded or now - previous.begins > window.log.lifetime
+
+
+def _voids(previous: ProjectionState) -> int:
+    halt = previous.halt
+    if halt is None or halt.kind != "void":
+        return 0
+    return previous.voids + 1 if halt.at - previous.horizon < _STEADY_SECONDS else 1
+
+
+def _with_rows(
+    state: ProjectionState, view: ViewPlan, previous: ProjectionState, resets: bool
+) -> ProjectionState:
+    """Adds what the load must take off the rows, and what it must not carry over."""
+    change = redefinition(view, previous)
+    footprint = footprint_of(view)
+    unfinished = previous.build if previous.phase == "loading" else None
+    forgotten = dict(unfinished.forgotten) if unfinished else {}
+    introduced = {*change.introduced, *(unfinished.introduced if unfinished else ())}
+    if resets or change.moved or change.reinterprets_rows:
+        forgotten[EVERYTHING] = state.generation
+        introduced.update(aggregate.attribute for aggregate in view.retaining)
+    former = list(previous.former)
+    written = set(previous.dropped)
+    if change.before:
+        written.update(change.before.attributes, previous.attributes)
+        forgotten |= {name: state.generation for name in change.introduced if name in written}
+        if change.changed and change.before not in former:
+            former.append(change.before)
+    if change.moved:
+        written = set()  # the rows of the old key are removed before the load, and these are others
+    return msgspec.structs.replace(
+        state,
+        footprint=footprint,
+        former=tuple(former),
+        dropped=tuple(sorted(written - {*footprint.attributes, *view.key.attributes, *state.attributes})),
+        last_build=msgspec.structs.replace(
+            state.last_build, forgotten=forgotten, introduced=tuple(sorted(introduced))
+        ),
+    )
+
+
+async def _old_progress(table: StateTable, previous: ProjectionState, window: Window) -> Progress | None:
+    """None if the log no longer reaches back that far."""
     if previous.log != window.log.id or (previous.halt and previous.halt.kind == "gap"):
-        return None, False
-    old, settled = previous.resume, False
+        return None
+    old = previous.resume
     if previous.phase == "ready":
         lanes = await read_checkpoints(table, previous)
         # Read after the lanes, since finishing a shard deletes its lane item.
         latest = await read_projection(table, previous.name)
         old = Progress(latest.floor, latest.finished, {n: lane.position for n, lane in lanes.items()})
-        settled = all(lane.position.sequence >= int(lane.cut or 0) for lane in lanes.values())
-    reachable = old and await _within_reach(
-        old, previous, window.registry, table.dynamo.clock.now() - window.log.lifetime
-    )
-    return (old, settled) if reachable else (None, False)
+    oldest = table.dynamo.clock.now() - window.log.lifetime
+    return old if old and await _within_reach(old, previous, window.registry, oldest) else None
 
 
 async def _within_reach(old: Progress, previous: ProjectionState, registry: Registry, oldest: float) -> bool:
@@ -110,19 +201,3 @@ async def _within_reach(old: Progress, previous: ProjectionState, registry: Regi
             if known < oldest and await registry.ended_at(entry.parent) < oldest:
                 return False
     return True
-
-
-def _carried(projection: Projection, old: ProjectionState, settled: bool) -> tuple[str, ...]:
-    """The lifetime attributes that mean the same in both generations."""
-    if not isinstance(projection, ViewPlan):
-        return ()
-    changed = changed_parts(old.built_from, projection)
-    return tuple(
-        dict.fromkeys(
-            aggregate.attribute
-            for aggregate in projection.folded
-            if not aggregate.follows.everything
-            and (settled or aggregate.attribute in old.carried)
-            and changed.keys().isdisjoint([part_name(aggregate), "key", "storage"])
-        )
-    )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import anyio
 
+from tailrace.dynamo.images import images_of
 from tailrace.lanes.admission import VoidCut, require_whole_cut
 from tailrace.lanes.deployment import Deployment, through
 from tailrace.plan.changes import LogRecord
@@ -15,12 +16,13 @@ from tailrace.plan.projections import Projection, ViewPlan
 from tailrace.rebuild.audit import Audit
 from tailrace.rebuild.cut import Cut, open_window, rate_limits
 from tailrace.rebuild.ledger import Ledger
-from tailrace.rebuild.spill import open_spill
+from tailrace.rebuild.spill import keys_of, open_spill
 from tailrace.rebuild.waiting import lanes_pass, loaded_state
 from tailrace.state.fleet import Fleet, read_fleet, store_results
 from tailrace.state.generations import ProjectionState
 from tailrace.state.leases import BuildProgress
 from tailrace.state.table import NoStateTable, StateTable
+from tailrace.views.derivation import owner_fault
 
 SHOWN_DIFFERENCES = 1000
 _ATTEMPTS = 5
@@ -34,6 +36,11 @@ class Verdict:
     differences: list[Difference] = field(default_factory=list)  # the first few
     invalid_sources: int = 0  # source rows that contribute nothing, and so are dead letters
     valid_sources: int = 0
+    misplaced: int = 0  # those of them that should hold derived fields, and cannot be found by their sources
+    first_fault: str = ""
+    rejected: int = 0  # rows that are absent, since their destination refuses them; each is a dead letter
+    equal_but_for_absence: int = 0  # before a first build: rows that lack only what would be 0 or empty
+    not_compared: list[str] = field(default_factory=list)
     client_drift: int = 0  # how much of the drift is in what the client keeps
     behind: bool = False  # its lanes had not passed the cut, so rows may only be stale
     skipped: str = ""  # why it was not compared
@@ -51,7 +58,6 @@ class Verification:
     deployment: Deployment
     projections: Sequence[Projection]
     progress: BuildProgress
-    mend: bool = False  # corrects quiet rows that the client keeps; otherwise nothing is written to them
 
     async def run(self) -> list[Verdict]:
         deployment = self.deployment
@@ -78,6 +84,7 @@ class Verification:
         verdicts = {projection.name: Verdict(projection.name) for projection in self.projections}
         with open_spill(deployment.settings.spill_directory) as spill:
             audits = []
+            fleet = await read_fleet(table) if table.epoch else Fleet()
             for projection in self.projections:
                 state = (
                     await loaded_state(table, projection.name)
@@ -90,6 +97,7 @@ class Verification:
                     _skip(projection, state, target.verifiable),
                     _note(projection, state),
                 )
+                verdict.skipped = verdict.skipped or _unbuilt_source(projection, fleet)
                 if not verdict.skipped:
                     audits.append(Audit(Ledger(projection, state, target, spill), spill))
             if audits:
@@ -145,16 +153,36 @@ class Verification:
         ledger = audit.ledger
         verdict.rows = audit.rows
         verdict.invalid_sources, verdict.valid_sources = ledger.failed, ledger.passed
+        verdict.not_compared = [
+            f"{what} ({rows:,} {'row' if rows == 1 else 'rows'})" for what, rows in audit.not_compared.items()
+        ]
+        async for key in keys_of(ledger.failures):
+            failure = ledger.failures.get(key)[0]
+            verdict.first_fault = verdict.first_fault or failure.reason
+            if _is_owner(ledger.projection, failure.record):
+                verdict.misplaced += 1
+                verdict.first_fault = failure.reason
         async for row, difference in audit.differences():
-            verdict.counts[difference.kind] += 1
+            if difference.kind == "absent":
+                verdict.equal_but_for_absence += 1
+                continue
+            if difference.kind == "rejected":
+                verdict.rejected += 1
+            else:
+                verdict.counts[difference.kind] += 1
             if len(verdict.differences) < SHOWN_DIFFERENCES:
                 verdict.differences.append(difference)
             if ledger.target.kept_by_client(row.key):
                 verdict.client_drift += 1
-                if self.mend and not row.later:
-                    await ledger.target.mend(row)
         built = ledger.state.phase != "new"
         verdict.behind = built and verdict.drift > verdict.client_drift and not audit.caught_up
+
+
+def _is_owner(projection: Projection, row: LogRecord) -> bool:
+    if not isinstance(projection, ViewPlan) or projection.storage != "hosted":
+        return False
+    owner = images_of(projection.rows, row)[1]
+    return owner is not None and not owner.fault and bool(owner_fault(owner))
 
 
 async def _require_same_generations(table: StateTable, audits: list[Audit]) -> None:
@@ -180,7 +208,15 @@ def _skip(projection: Projection, state: ProjectionState, verifiable: bool) -> s
     return ""
 
 
+def _unbuilt_source(projection: Projection, fleet: Fleet) -> str:
+    """Only the rows that tailrace wrote are a view's, so an old handler's cannot stand in for them."""
+    for entity in projection.entities:
+        if entity.view and entity.stamped and fleet.state(entity.view).rows is None:
+            return f"it reads {entity.view}, which has not been built yet"
+    return ""
+
+
 def _note(projection: Projection, state: ProjectionState) -> str:
     if state.phase != "new" and changed_parts(state.built_from, projection):
         return "it was built from another definition than these models"
-    return "what the table cannot give back was left alone" if projection.remembers else ""
+    return state.loss

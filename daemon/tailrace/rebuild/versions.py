@@ -3,11 +3,14 @@
 from collections.abc import Collection
 
 from tailrace.lanes.deployment import Deployment, select
-from tailrace.plan.definitions import changed_parts
+from tailrace.plan.definitions import changed_parts, data_for, lacks_data, shared_attributes, to_store
 from tailrace.plan.failures import UsageError
-from tailrace.plan.projections import Projection
+from tailrace.plan.projections import Projection, ViewPlan
+from tailrace.rebuild.succession import stored_text
 from tailrace.state.fleet import read_fleet
-from tailrace.state.generations import ProjectionState, accept_definition
+from tailrace.state.footprints import footprint_of
+from tailrace.state.generations import Halt, ProjectionState, amend
+from tailrace.state.table import StateTable
 
 
 def older_models(projection: Projection, state: ProjectionState) -> str:
@@ -39,13 +42,60 @@ async def settle_definitions(deployment: Deployment, accepted: Collection[str]) 
     problems = []
     for projection in deployment.projections:
         state = fleet.state(projection.name)
+        built = state.built_from
         if (
             projection in named
             and state.phase == "ready"
-            and projection.schema_version > state.schema_version
+            and projection.schema_version > built.schema_version
         ):
-            await accept_definition(table, state, projection)
-        elif not state.disabled and (problem := unversioned_change(projection, state)):
-            problems.append(problem)
+            await _accept(deployment, table, state, projection)
+        elif problem := unversioned_change(projection, state):
+            if not state.disabled:
+                problems.append(problem)
+        elif state.phase != "new" and projection.schema_version == built.schema_version and lacks_data(built):
+            await amend(table, state, definition_data=data_for(built, projection))
     if problems:
         raise UsageError("\n".join(problems))
+
+
+async def _accept(
+    deployment: Deployment, table: StateTable, state: ProjectionState, projection: Projection
+) -> None:
+    stored = to_store(projection)
+    fields: dict[str, object] = {
+        "schema_version": stored.schema_version,
+        "definition": stored_text(deployment.plan, projection) if state.build else stored.text,
+        "definition_data": stored.data,
+        "attributes": sorted({*state.attributes, *shared_attributes(projection)}),
+    }
+    if isinstance(projection, ViewPlan) and (before := state.rows):
+        # Rows keep their old form, so a later rebuild must still know what it was.
+        footprint = footprint_of(projection)
+        fields["footprint"] = footprint
+        fields["former"] = [*state.former, before]
+        if before.same_rows(footprint):
+            fields["dropped"] = sorted(
+                {*state.dropped, *before.attributes} - {*footprint.attributes, *projection.key.attributes}
+            )
+    if isinstance(projection, ViewPlan) and await _leaves_rows_uncounted(
+        deployment, table, state, projection
+    ):
+        reason = "its new definition counts rows that were dead letters. It will be built again"
+        fields["halt"] = state.halt or Halt("void", reason, table.dynamo.clock.now())
+    await amend(table, state, **fields)
+
+
+async def _leaves_rows_uncounted(
+    deployment: Deployment, table: StateTable, state: ProjectionState, view: ViewPlan
+) -> bool:
+    """Their next change would take back what was never added."""
+    letters = deployment.letters(view.name, table)
+    target = deployment.target(view, state, table)
+    async for letter in letters.letters():
+        if (
+            letter.kind == "row"
+            and (failed := await letters.payload(letter))
+            and target.contribution(failed).rows
+        ):
+            return True
+    return False

@@ -9,7 +9,7 @@ from tailrace.dynamo.clock import ServiceClock
 from tailrace.lanes.reader import CROSSING_SECONDS
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.failures import Gap, SetupError, Superseded
-from tailrace.plan.log import Cursor, Log, Page, Position
+from tailrace.plan.log import Cursor, Log, Page, Position, ShardGone
 from tailrace.settings import Settings
 from tailrace.state.generations import Progress
 from tailrace.state.registry import Registry, ShardEntry
@@ -32,6 +32,7 @@ class Window:
         self._finished: set[int] = set()
         self._positions: dict[int, Position] = {}
         self._old_prefix: set[int] = set()  # shards still in records that the scan is sure to have seen
+        self._reads_what_is_left = False
         self.opened_at = 0.0
 
     @property
@@ -79,6 +80,13 @@ class Window:
                 self._positions[entry.number] = Position(start.token, 0, start.created)
                 self._old_prefix.add(entry.number)
 
+    def open_at(self, start: Progress) -> None:
+        """For reading back from a place in the log, as far as the log still reaches."""
+        self.opened_at = self._clock.now()
+        self._reads_what_is_left = True
+        self._finished = {number for number in self.registry.shards if start.has_finished(number)}
+        self._positions = dict(start.positions)
+
     async def read_until(self, horizon: float, receive: Receive) -> None:
         """Passes on every record written before the horizon, and maybe some later ones."""
         if not self.exact:
@@ -87,7 +95,12 @@ class Window:
         patience = _Patience(self._settings)
 
         async def read(entry: ShardEntry) -> None:
-            await self._read_shard(entry, horizon, receive)
+            try:
+                await self._read_shard(entry, horizon, receive)
+            except ShardGone:
+                if not self._reads_what_is_left:
+                    raise
+                self._finished.add(entry.number)
             complete.add(entry.number)
 
         while True:

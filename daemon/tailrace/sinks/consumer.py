@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tailrace.dynamo.calls import Dynamo
+from tailrace.dynamo.derived_items import is_own_write
 from tailrace.dynamo.images import Image, images_of
 from tailrace.plan.changes import Change, Event, LogRecord, ordinal_of
 from tailrace.plan.comparison import Contribution, Row
@@ -17,7 +18,6 @@ from tailrace.sinks.delivery import (
     OutsideDynamo,
     event_between,
     fault_of_change,
-    is_own_write,
     packed,
     persistently,
     source_row,

@@ -15,7 +15,7 @@ from tailrace.dynamo.usage import Usage
 from tailrace.plan import backoff
 from tailrace.plan.changes import Event, LogRecord
 from tailrace.plan.comparison import Difference, Receiver, Row
-from tailrace.plan.entities import REVISION, TablePlan
+from tailrace.plan.entities import TablePlan
 from tailrace.plan.failures import Transient
 from tailrace.plan.values import Key
 from tailrace.tasks import monotonic
@@ -71,16 +71,6 @@ def fault_of_change(record: LogRecord, old: Image | None, new: Image | None) -> 
     return "" if last is None else last.fault
 
 
-def is_own_write(old: Image | None, new: Image | None) -> bool:
-    """Whether tailrace only published its derived fields on the application's row."""
-    if old is None or new is None or old.item.get(REVISION) == new.item.get(REVISION):
-        return False
-    theirs = [
-        field.attribute for field in new.entity.fields.values() if field.attribute and not field.derived
-    ]
-    return all(old.item.get(attribute) == new.item.get(attribute) for attribute in theirs)
-
-
 async def source_row(row: Row) -> LogRecord | None:
     """A projector's contribution is the source row itself, which is mapped again when it is needed."""
     return unpacked(await row.sole())
@@ -113,9 +103,6 @@ class OutsideDynamo:
 
     def kept_by_client(self, key: Key) -> bool:
         return False
-
-    async def mend(self, row: Row) -> None:
-        return None
 
     async def list_outside(self, receive: Receiver) -> None:
         return None

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tailrace.dynamo.derived_items import as_source, is_own_write
 from tailrace.dynamo.images import Image, images_of
 from tailrace.effects.contributions import require_own_key
 from tailrace.plan.changes import LogRecord
@@ -10,7 +11,7 @@ from tailrace.plan.entities import TablePlan
 from tailrace.plan.failures import BadRecord
 from tailrace.plan.projections import ProjectorPlan
 from tailrace.plan.values import same
-from tailrace.sinks.delivery import event_between, fault_of_change, is_own_write, usable
+from tailrace.sinks.delivery import event_between, fault_of_change, usable
 from tailrace.sinks.identity import document_id
 from tailrace.sinks.protocol import Document, Record
 
@@ -36,12 +37,12 @@ class Mapping:
     def of(self, record: LogRecord, *, old: bool = False) -> tuple[Mapped | None, str]:
         """The document of one image, or why it has none."""
         try:
-            return self._map(images_of(self.projector.entity, record)[not old]), ""
+            return self._map(as_source(images_of(self.projector.entity, record)[not old])), ""
         except BadRecord as error:
             return None, str(error)
 
     def records(self, record: LogRecord, version: int, key: str, every_change: bool) -> Outcome:
-        before, after = images_of(self.projector.entity, record)
+        before, after = map(as_source, images_of(self.projector.entity, record))
         old, old_fault = self.of(record, old=True)
         new, fault = self.of(record)
         if every_change:

@@ -47,6 +47,7 @@ class SinkTarget(OutsideDynamo):
     letters: LetterBox
     least_flush_seconds: float
     _secret: bytes = field(default=b"", repr=False)
+    _seen_rejected: set[Key] = field(default_factory=set)  # at verify's first look
 
     @property
     def flush_seconds(self) -> float:
@@ -98,25 +99,38 @@ class SinkTarget(OutsideDynamo):
 
     async def judge(self, row: Row) -> Difference | None:
         changes = [await source_row(row), *(unpacked(change.new) for change in row.later)]
-        found = row.found[0] if row.found else None
-        wrong = difference_from_all(
-            {"id": row.key[0]}, [self._stored_form(change) for change in changes], found
-        )
-        if wrong and found is None and (change := next(filter(None, changes))):
-            # A document that the sink rejected is accounted for, like an image that a view cannot read.
-            failed = await self.letters.failed_image(change)
-            sent = [self.mapping.of(change)[0] for change in changes if change]
-            return None if failed and any(same(self.mapping.of(failed)[0], one) for one in sent) else wrong
-        return wrong
+        key = {"id": row.key[0]}
+        if row.found:
+            return difference_from_all(key, [self._stored_form(change) for change in changes], row.found[0])
+        documents = [self._document(change) for change in changes]
+        if any(document is None for document in documents):
+            return None  # it was rightly absent at some time since the cut
+        forms = [self._stored_form(change) for change in changes]
+        rejected = Difference("rejected", key, forms[-1], None)
+        if forms[-1] is None:
+            return rejected  # the sink can never store it
+        failed = await self.letters.failed_image(next(filter(None, changes)))
+        refused = self._document(failed)
+        if same(refused, documents[-1]):
+            self._seen_rejected.add(row.key)
+            return rejected
+        # A letter closes by itself, so a document that was absent for that reason may have none by now.
+        if any(form is None for form in forms) or any(same(refused, document) for document in documents):
+            return None
+        if (row.key in self._seen_rejected and not failed) or (row.later and await self.fetch([row.key])):
+            return None
+        return Difference("missing", key, forms[-1], None)
+
+    def _document(self, change: LogRecord | None) -> Document | None:
+        mapped = self.mapping.of(change)[0] if change else None
+        return mapped.document if mapped else None
 
     def _stored_form(self, change: LogRecord | None) -> Document | None:
-        mapped = self.mapping.of(change)[0] if change else None
+        document = self._document(change)
+        if document is None or not isinstance(self.sink, Verifiable):
+            return None
         try:
-            return (
-                self.sink.stored_form(mapped.document)
-                if mapped and isinstance(self.sink, Verifiable)
-                else None
-            )
+            return self.sink.stored_form(document)
         except BadRecord:
             return None
 

@@ -86,6 +86,24 @@ class LaneItem:
     def guard(self) -> Action:
         return actions.check(self.table.name, self.key, PRESENT)
 
+    def guard_before(self, sequence: int) -> Action:
+        """Fails once the checkpoint has passed this record, so that a late writer changes nothing."""
+        return actions.check(self.table.name, self.key, Expression("#order < :at", at=padded(sequence)))
+
+    def guard_at_cursor(self, cursor: str) -> Action:
+        return actions.check(self.table.name, self.key, Expression("#cursor = :cursor", cursor=cursor))
+
+    def guard_knowing(self, revision_floor: int) -> Action:
+        """Fails if shadows may have been removed since the lane learned this floor."""
+        condition = Expression("attribute_exists(#PK) AND NOT #revision_floor > :known", known=revision_floor)
+        return actions.check(self.table.name, self.key, condition)
+
+    async def announce_floor(self, revision_floor: int) -> None:
+        change = Expression("SET #revision_floor = :floor", floor=revision_floor)
+        await self.table.attempt(
+            self.key, change, Expression("attribute_exists(#PK) AND NOT #revision_floor > :floor")
+        )
+
     async def read(self) -> Checkpoint | None:
         return await self.table.get(self.key, Checkpoint)
 

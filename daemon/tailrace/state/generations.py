@@ -8,20 +8,28 @@ import msgspec
 from tailrace.dynamo import actions
 from tailrace.dynamo.actions import Expression
 from tailrace.dynamo.calls import Action, Refused
-from tailrace.dynamo.codec import encode, encode_item
+from tailrace.dynamo.codec import encode
 from tailrace.plan import backoff
-from tailrace.plan.definitions import StoredDefinition, shared_attributes, to_store
+from tailrace.plan.comparison import Origin
+from tailrace.plan.definitions import StoredDefinition
 from tailrace.plan.failures import Superseded
 from tailrace.plan.log import Position
-from tailrace.plan.projections import Projection
 from tailrace.plan.values import Item
+from tailrace.state.footprints import Footprint, footprint_in
 from tailrace.state.table import FLEET, StateTable, from_item, state_key, storable, to_item
+
+ROW_FORMAT_PART = "row format"
+"""A part of the stored definition that the first release cannot match, which keeps its workers off."""
+
+EVERYTHING = "_tr"
+"""In `forgotten`: every attribute, and whole rows."""
 
 
 class Halt(msgspec.Struct, frozen=True):
     """A stop that outlives the worker that met it.
 
-    A gap needs a rebuild, a void cut gets one unasked, and a refused backfill waits for the user.
+    A gap needs a rebuild, a void cut or a damaged row gets one unasked, and a refused backfill waits for
+    the user.
     """
 
     kind: Literal["gap", "void", "refused"]
@@ -38,6 +46,24 @@ class Progress(msgspec.Struct, frozen=True):
 
     def has_finished(self, shard: int) -> bool:
         return shard < self.floor or shard in self.finished
+
+    def has_passed(self, shard: int, sequence: int) -> bool:
+        return self.has_finished(shard) or sequence <= self.positions.get(shard, Position()).sequence
+
+
+class Build(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How a generation came to be. The first release did not record this."""
+
+    generation: int = 0
+    continuous_from: int = 0  # since this generation, the lanes have gone on from each other with no gap
+    forgotten: dict[str, int] = {}  # by attribute: rows older than this generation retain nothing for it
+    introduced: tuple[str, ...] = ()  # attributes that begin to retain with this generation
+    accepts: frozenset[Origin] = frozenset()  # whose rows the load may replace
+    scans: bool = True  # a function gets the standing rows
+
+    def forgets(self, attribute: str, row_generation: int) -> bool:
+        since = max(self.forgotten.get(attribute, 0), self.forgotten.get(EVERYTHING, 0))
+        return row_generation < since
 
 
 class ProjectionState(msgspec.Struct, frozen=True):
@@ -59,8 +85,26 @@ class ProjectionState(msgspec.Struct, frozen=True):
     begins: float = 0  # no record that the lanes must read precedes this time
     skip_before: float = 0  # older records are in the scan, or precede a start with no backfill
     voids: int = 0  # how many cuts in a row were void before this one
-    carried: tuple[str, ...] = ()  # attributes that go on from the last generation, not from the cut
+    carried: tuple[str, ...] = ()  # attributes that a rebuild by the first release carried over whole
     resume: Progress | None = None  # where that generation stood; kept until this one is ready
+    last_build: Build = Build()
+    footprint: Footprint | None = None
+    former: tuple[Footprint, ...] = ()  # of earlier definitions, whose rows the next load removes
+    loss: str = ""  # why what outlives its source may be incomplete
+    leftovers: str = ""  # rows of an earlier definition that could not be removed
+    revision_floor: int = 0  # new shadows start above this revision
+    swept_revision: int = 0  # no removed shadow had a higher one
+    shadows_marked: bool = False  # the empty shadows that the first release left have been found
+
+    @property
+    def build(self) -> Build | None:
+        """None if the first release built this generation."""
+        return self.last_build if self.last_build.generation == self.generation > 0 else None
+
+    @property
+    def rows(self) -> Footprint | None:
+        """Where its rows stand, or stood when it was dropped."""
+        return self.footprint if self.build else footprint_in(self.definition)
 
     @property
     def running(self) -> bool:
@@ -68,7 +112,8 @@ class ProjectionState(msgspec.Struct, frozen=True):
 
     @property
     def built_from(self) -> StoredDefinition:
-        return StoredDefinition(self.definition, self.definition_data, self.schema_version)
+        text = {part: text for part, text in self.definition.items() if part != ROW_FORMAT_PART}
+        return StoredDefinition(text, self.definition_data, self.schema_version)
 
     @property
     def stage(self) -> tuple[int, str]:
@@ -101,6 +146,15 @@ def while_loading(table: StateTable, state: ProjectionState) -> Action:
     return actions.check(table.name, projection_key(state.name), condition)
 
 
+def while_ready(table: StateTable, state: ProjectionState) -> Action:
+    condition = Expression("#generation = :g AND #phase = :ready", g=state.generation, ready="ready")
+    return actions.check(table.name, projection_key(state.name), condition)
+
+
+def while_dropped(table: StateTable, state: ProjectionState) -> Action:
+    return actions.check(table.name, projection_key(state.name), _unchanged(state))
+
+
 def while_unfinished(state: ProjectionState, shard: int) -> Expression:
     return Expression(
         "#generation = :g AND #phase = :ready AND #floor <= :shard AND NOT contains(#finished, :shard)",
@@ -115,6 +169,7 @@ async def raise_generation(table: StateTable, previous: ProjectionState, state: 
     item = to_item({"attempt": encode(backoff.token())}, state)
     # `disable` may write beside this, and the finished set must be a DynamoDB set, which cannot be empty.
     del item["disabled"], item["finished"]
+    del item["revision_floor"], item["swept_revision"]  # these only ever rise
     if state.finished:
         item["finished"] = encode(state.finished)
     change = actions.assignment(item, remove=["finished"])
@@ -129,7 +184,7 @@ async def raise_generation(table: StateTable, previous: ProjectionState, state: 
 
 async def mark_ready(table: StateTable, state: ProjectionState) -> None:
     change = Expression(
-        "SET #phase = :ready, #last_ready = :generation REMOVE #resume, #dropped", ready="ready"
+        "SET #phase = :ready, #last_ready = :generation REMOVE #resume, #dropped, #former", ready="ready"
     )
     if not await table.attempt(projection_key(state.name), change, _unchanged(state)):
         raise Superseded(f"a later rebuild of {state.name} took over")
@@ -153,23 +208,34 @@ async def set_disabled(table: StateTable, name: str, disabled: bool) -> None:
     await table.attempt(projection_key(name), change)
 
 
-async def accept_definition(table: StateTable, state: ProjectionState, projection: Projection) -> None:
-    stored = to_store(projection)
-    accepted = {
-        "schema_version": projection.schema_version,
-        "definition": stored.text,
-        "definition_data": stored.data,
-        "attributes": sorted({*state.attributes, *shared_attributes(projection)}),
-    }
-    change = actions.assignment(encode_item(accepted))
-    await table.attempt(projection_key(state.name), change, _unchanged(state))
+async def amend(table: StateTable, state: ProjectionState, **fields: object) -> bool:
+    """Sets some of the projection's fields, unless its generation has changed."""
+    change = actions.assignment(to_item({}, fields))
+    return await table.attempt(projection_key(state.name), change, _unchanged(state))
+
+
+async def raise_to(table: StateTable, state: ProjectionState, field: str, value: int) -> bool:
+    """False if the generation has changed, or the field is that high already."""
+    change = Expression("SET #field = :value", {"field": field}, value=value)
+    condition = Expression("#generation = :g AND NOT #field >= :value", {"field": field}, g=state.generation)
+    return await table.attempt(projection_key(state.name), change, condition)
 
 
 async def forget(table: StateTable, name: str) -> ProjectionState:
-    """Leaves only a raised generation number, which fences old workers and must never restart."""
+    """Leaves a raised generation number, which fences old workers, and the place of the rows that stay."""
     while True:
         previous = await read_projection(table, name)
-        state = ProjectionState(name, previous.generation + 1, last_ready=previous.last_ready)
+        footprint = previous.rows
+        if footprint and previous.phase != "new":
+            footprint = msgspec.structs.replace(footprint, built_from=previous.built_from)
+        state = ProjectionState(
+            name,
+            previous.generation + 1,
+            last_ready=previous.last_ready,
+            last_build=Build(previous.generation + 1),
+            footprint=footprint,
+            former=previous.former,
+        )
         try:
             await raise_generation(table, previous, state)
         except Superseded:

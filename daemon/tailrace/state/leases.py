@@ -13,6 +13,8 @@ from tailrace.plan.values import Item
 from tailrace.state.table import FLEET, state_key
 
 LISTED_LAGGARDS = 25
+PROTOCOL = 2
+"""Rises when workers begin to store what earlier ones would drop."""
 
 
 class Claim(msgspec.Struct, frozen=True):
@@ -66,9 +68,15 @@ class Heartbeat(msgspec.Struct, frozen=True):
     leaving: bool = False  # it is finishing its batches, and wants no share
     builds: tuple[BuildProgress, ...] = ()
     setbacks: dict[str, Setback] = {}
+    protocol: int = 1
 
     def shards(self, log: str) -> list[int]:
         return self.claims[log].shards if log in self.claims else []
+
+
+def older_workers(beats: Iterable[Heartbeat], projection: str) -> list[str]:
+    """The workers of an earlier release that run this projection."""
+    return [beat.worker for beat in beats if beat.protocol < PROTOCOL and projection in beat.standings]
 
 
 def heartbeat_key(worker: str) -> Item:

@@ -6,7 +6,7 @@ from tailrace.plan.log import Log, Position
 from tailrace.plan.projections import Projection
 from tailrace.sinks.protocol import Generation
 from tailrace.state.checkpoints import LaneItem
-from tailrace.state.generations import ProjectionState, raise_generation
+from tailrace.state.generations import Build, ProjectionState, raise_generation
 from tailrace.state.tracking import Fence, Tracking
 
 
@@ -14,7 +14,7 @@ class Follower:
     def __init__(self, deployment: Deployment, projection: Projection) -> None:
         self._deployment = deployment
         self._projection = projection
-        self._state = ProjectionState(projection.name, generation=1, phase="ready")
+        self._state = ProjectionState(projection.name, generation=1, phase="ready", last_build=Build(1, 1))
         self._lane: Tracking | None = None
         self._position = Position()
 

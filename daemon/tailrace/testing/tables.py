@@ -15,7 +15,7 @@ from tailrace.plan.failures import BadRecord, UsageError
 from tailrace.plan.projections import Plan, ViewPlan
 from tailrace.plan.values import Item, Scalar, Value, sortable
 from tailrace.testing.memory import MemoryDynamo, ServiceError
-from tailrace.views.layout import visible
+from tailrace.views.stamps import visible
 
 R = TypeVar("R", bound=Row)
 Written: TypeAlias = Entity | Mapping[str, Value]

@@ -1,29 +1,43 @@
 """One lane's effects on a view, gathered from records and then applied."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
 
-import msgspec
-
-from tailrace.dynamo.images import images_of
+from tailrace.dynamo.calls import Refused
+from tailrace.dynamo.derived_items import is_own_write
+from tailrace.dynamo.images import Image, images_of
 from tailrace.effects.contributions import Member
-from tailrace.effects.folding import Effect, RowState, Step, Writer, fold, steps_between
-from tailrace.plan.changes import LogRecord
-from tailrace.plan.failures import SetupError, Superseded
+from tailrace.effects.folding import Effect
+from tailrace.effects.steps import Step, live_steps, retained_steps, steps_between
+from tailrace.plan.changes import Event, LogRecord
 from tailrace.plan.log import Position
+from tailrace.plan.projections import Top
 from tailrace.plan.values import Item, Key, Values
 from tailrace.state.checkpoints import padded
 from tailrace.state.letters import Failures
 from tailrace.state.tracking import Tracking
-from tailrace.views.derivation import Derived, derive_or_fault
-from tailrace.views.members import refilled
-from tailrace.views.owned import OwnedWrite, replacement, write_owned
-from tailrace.views.publishing import overwritten
+from tailrace.views.damage import DamageWatch
+from tailrace.views.derivation import (
+    Derived,
+    copy_changes,
+    derive_or_fault,
+    event_of,
+    owner_fault,
+)
+from tailrace.views.healing_copies import CopyHealer
+from tailrace.views.healing_shared import heal_shared
+from tailrace.views.lane_folds import LaneFolds
+from tailrace.views.owned import OwnedWrite
+from tailrace.views.publishing import needs_copy
 from tailrace.views.rows import ROWS_AT_ONCE, ViewRows
+from tailrace.views.shadows import mark_empty
+from tailrace.views.stamps import owned_revision
 
 # Roughly the bytes that Python spends on each.
 _EFFECT_WEIGHT = 250
 _MEMBER_WEIGHT = 600
+_DECODED_FACTOR = 6
 
 
 class ViewBatch:
@@ -32,53 +46,101 @@ class ViewBatch:
         self._layout = rows.layout
         self._view = rows.layout.view
         self._lane = lane
-        self._selective = self._view.remembers
         self._owned: list[OwnedWrite] = []
         self._effects: dict[Key, list[Effect]] = {}
         self._fields: dict[Key, Values] = {}
         self._owners: dict[Key, Values] = {}
-        self._failures = Failures()
+        self._removed_owners: dict[Key, None] = {}
+        self._watch = DamageWatch(rows.layout)
+        self._failures = Failures(may_pause=False)
         self.weight = 0
 
     def add(self, record: LogRecord, version: int) -> None:
-        view, layout = self._view, self._layout
+        view = self._view
+        is_source = False
+        old_fault = new_fault = ""
         owned: dict[Key, Item | None] = {}
+        last: dict[Key, Item] = {}
         for entity in view.sources:
             old, new = images_of(entity, record)
             if old is None and new is None:
                 continue
-            before, _ = derive_or_fault(layout, old)
-            after, fault = derive_or_fault(layout, new)
-            if not fault:
-                self._failures.good_records += 1
-            elif record.sequence > self._lane.cut:  # or else the load has judged the row since
-                self.weight += self._failures.add("row", fault, record, version)
+            is_source = True
+            before, was_wrong = derive_or_fault(self._layout, old)
+            after, is_wrong = derive_or_fault(self._layout, new)
+            old_fault = old_fault or was_wrong
+            new_fault = new_fault or is_wrong
             if before.owned or after.owned:
-                owned |= self._owned_changes(record, before, after)
-            self._add_effects(record, before, after)
-        for place, (key, item) in enumerate(owned.items()):
-            action = msgspec.Raw(msgspec.json.encode(replacement(self._rows.owned_table, key, item)))
-            self._owned.append(OwnedWrite(f"{padded(record.sequence)}:{place:06}", key, action))
-            self.weight += _EFFECT_WEIGHT * 2 + len(action)
-        if view.storage == "hosted" and overwritten(layout, *images_of(view.rows, record)):
+                owned |= self._owned_changes(record, event_of(old, new), before, after)
+                last |= before.owned
+            self._add_effects(record, old, new, before, after)
+        if owned:
+            self._add_owned(record, version, owned, last)
+        if view.storage == "hosted":
+            old, new = images_of(view.rows, record)
+            self._add_owner(record, old, new)
+            old_fault = old_fault or owner_fault(old)
+            new_fault = new_fault or owner_fault(new)
+        elif not is_source and self._layout.watched and view.key.fits(record.key) and self._watch.see(record):
+            self.weight += _EFFECT_WEIGHT + _DECODED_FACTOR * (len(record.old) + len(record.new))
+        if (old_fault or new_fault) and record.sequence > self._lane.cut:  # or else the load has judged it
+            if new_fault:
+                self.weight += self._failures.add("row", new_fault, record, version)
+            else:
+                self.weight += self._failures.mended(record, version)
+
+    def _owned_changes(
+        self, record: LogRecord, event: Event, before: Derived, after: Derived
+    ) -> dict[Key, Item | None]:
+        if copy := self._view.copy:
+            return copy_changes(copy, event, record.expired, before.owned, after.owned)
+        if record.sequence <= self._lane.cut:
+            return {}
+        changed = {key: item for key, item in after.owned.items() if item != before.owned.get(key)}
+        return {key: None for key in before.owned if key not in after.owned} | changed
+
+    def _add_owned(
+        self, record: LogRecord, version: int, changes: dict[Key, Item | None], last: dict[Key, Item]
+    ) -> None:
+        rows = self._rows.owned
+        copy = self._view.copy
+        revision = owned_revision(self._rows.state.generation, version)
+        for place, (key, item) in enumerate(changes.items()):
+            order = f"{padded(record.sequence)}:{place:06}"
+            if item:
+                write = rows.put(key, item, revision, order)
+            elif rows.announces_deletes and copy and copy.has_every_item:
+                write = rows.delete(key, revision, order, last=last[key])
+                self.weight += _DECODED_FACTOR * len(record.old)
+            else:
+                write = rows.delete(key, revision, order)
+            self._owned.append(write)
+            self.weight += _EFFECT_WEIGHT * 2 + len(write.action)
+
+    def _add_owner(self, record: LogRecord, old: Image | None, new: Image | None) -> None:
+        old, new = (None if image is None or image.fault else image for image in (old, new))
+        if needs_copy(self._layout, old, new):
             self._owners[record.key] = {}
             self.weight += _EFFECT_WEIGHT
+        elif old is not None and new is None:
+            self._removed_owners[record.key] = None
+            self.weight += _EFFECT_WEIGHT
 
-    def _owned_changes(self, record: LogRecord, before: Derived, after: Derived) -> dict[Key, Item | None]:
-        copy = self._view.copy
-        if copy and not copy.follows.wants(record.event, record.expired):
-            return {}
-        if record.sequence <= self._lane.cut and not copy:
-            return {}
-        withdrawn = () if copy and copy.history else before.owned
-        changed = {key: item for key, item in after.owned.items() if item != before.owned.get(key)}
-        return {key: None for key in withdrawn if key not in after.owned} | changed
-
-    def _add_effects(self, record: LogRecord, before: Derived, after: Derived) -> None:
+    def _add_effects(
+        self, record: LogRecord, old: Image | None, new: Image | None, before: Derived, after: Derived
+    ) -> None:
+        view = self._view
         for key, share in (before.shares | after.shares).items():
-            steps = steps_between(before.shares.get(key), after.shares.get(key))
-            if self._selective:
-                steps = [step for step in steps if self._follows(step, record)]
+            was = before.shares.get(key)
+            now = after.shares.get(key)
+            if not view.retaining:
+                steps = steps_between(was, now) if record.sequence > self._lane.cut else []
+            else:
+                steps = live_steps(view.folded, was, now)
+                if not is_own_write(old, new):
+                    steps += retained_steps(view.folded, event_of(old, new), record.expired, was, now)
+                if record.sequence <= self._lane.cut:
+                    steps = [step for step in steps if not self._is_loaded(step)]
             if steps:
                 self._effects.setdefault(key, []).append(Effect(record.sequence, steps))
                 self._fields[key] = share.fields
@@ -87,49 +149,52 @@ class ViewBatch:
                     if isinstance(step.part, Member):
                         self.weight += _weigh(step.part, record)
 
-    def _follows(self, step: Step, record: LogRecord) -> bool:
+    def _is_loaded(self, step: Step) -> bool:
+        """Whether the load has covered a step from before the cut."""
+        state = self._rows.state
         aggregate = self._view.folded[step.place]
-        loaded = record.sequence <= self._lane.cut and aggregate.attribute not in self._rows.state.carried
-        return not loaded and aggregate.follows.wants(record.event, record.expired)
+        if state.build is None:
+            return aggregate.attribute not in state.carried
+        seeded = isinstance(aggregate, Top) and aggregate.follows.as_created
+        return not step.retained or (seeded and aggregate.attribute in state.build.introduced)
 
     async def apply(self, after: Position, last: Position) -> None:
-        """Owned rows come before folds, because a refill reads the member index."""
-        rows, fence = self._rows, self._lane.fence
+        """Damage is undone first. Owned rows come before folds, because a refill reads the member index."""
+        rows = self._rows
+        fence = self._lane.fence
         await fence.report(self._failures)
-        await write_owned(self._lane, self._owned)
+        await self._heal()
+        await rows.owned.write_in_order(self._lane, self._owned)
+        folds = LaneFolds(rows, self._lane, self._effects, self._fields)
         for keys in _chunks(self._effects):
-            known = await rows.shared.recall(keys)
-            folded = await rows.shared.change(known, self._fields, self._fold, fence.guard)
             # Even after a replay: whoever folded first may have died before publishing.
-            await fence.file(await rows.publish(folded, self._fields))
+            await fence.file(await rows.publish(await folds.apply(keys), self._fields))
         for keys in _chunks(self._owners):
             await fence.file(await rows.publish(await rows.shared.read(keys), self._owners))
+        for keys in _chunks(self._removed_owners):
+            shadows = await rows.shared.read(keys)
+            await mark_empty(self._layout, [key for key, row in shadows.items() if row.exists and row.blank])
 
-    async def _fold(self, key: Key, row: RowState) -> RowState | None:
-        state, lane, epoch = self._rows.state, self._lane, self._layout.state.epoch
-        if row.revision and (row.epoch != epoch or row.generation < state.generation):
-            raise SetupError(
-                "a row carries bookkeeping from another state table or an older generation, as after a "
-                f"restore or a clone; run `tailrace rebuild {state.name}`"
-            )
-        if row.generation > state.generation or lane.item.shard < row.floor:
-            raise Superseded("the row has moved on from this lane")
-        writer = Writer(epoch, state.generation, lane.item.shard, lane.floor, state.carried)
-        folded = fold(self._view.folded, row, writer, self._effects[key])
-        if folded is None:
-            return None
-        row, short = folded
-        return (
-            await refilled(self._layout, self._rows.source, key, self._fields[key], row, short)
-            if short
-            else row
-        )
+    async def _heal(self) -> None:
+        damaged = self._watch.damaged
+        for keys in _chunks(damaged):
+            if self._view.storage == "shared":
+                for turn in range(max(len(damaged[key]) for key in keys)):
+                    due = {key: damaged[key][turn] for key in keys if turn < len(damaged[key])}
+                    await heal_shared(self._rows, self._lane, due)
+                continue
+            latest = {key: damaged[key][-1] for key in keys}
+            guard = self._lane.item.guard_before(max(damage.sequence for damage in latest.values()))
+            with suppress(Refused):  # another worker has passed these records
+                await self._lane.fence.file(
+                    await CopyHealer(self._rows, self._lane.fence, guard).heal(latest)
+                )
 
 
 def _weigh(member: Member, record: LogRecord) -> int:
     values = member.values.values()
     if any(isinstance(value, list | dict | set) for value in values):
-        return _MEMBER_WEIGHT + 4 * len(record.new)
+        return _MEMBER_WEIGHT + 4 * len(record.new or record.old)
     return _MEMBER_WEIGHT + sum(len(value) for value in values if isinstance(value, str | bytes))
 
 

@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 from tailrace.dynamo.codec import encode_item, encode_key, too_big
+from tailrace.dynamo.derived_items import as_source
 from tailrace.dynamo.images import Image
-from tailrace.effects.contributions import Member, Share, owned_rows, shares
+from tailrace.effects.contributions import Member, Share, owned_rows, require_findable_owner, shares
+from tailrace.plan.changes import Event
 from tailrace.plan.failures import BadRecord
 from tailrace.plan.keys import fits_key
-from tailrace.plan.projections import Top, ViewPlan
+from tailrace.plan.projections import Copy, Top, ViewPlan
 from tailrace.plan.values import Item, Key, Values
 from tailrace.views.layout import Layout
 
@@ -23,7 +25,7 @@ NOTHING = Derived({}, {})
 def derive(layout: Layout, image: Image | None) -> Derived:
     """Raises `BadRecord` if the image fails on any field that the view reads."""
     view = layout.view
-    if image is None:
+    if (image := as_source(image)) is None:
         return NOTHING
     if image.fault:
         raise BadRecord(image.fault)
@@ -50,6 +52,45 @@ def derive_or_fault(layout: Layout, image: Image | None) -> tuple[Derived, str]:
         return derive(layout, image), ""
     except BadRecord as error:
         return NOTHING, str(error)
+
+
+def owner_fault(owner: Image | None) -> str:
+    """Why this item cannot hold right derived fields, or nothing."""
+    if owner is None:
+        return ""
+    try:
+        require_findable_owner(owner, owner.entity, owner.key)
+    except BadRecord as error:
+        return owner.fault or str(error)
+    return owner.fault
+
+
+def event_of(old: Image | None, new: Image | None) -> Event:
+    """By the entity's images, so that gaining or losing its tag is a creation or a removal."""
+    old = as_source(old)
+    new = as_source(new)
+    if new is None or new.fault:
+        return "removed"
+    return "created" if old is None or old.fault else "updated"
+
+
+def copy_changes(
+    copy: Copy, event: Event, expired: bool, before: dict[Key, Item], after: dict[Key, Item]
+) -> dict[Key, Item | None]:
+    """The owned rows to write, and with None to delete."""
+    follows = copy.follows
+    written: dict[Key, Item | None] = {}
+    if copy.archives:
+        return dict(before) if follows.wants(event, expired) else {}
+    if follows.wants(event, expired):
+        written = {key: item for key, item in after.items() if item != before.get(key)}
+    elif event != "updated" or "removed" not in follows.events:
+        return {}
+    elif "created" in follows.events:
+        # The item's removal would not find the row that it has left, so a move is followed.
+        written = {key: item for key, item in after.items() if key not in before}
+    withdrawn = [key for key in before if key not in after] if copy.deletes else []
+    return dict.fromkeys(withdrawn) | written
 
 
 def _top_level(view: ViewPlan, share: Share) -> Values:

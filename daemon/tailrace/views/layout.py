@@ -1,83 +1,37 @@
-"""Where a view's rows stand, and how their bookkeeping is stored."""
+"""Where a view's rows stand, and what is written to them."""
 
-from dataclasses import dataclass
-from decimal import Decimal
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
-
-import msgspec
 
 from tailrace.dynamo.codec import decode, decode_item, encode, encode_item, encode_key
 from tailrace.effects.contributions import Member, framed
-from tailrace.effects.folding import RowState, content, storable_sum
+from tailrace.effects.row_state import RowState, content
 from tailrace.plan.entities import BOOKKEEPING_PREFIX, REVISION, STAMP, TOO_BIG, TablePlan
-from tailrace.plan.failures import SetupError
 from tailrace.plan.keys import KEY_BYTES
-from tailrace.plan.projections import Aggregate, Sum, Top, ViewPlan
-from tailrace.plan.values import Item, Key, Value, Values, digest, pack, plain, unpack
+from tailrace.plan.projections import Top, ViewPlan
+from tailrace.plan.values import Item, Key, Value, Values, digest, pack, unpack
 from tailrace.state.table import StateTable
+from tailrace.views.stamps import ROW_FORMAT, bookkeeping, read_row, revision_of, stamp_of
 
-ROW_FORMAT = 1
 # A state table's sort key takes 1,024 bytes, and a character up to four.
 RANK_LENGTH = 240
-
-
-class _Stamp(msgspec.Struct, omit_defaults=True):
-    """Short names, since every write is billed by the size of the whole row."""
-
-    v: int
-    e: str  # epoch
-    g: int = 0  # generation
-    f: int = 0  # floor
-    w: dict[str, str] = {}  # watermarks, by shard
-    t: dict[str, list[str]] = {}  # each top's ranks
-    x: dict[str, str] = {}  # sums that need more than 38 digits
-    cf: int = 0  # carried floor
-    cw: dict[str, str] = {}  # carried watermarks
-    s: tuple[str, ...] = ()  # seeded attributes
-    k: str = ""  # on an application's row: whose copy this is
-
-
-def _read_stamp(item: Item) -> _Stamp | None:
-    try:
-        stamp = msgspec.convert(_whole_numbers(decode(item[STAMP])), _Stamp)
-    except (KeyError, msgspec.ValidationError):
-        return None
-    if stamp.v > ROW_FORMAT:
-        raise SetupError(f"a derived row has format {stamp.v}, newer than {ROW_FORMAT}; upgrade tailrace")
-    return stamp
-
-
-def _whole_numbers(stamp: Any) -> Any:
-    return (
-        {k: int(v) if isinstance(v, Decimal) else v for k, v in stamp.items()}
-        if isinstance(stamp, dict)
-        else stamp
-    )
-
-
-def epoch_of(item: Item) -> str | None:
-    stamp = _read_stamp(item)
-    return stamp.e if stamp else None
-
-
-def revision_of(item: Item) -> int:
-    return max(0, int(Decimal(item.get(REVISION, {}).get("N", 0))))
-
-
-def visible(item: Item) -> dict[str, Value]:
-    return {name: decode(wire) for name, wire in item.items() if not name.startswith(BOOKKEEPING_PREFIX)}
 
 
 @dataclass(frozen=True)
 class Layout:
     view: ViewPlan
     state: StateTable
-    dropped: tuple[str, ...] = ()  # attributes of earlier definitions, which a load takes off the rows
+    dropped: tuple[str, ...] = ()  # attributes of earlier definitions, which a write takes off the row
 
     @property
     def shadowed(self) -> bool:
         return self.view.storage in ("hosted", "vanishing")
+
+    @cached_property
+    def watched(self) -> bool:
+        """Whether the lanes read the log of the table that its own rows stand in."""
+        view = self.view
+        return view.source == "streams" and not view.elsewhere and view.storage != "hosted"
 
     @cached_property
     def fold_table(self) -> TablePlan:
@@ -112,7 +66,10 @@ class Layout:
         return encode_key(self.view.table, key)
 
     def fold_address(self, key: Key) -> Key:
-        return (f"SHADOW#{self.view.name}#{digest(*key)}", "ROW") if self.shadowed else key
+        return self.shadow_address(digest(*key)) if self.shadowed else key
+
+    def shadow_address(self, key_digest: str) -> Key:
+        return f"SHADOW#{self.view.name}#{key_digest}", "ROW"
 
     def fold_key(self, key: Key) -> Item:
         return encode_key(self.fold_table, self.fold_address(key))
@@ -142,22 +99,7 @@ class Layout:
 
     def folded(self, key: Key, fields: Values, row: RowState) -> Item:
         """Every attribute that a fold sets."""
-        stamp = _Stamp(
-            v=ROW_FORMAT,
-            e=row.epoch,
-            g=row.generation,
-            f=row.floor,
-            w={str(shard): str(at) for shard, at in row.marks.items()},
-            t={name: [member.rank for member in members] for name, members in row.tops.items()},
-            x={name: plain(total) for name, total in row.sums.items() if storable_sum(total) != total},
-            cf=row.carried_floor,
-            cw={str(shard): str(at) for shard, at in row.carried_marks.items()},
-            s=row.seeded,
-        )
-        item = self.shown(fields, row) | {
-            STAMP: encode(msgspec.to_builtins(stamp)),
-            REVISION: encode(row.revision),
-        }
+        item = self.shown(fields, row) | bookkeeping(stamp_of(self.view.folded, row), row.revision)
         if self.shadowed:
             # A view's attributes could be named like the state table's keys, so a shadow nests them.
             return {REVISION: item.pop(REVISION), "row": {"M": item}, "of": encode(pack(key))}
@@ -166,7 +108,21 @@ class Layout:
     def unfolded(self, item: Item | None) -> RowState:
         if item and self.shadowed:
             item = item.get("row", {}).get("M", {}) | {REVISION: item.get(REVISION, {})}
-        return read_row(self.view.folded, item or {})
+        row = read_row(self.view.folded, item or {})
+        if item and not self.shadowed and not row.epoch and self.holds_folded(item):
+            return replace(row, foreign=True)
+        return row
+
+    def holds_folded(self, item: Item) -> bool:
+        """Whether a fold would replace anything of an item that carries no stamp."""
+        view = self.view
+        if view.storage != "hosted" and not view.mutated:
+            return True
+        return any(name in item for aggregate in view.folded for name in aggregate.attributes)
+
+    def others_attributes(self, item: Item) -> Item:
+        ours = {*self.view.key.attributes, *self.view.written_attributes}
+        return {n: wire for n, wire in item.items() if n not in ours and not n.startswith(BOOKKEEPING_PREFIX)}
 
 
 def shadow_of(item: Item) -> Key:
@@ -176,34 +132,3 @@ def shadow_of(item: Item) -> Key:
 def read_member(item: Item) -> Member:
     entry = decode_item(item)
     return Member(entry.get("rank") or entry["SK"], entry["values"])
-
-
-def read_row(aggregates: tuple[Aggregate, ...], item: Item) -> RowState:
-    stamp = _read_stamp(item) or _Stamp(ROW_FORMAT, "")
-    sums, tops = {}, {}
-    for aggregate in aggregates:
-        name = aggregate.attribute
-        if isinstance(aggregate, Sum):
-            if "N" in item.get(name, {}):
-                shown, exact = Decimal(item[name]["N"]), stamp.x.get(name)
-                sums[name] = Decimal(exact) if exact and storable_sum(Decimal(exact)) == shown else shown
-        elif (ranks := stamp.t.get(name)) is not None:
-            if aggregate.is_list:
-                values = decode(item[name]) if "L" in item.get(name, {}) else None
-            else:
-                values = [{a: decode(item[a]) for a in aggregate.attributes if a in item}][: len(ranks)]
-            if values is not None and len(values) == len(ranks) and all(isinstance(v, dict) for v in values):
-                tops[name] = list(map(Member, ranks, values))
-    return RowState(
-        revision=revision_of(item),
-        epoch=stamp.e,
-        generation=stamp.g,
-        floor=stamp.f,
-        marks={int(shard): int(at) for shard, at in stamp.w.items()},
-        sums=sums,
-        tops=tops,
-        too_big=TOO_BIG in item,
-        carried_floor=stamp.cf,
-        carried_marks={int(shard): int(at) for shard, at in stamp.cw.items()},
-        seeded=stamp.s,
-    )

@@ -1,74 +1,105 @@
 """Loading a view's rows from a cut."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
-from tailrace.dynamo import actions
-from tailrace.dynamo.codec import decode_item
-from tailrace.effects.carrying import carry_over
-from tailrace.effects.folding import RowState, Tally
+from tailrace.dynamo.calls import TRANSACTION_ACTIONS, TRANSACTION_BYTES, Refused
+from tailrace.effects.contributions import fields_of_row
+from tailrace.effects.folding import Tally
+from tailrace.effects.row_state import RowState
 from tailrace.plan.comparison import Row
 from tailrace.plan.failures import Superseded
-from tailrace.plan.projections import Aggregate, ViewPlan
+from tailrace.plan.projections import Copy
 from tailrace.plan.values import Item, Key, Values, same
+from tailrace.state.generations import EVERYTHING
 from tailrace.state.tracking import Fence
-from tailrace.views.layout import read_row
-from tailrace.views.owned import replacement
+from tailrace.views.found import found_item, tally
+from tailrace.views.owned import OwnedWrite
+from tailrace.views.retention import with_retained
 from tailrace.views.rows import ViewRows
+from tailrace.views.stamps import another_deployment, epoch_of, owned_revision, read_stamp, visible
 
 
-class Found(NamedTuple):
-    shadow: bool
-    item: Item
-
-
-def found_item(row: Row, *, shadow: bool = False) -> Item | None:
-    return next((found.item for found in row.found if found.shadow == shadow), None)
-
-
-async def tally(aggregates: tuple[Aggregate, ...], row: Row, ignoring: tuple[str, ...] = ()) -> Tally:
-    tallied = Tally(aggregates, frozenset(ignoring))
-    async for share in row.expected():
-        tallied.add(share)
-    return tallied
-
-
-def leaves_alone(view: ViewPlan, expected: Item | None, found: Item | None) -> bool:
-    """Whether the table has no say on this owned row."""
-    copy = view.copy
-    if copy is None or not view.remembers:
+def may_replace(view: ViewRows, found: Item | None) -> bool:
+    """Whether the item is not this deployment's, and the build was told to take it over."""
+    epoch = epoch_of(found or {})
+    if found is None or epoch == view.layout.state.epoch:
         return False
-    overwrites = "updated" in copy.follows.events
-    return expected is None or "created" not in copy.follows.events or (found is not None and not overwrites)
+    return ("lost" if epoch else "foreign") in view.state.last_build.accepts
 
 
 async def load_owned(view: ViewRows, rows: list[Row], fence: Fence) -> None:
+    copy = view.layout.view.copy
+    revision = owned_revision(view.state.generation, 0)
     writes = []
     for row in rows:
-        expected, found = await row.sole(), found_item(row)
-        alike = expected and found and same(decode_item(expected), decode_item(found))
-        if not alike and not leaves_alone(view.layout.view, expected, found):
-            writes.append(replacement(view.owned_table, row.key[1:], expected))
-    for group in actions.transactions(writes, lambda action: action):
-        await fence.write(group)
+        key = row.key[1:]
+        found = found_item(row)
+        wanted = (
+            await _wanted(view, copy, row, found) if copy and view.layout.view.remembers else await row.sole()
+        )
+        adopt = copy is not None and may_replace(view, found)
+        if wanted is None and found is not None:
+            writes.append(view.owned.delete(key, revision, adopt=adopt))
+        elif wanted is not None and not _is_loaded(wanted, found):
+            writes.append(view.owned.put(key, wanted, revision, adopt=adopt))
+    for group in _transactions(writes):
+        try:
+            await view.owned.write(group, fence, fence.guard)
+        except Refused:
+            raise Superseded("a later rebuild took over") from None
+
+
+async def _wanted(view: ViewRows, copy: Copy, row: Row, found: Item | None) -> Item | None:
+    """What a row should hold that may rightly differ from its source, or outlive it."""
+    build = view.state.last_build
+    expected: Item | None = None if copy.follows.tallies_events else await row.sole()
+    if build.forgets(EVERYTHING, view.state.generation - 1):
+        return expected
+    if found is None:
+        lanes_missed_it = build.continuous_from > view.state.last_ready
+        if expected and (copy.has_every_item or lanes_missed_it):
+            return expected
+        return ([None] + [item async for item in row.past()])[-1]
+    if expected and copy.is_current:
+        return expected
+    if not copy.outlives_source and await row.sole() is None:
+        return None
+    return found | view.layout.owned_stamp if may_replace(view, found) else found
+
+
+def _is_loaded(wanted: Item, found: Item | None) -> bool:
+    if found is None or wanted is found:
+        return found is not None
+    stamp = read_stamp(found)
+    if stamp and stamp.d:
+        return False
+    return epoch_of(wanted) == epoch_of(found) and same(visible(wanted), visible(found))
+
+
+def _transactions(writes: list[OwnedWrite]) -> list[list[OwnedWrite]]:
+    groups: list[list[OwnedWrite]] = []
+    size = 0
+    for write in writes:
+        size += len(write.action)
+        if not groups or len(groups[-1]) == TRANSACTION_ACTIONS - 1 or size > TRANSACTION_BYTES:
+            groups.append([])
+            size = len(write.action)
+        groups[-1].append(write)
+    return groups
 
 
 async def load_shared(view: ViewRows, rows: list[Row], fence: Fence) -> None:
     """Replaces each row of an older generation, or empties it, and publishes it."""
-    layout, state = view.layout, view.state
-    aggregates, epoch = layout.view.folded, layout.state.epoch
-    derived: dict[Key, RowState] = {}
-    fields: dict[Key, Values] = {}
-    standing: dict[Key, RowState] = {}
-    published: dict[Key, Item] = {}
-    for row in rows:
-        key, tallied = row.key[1:], await tally(aggregates, row)
-        derived[key], fields[key] = tallied.row, tallied.fields or {}
-        standing[key] = layout.unfolded(found_item(row, shadow=layout.shadowed))
-        published[key] = found_item(row) or {}
-        bare_owner = layout.view.storage == "hosted" and not layout.view.remembers and tallied.fields is None
-        if bare_owner and not standing[key].revision and layout.copy_revision(key, published[key]) < 1:
-            del derived[key]  # it needs no shadow until its first member comes
+    layout = view.layout
+    state = view.state
+    epoch = layout.state.epoch
+    listed = {row.key[1:]: row for row in rows}
+    tallies: dict[Key, Tally] = {key: await tally(layout.view.folded, row) for key, row in listed.items()}
+    standing = {key: layout.unfolded(found_item(row, shadow=layout.shadowed)) for key, row in listed.items()}
+    adopted = {key for key, row in listed.items() if may_replace(view, found_item(row))}
+    fields: dict[Key, Values] = {
+        key: tallies[key].fields or fields_of_row(layout.view, key) or {} for key in listed
+    }
 
     def loaded_already(row: RowState) -> bool:
         return row.epoch == epoch and row.generation >= state.generation
@@ -78,16 +109,32 @@ async def load_shared(view: ViewRows, rows: list[Row], fence: Fence) -> None:
         await fence.write()
 
     async def decide(key: Key, old: RowState) -> RowState | None:
-        if key not in derived or (loaded_already(old) and old.revision != standing[key].revision):
+        if loaded_already(old) and old.revision != standing[key].revision:
             return None
-        abandoned = old.epoch == epoch and old.generation > state.last_ready
-        source = old if old.revision or state.carried else read_row(aggregates, published[key])
-        row = carry_over(aggregates, derived[key], source, state.carried, abandoned)
+        if old.foreign and key not in adopted:
+            return None
+        if old.epoch and old.epoch != epoch and key not in adopted:
+            raise another_deployment(state.name)
+        tallied = tallies[key]
+        row = replace(tallied.live, members=tallied.summed if layout.view.counts_members else None)
+        if layout.view.retaining:
+            row = await with_retained(view, listed[key], tallied, row, old)
+        copied = layout.copy_revision(key, found_item(listed[key]) or {})
+        if row.blank and not old.exists and copied < 1 and (layout.shadowed or tallied.fields is None):
+            return None  # it needs no row until its first member comes
         # Revisions run on across generations, so that a late publisher is still fenced.
-        revision = max(old.revision, layout.copy_revision(key, published[key])) + 1
-        return replace(row, revision=revision, epoch=epoch, generation=state.generation)
+        revision = max(old.revision, copied, state.revision_floor) + 1
+        birth = old.birth if old.exists else state.revision_floor
+        return replace(
+            row, revision=revision, epoch=epoch, generation=state.generation, birth=birth, exists=True
+        )
 
     loaded = await view.shared.change(standing, fields, decide, fence.guard)
     if any(row.epoch == epoch and row.generation > state.generation for row in loaded.values()):
         raise Superseded("a later rebuild took over")
-    await fence.file(await view.publish(loaded, fields))
+    wanted = {
+        key: row
+        for key, row in loaded.items()
+        if tallies[key].fields is not None or (not row.foreign and (row.exists or found_item(listed[key])))
+    }
+    await fence.file(await view.publish(wanted, fields, adopted))

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from tailrace.dynamo import reads
 from tailrace.dynamo.actions import Expression
-from tailrace.dynamo.codec import decode_key
+from tailrace.dynamo.codec import decode_key, encode_key
 from tailrace.dynamo.images import image_of
 from tailrace.effects.contributions import Member
-from tailrace.effects.folding import RowState, best
+from tailrace.effects.row_state import RowState, best
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.keys import KEY_BYTES, fits_key
 from tailrace.plan.projections import Top
@@ -27,6 +27,22 @@ async def refilled(
         listed = await _from_partition(layout, source, top, key, fields) if top.members == "partition" else []
         members[top.attribute] = best(top, listed + await _from_index(layout, top, key))
     return replace(row, tops=members)
+
+
+async def source_member(
+    layout: Layout, source: TablePlan, top: Top, key: Key, fields: Values
+) -> list[Member]:
+    """The live part of a top that keeps no list of members, since it has at most one."""
+    feed = top.feed
+    if not top.has_live_part:
+        return []
+    source_key = feed.entity.key.render({theirs: fields[ours] for ours, theirs in feed.binding.items()})
+    if not all(map(fits_key, source_key, KEY_BYTES)):
+        return []
+    item = await reads.get(layout.state.dynamo, source.name, encode_key(source, source_key))
+    derived, _ = derive_or_fault(layout, image_of(feed.entity, source_key, item) if item else None)
+    member = derived.shares[key].parts.get(layout.view.folded.index(top)) if key in derived.shares else None
+    return [member] if isinstance(member, Member) else []
 
 
 async def _from_index(layout: Layout, top: Top, key: Key) -> list[Member]:

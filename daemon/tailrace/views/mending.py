@@ -1,72 +1,67 @@
-"""Single-row repairs: a list that was too big, and attributes that the client keeps."""
+"""Trying again a row that could not be written whole."""
 
-from contextlib import suppress
 from dataclasses import replace
 
-from tailrace.dynamo import actions
-from tailrace.dynamo.actions import Expression
+import msgspec
+
 from tailrace.dynamo.calls import Refused
-from tailrace.dynamo.codec import decode, encode_item
-from tailrace.effects.contributions import framed
-from tailrace.effects.folding import RowState, content
-from tailrace.plan.comparison import Row
-from tailrace.plan.projections import Aggregate, Top
-from tailrace.plan.values import Item, Key, Values
-from tailrace.views.comparing import derivable
-from tailrace.views.layout import Layout
-from tailrace.views.loading import found_item, tally
-from tailrace.views.members import refilled
+from tailrace.effects.contributions import fields_of_row
+from tailrace.effects.row_state import RowState
+from tailrace.plan.changes import LogRecord
+from tailrace.plan.projections import Top
+from tailrace.plan.values import Key
+from tailrace.state.generations import Halt, store_halt, while_ready
+from tailrace.state.letters import LetterBox
+from tailrace.state.tracking import Fence
+from tailrace.views import obstacles
+from tailrace.views.damage import Damage
+from tailrace.views.healing_copies import CopyHealer
+from tailrace.views.members import refilled, source_member
 from tailrace.views.rows import ViewRows
 
 
-async def restore_lists(view: ViewRows, key: Key, fields: Values) -> str:
-    """Returns why the row still lacks its lists, or nothing."""
-    tops = [aggregate for aggregate in view.layout.view.folded if isinstance(aggregate, Top)]
+async def restore_lists(view: ViewRows, key: Key) -> str:
+    """Returns why the row is still not whole, or nothing."""
+    layout = view.layout
+    fields = fields_of_row(layout.view, key) or {}
+    tops = [aggregate for aggregate in layout.view.folded if isinstance(aggregate, Top)]
 
     async def decide(key: Key, row: RowState) -> RowState | None:
-        if not row.too_big or row.generation != view.state.generation or not all(map(_refillable, tops)):
+        if not row.too_big or row.generation != view.state.generation:
             return None
         row = replace(row, too_big=False, revision=row.revision + 1)
-        return await refilled(view.layout, view.source, key, fields, row, tops)
+        row = await refilled(layout, view.source, key, fields, row, [t for t in tops if t.members != "none"])
+        unlisted = {
+            t.attribute: await source_member(layout, view.source, t, key, fields)
+            for t in tops
+            if t.members == "none"
+        }
+        return replace(row, tops=row.tops | unlisted)
 
-    rows = await view.shared.change(await view.shared.read([key]), {key: fields}, decide, None)
-    if not await view.publish(rows, {key: fields}):
+    rows = await view.shared.change(await view.shared.read_afresh([key]), {key: fields}, decide, None)
+    failures = await view.publish(rows, {key: fields})
+    # A row with no members is whole enough, even if DynamoDB refuses its key fields.
+    if not failures or (not layout.shadowed and not tops and not any(rows[key].sums.values())):
         return ""
-    if all(map(_refillable, tops)):
-        return "the row is still too big"
-    return f"only `tailrace rebuild {view.state.name}` can fill this row again"
+    return "the row is still too big, or an index still does not take it"
 
 
-def _refillable(top: Top) -> bool:
-    return top.members != "none"
-
-
-async def mend_mutation(layout: Layout, aggregates: tuple[Aggregate, ...], row: Row) -> None:
-    """Corrects a quiet row, on condition that it is still as it was found. Verify then looks again."""
-    view, found = layout.view, found_item(row)
-    table, address = view.table.name, layout.row_key(row.key[1:])
-    if view.copy:
-        expected = await row.sole()
-        unchanged = _as_found([*(found or address)], found or {})
-        action = (
-            actions.put(table, expected, unchanged) if expected else actions.delete(table, address, unchanged)
-        )
-    else:
-        checked = [aggregate for aggregate in aggregates if derivable(aggregate)]
-        names = [name for aggregate in checked for name in aggregate.attributes]
-        tallied = await tally(aggregates, row)
-        item = encode_item(framed(view, tallied.fields or {}, content(checked, tallied.row)))
-        change = actions.assignment({n: wire for n, wire in item.items() if n not in address}, names)
-        action = actions.update(
-            table, address, change, _as_found([*names, view.key.attributes[0]], found or {})
-        )
-    with suppress(Refused):
-        await layout.state.dynamo.write(action)
-
-
-def _as_found(names: list[str], found: Item) -> Expression:
-    places = {f"was{i}": name for i, name in enumerate(names)}
-    tests = [f"#{p} = :{p}" if name in found else f"attribute_not_exists(#{p})" for p, name in places.items()]
-    return Expression(
-        " AND ".join(tests), places, **{p: decode(found[n]) for p, n in places.items() if n in found}
-    )
+async def unblock(view: ViewRows, failed: LogRecord, letters: LetterBox) -> str:
+    """Returns why the row is still not written, or nothing."""
+    layout = view.layout
+    state = view.state
+    key = failed.key
+    if layout.view.storage == "shared":
+        if (await view.shared.read([key]))[key].foreign:
+            return obstacles.FOREIGN_ITEM
+        # The row has missed effects, which only the table can give back.
+        reason = "an item that stood in a derived row's way has gone. It will be built again"
+        await store_halt(layout.state, state, Halt("void", reason, layout.state.dynamo.clock.now()))
+        return f"the row needs a rebuild; a worker starts one, and so does `tailrace rebuild {state.name}`"
+    guard = while_ready(layout.state, state)
+    healer = CopyHealer(view, Fence(guard, state.generation, letters), guard)
+    try:
+        failures = await healer.heal({key: Damage(0, msgspec.json.decode(failed.new), None, False)})
+    except Refused:
+        return "its projection is being built; try again afterwards"
+    return failures[0].reason if failures else ""

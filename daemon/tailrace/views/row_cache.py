@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from tailrace.effects.folding import RowState
+from tailrace.effects.row_state import RowState
 from tailrace.plan.values import Key
 from tailrace.tasks import Signal
 
@@ -36,6 +36,11 @@ class RowCache:
 
     def forget(self, key: Key) -> None:
         self._rows.pop(key, None)
+
+    def forget_if_ahead(self, key: Key, found: RowState) -> None:
+        """A row that was deleted, or replaced by an older copy, has gone back behind what we wrote."""
+        if self.newest(key, found) is not found:
+            self.forget(key)
 
     @asynccontextmanager
     async def turn(self, key: Key) -> AsyncIterator[None]:

@@ -1,21 +1,22 @@
 """One generation of a view's rows, and the steps that lanes, loads and redrives share."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-import msgspec
-
-from tailrace.dynamo.codec import encode_item
-from tailrace.dynamo.images import standing_row
-from tailrace.effects.folding import RowState
+from tailrace.effects.row_state import NOTHING_RETAINED, RowState, retaining_nothing
 from tailrace.plan.entities import TablePlan
+from tailrace.plan.projections import Top
 from tailrace.plan.values import Key, Values
 from tailrace.settings import Settings
-from tailrace.state.generations import ProjectionState
+from tailrace.state.generations import ProjectionState, read_projection
 from tailrace.state.letters import Failure
 from tailrace.tasks import for_each
+from tailrace.views import obstacles
 from tailrace.views.layout import Layout
-from tailrace.views.publishing import publish
+from tailrace.views.owned import OwnedRows
+from tailrace.views.publishing import Shown, publish
+from tailrace.views.shadows import KnownFloor, mark_empty
 from tailrace.views.shared import SharedRows
 
 ROWS_AT_ONCE = 297  # three full transactions, if all are new
@@ -28,23 +29,55 @@ class ViewRows:
     state: ProjectionState
     settings: Settings
     shared: SharedRows
+    known_floors: dict[int, KnownFloor] = field(default_factory=dict)  # by shard
 
-    @property
-    def owned_table(self) -> TablePlan:
-        return self.layout.view.table if self.layout.view.copy else self.layout.state.layout
+    @cached_property
+    def owned(self) -> OwnedRows:
+        return OwnedRows(self.layout)
 
-    async def publish(self, rows: Mapping[Key, RowState], fields: Mapping[Key, Values]) -> list[Failure]:
-        """Returns a dead letter for each row that had to drop its lists."""
+    def new_row(self, revision_floor: int = 0) -> RowState:
+        """What a fold starts from where there is no row yet."""
+        view = self.layout.view
+        return RowState(
+            revision=revision_floor,
+            birth=revision_floor,
+            tops={a.attribute: [] for a in view.folded if isinstance(a, Top)},
+            members=0 if view.counts_members else None,
+            # A generation of the first release goes on with one number for both parts.
+            retained=retaining_nothing(view.retaining) if self.state.build else NOTHING_RETAINED,
+        )
+
+    async def publish(
+        self, rows: Mapping[Key, RowState], fields: Mapping[Key, Values], adopted: Collection[Key] = ()
+    ) -> list[Failure]:
+        """Returns a dead letter for each row that readers cannot see whole."""
+        layout = self.layout
+        if layout.view.storage == "hosted":
+            rows = await self._with_swept_revision(dict(rows))
         failures = []
 
         async def one(key: Key) -> None:
-            if not await publish(self.layout, key, fields[key], rows[key]):
-                reason = (
-                    "the row would pass DynamoDB's 400 KB, so it keeps its sums and has dropped its lists; "
-                    "shrink or remove its largest members, then redrive this letter"
-                )
-                payload = msgspec.Raw(msgspec.json.encode(encode_item(fields[key])))
-                failures.append(Failure("too_big", reason, standing_row(key, payload), rows[key].revision))
+            row = rows[key]
+            shown = await publish(layout, key, fields[key], row, key in adopted)
+            if shown is Shown.FOREIGN:
+                failures.append(obstacles.blocked(key, obstacles.FOREIGN_ITEM, row.revision))
+            elif shown in (Shown.SUMS, Shown.NOTHING):
+                failures.append(obstacles.incomplete(key, row.revision, shown is Shown.SUMS))
 
-        await for_each(rows, one, self.settings.write_concurrency if self.layout.shadowed else 1)
+        await for_each(rows, one, self.settings.write_concurrency if layout.shadowed else 1)
+        if layout.shadowed:
+            await mark_empty(layout, [key for key, row in rows.items() if row.exists and row.blank])
         return failures
+
+    async def _with_swept_revision(self, rows: dict[Key, RowState]) -> dict[Key, RowState]:
+        """An owner with no shadow gets its zeros above every removed shadow, and below any to come."""
+        absent = [key for key, row in rows.items() if not row.exists]
+        swept = 0
+        while absent:
+            before = swept
+            swept = (await read_projection(self.layout.state, self.state.name)).swept_revision
+            if swept == before:
+                return rows | {key: replace(rows[key], revision=swept) for key in absent}
+            rows |= await self.shared.read(absent)
+            absent = [key for key in absent if not rows[key].exists]
+        return rows

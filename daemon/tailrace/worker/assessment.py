@@ -21,6 +21,8 @@ class Circumstances(NamedTuple):
     being_built: bool = False
     rebuild_on_gap: bool = False
     retry_refusal: bool = False
+    needs_upgrade: bool = False  # an earlier release stored wrong values
+    older_workers: bool = False  # its workers would spoil a new generation
 
 
 def assess(projection: Projection, state: ProjectionState, given: Circumstances) -> Assessment:
@@ -36,7 +38,7 @@ def assess(projection: Projection, state: ProjectionState, given: Circumstances)
     if not given.log or (moved and given.described_at < state.begins):
         return Assessment("wait")  # our own knowledge of the log may be the older
     same_version = state.schema_version == projection.schema_version
-    if state.running and same_version and not moved:
+    if state.running and same_version and not moved and not given.needs_upgrade:
         return Assessment("run")
     if given.being_built:
         return Assessment("wait")
@@ -44,9 +46,10 @@ def assess(projection: Projection, state: ProjectionState, given: Circumstances)
     if halt and not given.retry_refusal and _holds_off_builds(state, halt, given.described_at):
         return Assessment("pause", halt.reason)
     gap = _new_log(state, given.log) if moved else halt.reason if halt and halt.kind == "gap" else ""
-    return (
-        Assessment("pause", gap) if gap and same_version and not given.rebuild_on_gap else Assessment("build")
-    )
+    if gap and same_version and not given.rebuild_on_gap:
+        return Assessment("pause", gap)
+    # Not a pause, since a rolling deploy would never replace those workers.
+    return Assessment("wait" if given.older_workers else "build")
 
 
 def after_upstream(projection: Projection, assessments: dict[str, Assessment]) -> Assessment:

@@ -9,10 +9,10 @@ from anyio.abc import TaskGroup
 from tailrace.dynamo.usage import Usage
 from tailrace.lanes.deployment import Deployment
 from tailrace.lanes.track import Host
-from tailrace.plan.comparison import Origin
 from tailrace.plan.failures import SetupError, Superseded
 from tailrace.plan.projections import Projection
 from tailrace.rebuild.backfill import Backfill, Refusal, groups
+from tailrace.rebuild.objections import BuildOrders
 from tailrace.state.fleet import Fleet
 from tailrace.state.generations import Halt, ProjectionState, read_projection, store_halt
 from tailrace.state.leases import BuildProgress, Setback
@@ -35,7 +35,7 @@ class Builds:
         self._group = group
         self._deployment = deployment
         self._host = host
-        self._accepted: frozenset[Origin] = frozenset(("foreign", "lost") if adopt else ())
+        self._orders = BuildOrders(adopt=adopt)
         self._usage = usage
         self._running: set[str] = set()
         self._setbacks: dict[str, Setback] = {}
@@ -89,7 +89,7 @@ class Builds:
         deployment, names = self._deployment, progress.projections
         log.info("building", projections=list(names))
         projections = [deployment.plan.projections[name] for name in names]
-        backfill = Backfill(deployment, projections, self._host.worker, progress, self._accepted, self._usage)
+        backfill = Backfill(deployment, projections, self._host.worker, progress, self._orders, self._usage)
         backfill.decided_on = fleet
         backfill.concluded = concluded = partial(self._concluded, monotonic())
         try:

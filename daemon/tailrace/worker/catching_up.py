@@ -8,14 +8,21 @@ from tailrace.worker.shift import Shift
 
 async def catch_up(shift: Shift) -> bool:
     """Waits until all are current or paused, and says whether none is paused."""
-    clock, plan = shift.table.dynamo.clock, shift.duty.deployment.plan
+    plan = shift.duty.deployment.plan
+    await _pass_now(shift)
+    if await shift.housekeeping.retry_rows():
+        await _pass_now(shift)  # a try may have asked for a rebuild
     # What a view writes comes back on the stream for the views that read it, so each level needs a pass.
-    for _ in range(1 + max((plan.depth(projection) for projection in shift.projections), default=0)):
-        goal = clock.horizon()
-        while not (_all_reached(shift, goal) and await _no_new_shards(shift) and _all_reached(shift, goal)):
-            shift.duty.host.changed()
-            await anyio.sleep(shift.duty.host.settings.poll_seconds)
+    for _ in range(max((plan.depth(projection) for projection in shift.projections), default=0)):
+        await _pass_now(shift)
     return not any(_paused(shift, projection) for projection in shift.projections)
+
+
+async def _pass_now(shift: Shift) -> None:
+    goal = shift.table.dynamo.clock.horizon()
+    while not (_all_reached(shift, goal) and await _no_new_shards(shift) and _all_reached(shift, goal)):
+        shift.duty.host.changed()
+        await anyio.sleep(shift.duty.host.settings.poll_seconds)
 
 
 def _paused(shift: Shift, projection: Projection) -> bool:

@@ -7,14 +7,17 @@ import structlog
 
 from tailrace.lanes.deployment import Deployment
 from tailrace.plan.failures import SetupError
-from tailrace.state.fleet import Fleet, remove_heartbeat
+from tailrace.state.fleet import Fleet, read_fleet, remove_heartbeat
 from tailrace.tasks import task_group
 from tailrace.worker.trimming import Trimming
+from tailrace.worker.view_chores import ViewChores
 
 log = structlog.get_logger()
 
 _LEASES_BETWEEN_IDLE_TRIMS = 3
 _LEASES_UNTIL_FORGOTTEN = 6
+_LEASES_BETWEEN_VIEW_CHORES = 3
+_LONGEST_CHORE_PAUSE = 120
 
 
 class Housekeeping:
@@ -26,11 +29,37 @@ class Housekeeping:
         self._counted: dict[str, int] = {}
         self._trimming = Trimming(deployment)
         self._trimming_problem = ""
+        self._view_chores = ViewChores(deployment)
 
     async def run(self) -> None:
         async with task_group() as group:
             group.start_soon(self._keep_trimming)
+            group.start_soon(self._keep_views_tidy)
             await self._tidy()
+
+    async def retry_rows(self) -> bool:
+        """Tries at once the derived rows that could not be written, and says whether there were any."""
+        with suppress(SetupError):  # a lane meets it too, and reports it
+            return await self._view_chores.retry_rows(
+                await read_fleet(await self._deployment.state()), now=True
+            )
+        return False
+
+    async def finish(self) -> None:
+        """What a job does last, once its checkpoints are stored."""
+        await self.trim_outbox()
+        with suppress(SetupError):
+            await self._view_chores.sweep_shadows(await read_fleet(await self._deployment.state()))
+
+    async def _keep_views_tidy(self) -> None:
+        lease = self._deployment.settings.lease_seconds
+        while True:
+            await anyio.sleep(min(_LEASES_BETWEEN_VIEW_CHORES * lease, _LONGEST_CHORE_PAUSE))
+            if self.leading:
+                with suppress(SetupError):
+                    await self._view_chores.sweep_shadows(self.fleet)
+                with suppress(SetupError):
+                    await self._view_chores.retry_rows(self.fleet)
 
     async def trim_outbox(self) -> bool:
         """Says whether there were drained rows."""

@@ -10,11 +10,14 @@ from anyio.abc import TaskGroup
 
 from tailrace.lanes.deployment import Deployment, through
 from tailrace.lanes.track import Counters, Host, Track
+from tailrace.plan.comparison import without_examples
 from tailrace.plan.failures import SetupError
 from tailrace.plan.projections import Projection
+from tailrace.rebuild.backfill import waits_for_older_workers
+from tailrace.rebuild.upgrades import upgrade_reason
 from tailrace.state.fleet import Fleet, read_fleet, write_heartbeat
 from tailrace.state.generations import Halt, store_halt
-from tailrace.state.leases import LISTED_LAGGARDS, Claim, Heartbeat, Standing
+from tailrace.state.leases import LISTED_LAGGARDS, PROTOCOL, Claim, Heartbeat, Standing
 from tailrace.state.registry import ShardEntry
 from tailrace.state.table import StateTable
 from tailrace.tasks import monotonic
@@ -28,6 +31,7 @@ from tailrace.worker.watching import LogWatch
 log = structlog.get_logger()
 
 BEATS_PER_LEASE = 4
+_REASON_LENGTH = 1000
 
 
 @dataclass
@@ -104,6 +108,7 @@ class Shift:
         return await self._beat(leaving)
 
     def _assess(self, fleet: Fleet) -> None:
+        plan = self.duty.deployment.plan
         if self._earlier_halts is None:
             self._earlier_halts = {state.halt for state in fleet.projections.values() if state.halt}
         for projection in self.projections:
@@ -120,6 +125,8 @@ class Shift:
                 rebuild_on_gap=self.duty.host.settings.rebuild_on_gap,
                 # A restart is how a user asks for another try.
                 retry_refusal=self.duty.adopt or state.halt in self._earlier_halts,
+                needs_upgrade=bool(upgrade_reason(plan, projection, state)),
+                older_workers=bool(waits_for_older_workers(plan, projection, fleet)),
             )
             assessment = assess(projection, state, given)
             if assessment.action == "build":
@@ -128,7 +135,7 @@ class Shift:
                     Assessment("pause", setback) if setback else after_upstream(projection, self.assessments)
                 )
             if assessment.reason and assessment != self.assessments.get(name):
-                log.error("projection paused", projection=name, reason=assessment.reason)
+                log.error("projection paused", projection=name, reason=without_examples(assessment.reason))
                 self.duty.counters[name].setup_errors += 1
             self.assessments[name] = assessment
 
@@ -205,6 +212,7 @@ class Shift:
             leaving=leaving,
             builds=tuple(msgspec.structs.replace(progress) for progress in self.builds.progress),
             setbacks=self.builds.own_setbacks(self.fleet),
+            protocol=PROTOCOL,
         )
 
     def _standing(self, name: str, claims: dict[str, set[int]]) -> Standing:
@@ -222,7 +230,7 @@ class Shift:
         laggards = {
             number: (seconds, records) for seconds, records, number in lags[:LISTED_LAGGARDS] if seconds >= 1
         }
-        return Standing(state.generation, self.paused(name)[:500], int(current_to), laggards)
+        return Standing(state.generation, self.paused(name)[:_REASON_LENGTH], int(current_to), laggards)
 
     async def _beat(self, leaving: bool) -> bool:
         beat, now = self.heartbeat(leaving), monotonic()

@@ -9,6 +9,7 @@ from tailrace.plan.changes import SourceName
 from tailrace.plan.failures import SetupError
 from tailrace.plan.log import Position
 from tailrace.plan.projections import Projection
+from tailrace.rebuild.upgrades import upgrade_reason
 from tailrace.sources.outbox import Outbox
 from tailrace.state.checkpoints import Checkpoint, read_checkpoints
 from tailrace.state.fleet import Fleet, Results, read_fleet
@@ -39,6 +40,7 @@ class ProjectionStatus(msgspec.Struct):
     state: Condition
     source: str
     reason: str = ""
+    note: str = ""  # what it may lack, or has left behind, though it runs
     generation: int = 0
     schema_version: int = 0
     lag_seconds: float = 0
@@ -138,6 +140,7 @@ async def _projection(
         name,
         "not started",
         projection.source,
+        note=_note(deployment, projection, state),
         generation=state.generation,
         schema_version=state.schema_version,
         dead_letters=await deployment.letters(name, table).count(),
@@ -161,6 +164,8 @@ async def _projection(
 
     assessment = assess(projection, state, given._replace(being_built=status.build is not None))
     reason = assessment.reason or next(filter(None, (beat.standings[name].paused for beat in live)), "")
+    if state.halt and not reason and not live:
+        reason = state.halt.reason
     if not projection.streamed:
         status.state = "client only"
     elif state.disabled:
@@ -181,6 +186,13 @@ async def _projection(
     elif state.phase != "new":
         status.state = "running" if live else "no worker"
     return status
+
+
+def _note(deployment: Deployment, projection: Projection, state: ProjectionState) -> str:
+    notes = [state.loss, state.leftovers]
+    if reason := upgrade_reason(deployment.plan, projection, state):
+        notes.append(f"it will be rebuilt once the workers of the earlier release have gone, since {reason}")
+    return "; ".join(filter(None, notes))
 
 
 def _shard(

@@ -11,6 +11,7 @@ import structlog
 from tailrace.lanes.deployment import Deployment
 from tailrace.lanes.track import Counters, Host
 from tailrace.plan import backoff
+from tailrace.plan.comparison import without_examples
 from tailrace.plan.failures import SetupError
 from tailrace.plan.projections import ProjectorPlan
 from tailrace.rebuild.client_rows import accept_client_changes
@@ -106,7 +107,7 @@ class Worker:
             group.cancel_scope.cancel()
         await remove_heartbeat(table, self.name)
         if until_caught_up:
-            await shift.housekeeping.trim_outbox()
+            await shift.housekeeping.finish()
 
     def _rest(self, shift: Shift) -> float:
         """Until the next heartbeat is due, or until another worker's runs out."""
@@ -141,7 +142,9 @@ class Worker:
                 projections.append(ProjectionReport(name, problem))
             elif not streamed.paused:
                 streamed.paused = problem
-        unready = [f"{p.name} is paused: {p.paused}" for p in projections if p.paused] + self._unready()
+        unready = [
+            f"{p.name} is paused: {without_examples(p.paused)}" for p in projections if p.paused
+        ] + self._unready()
         return Report(projections, self._wedged(), unready)
 
     def _unready(self) -> list[str]:

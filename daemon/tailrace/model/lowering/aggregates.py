@@ -151,7 +151,8 @@ def _aggregate(kept: Kept, feed: Feed) -> Aggregate:
     elif verb == "top":
         size = whole_number("the list's size", member.size, MAX_TOP)
     members: Literal["partition", "index", "none"] = "none"
-    if kept.mode == "stream" and followed.everything and not feed.one_to_one:
+    has_live_part = not (followed.tallies_events or followed.as_created)
+    if kept.mode == "stream" and has_live_part and not feed.one_to_one:
         members = "partition" if listed_by_partition(feed, kept.by) else "index"
     descending = flag("descending", member.descending)
     is_list = verb == "top"

@@ -59,6 +59,17 @@ class ViewLowering:
         key, indexes = self._shapes(Keys(self.label, layout, self.problems))
         if copy:
             self._tighten(copy)
+        shared = not (copy or vanishing)
+        rows = EntityPlan(
+            self.label,
+            key,
+            self.fields,
+            self.model._tr_wrap,
+            indexes=indexes,
+            view=name,
+            stamped=all(part.mode == "stream" for part in ([copy] if copy else aggregates)),
+            members=tuple(kept.attribute for kept in self.kept) if shared else (),
+        )
         return ViewPlan(
             name,
             version,
@@ -68,7 +79,7 @@ class ViewLowering:
             key,
             {field: self.fields[field].attribute or field for field in key.fields},
             tuple(feeds.values()),
-            EntityPlan(self.label, key, self.fields, self.model._tr_wrap, indexes=indexes, view=name),
+            rows,
             copy,
             tuple(sorted(aggregates, key=lambda aggregate: aggregate.attribute)),
             dict(sorted(self.constants.items())),

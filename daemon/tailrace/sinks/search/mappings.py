@@ -16,6 +16,9 @@ LIVE = {"bool": {"must_not": {"exists": {"field": DELETED_AT}}}}
 
 _STORED_ONLY = {"type": "object", "enabled": False}
 _BOOKKEEPING = {ID: {"type": "keyword"}, KEY: _STORED_ONLY, DELETED_AT: {"type": "date"}}
+# The server keeps these names for its own metadata.
+_METADATA = ("_id", "_index", "_source", "_version", "_seq_no", "_routing", "_field_names", "_ignored")
+_RESERVED = {*_BOOKKEEPING, *_METADATA, "_doc_count", "_nested_path", "_data_stream_timestamp"}
 # A term holds 32,766 bytes, and a character takes four at most.
 _KEYWORD = {"type": "keyword", "ignore_above": 8191}
 _SCALARS: dict[str, dict[str, Any]] = {
@@ -42,7 +45,7 @@ def index_definition(destination: Destination) -> dict[str, Any]:
         )
     columns = {name: _mapping(kind) for name, kind in destination.columns.items()}
     properties = columns | declared.get("properties", {})
-    if reserved := sorted(properties.keys() & _BOOKKEEPING):
+    if reserved := sorted(properties.keys() & _RESERVED):
         raise UsageError(f"{destination.projection}: the field name {reserved[0]} is reserved. Rename it.")
     mappings = {
         "date_detection": False,
@@ -59,7 +62,7 @@ def index_definition(destination: Destination) -> dict[str, Any]:
 def source_of(record: Record, now: float) -> bytes:
     if record.document is None:
         return forms.dumps({ID: record.id, DELETED_AT: int(now * 1000)})
-    if reserved := sorted(record.document.keys() & _BOOKKEEPING):
+    if reserved := sorted(record.document.keys() & _RESERVED):
         raise BadRecord(f"The field name {reserved[0]} is reserved. Rename it in the mapper.")
     return forms.dumps({**record.document, ID: record.id, KEY: forms.typed_key(record.key)})
 

@@ -1,0 +1,86 @@
+"""What a rebuild would do to a view's rows, from a whole scan. Nothing is written."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+
+from tailrace.dynamo import reads
+from tailrace.dynamo.images import standing_row
+from tailrace.lanes.deployment import Deployment
+from tailrace.plan.comparison import Examples, without_examples
+from tailrace.plan.entities import TablePlan
+from tailrace.plan.projections import ViewPlan
+from tailrace.plan.values import Key
+from tailrace.rebuild.cut import rate_limits
+from tailrace.rebuild.ledger import Ledger
+from tailrace.rebuild.leftovers import remove_old_rows
+from tailrace.rebuild.objections import BuildOrders, at_risk, finder_for, objection
+from tailrace.rebuild.ownership import others_rows, row_changes
+from tailrace.rebuild.redefinition import Redefinition, redefinition
+from tailrace.rebuild.spill import Spill, open_spill
+from tailrace.state.fleet import Fleet
+from tailrace.state.footprints import footprint_of
+from tailrace.state.table import StateTable
+from tailrace.views.purging import Purge, RowFinder
+
+
+async def preview(
+    deployment: Deployment, fleet: Fleet, views: Sequence[ViewPlan], orders: BuildOrders
+) -> dict[str, list[str]]:
+    """Lines of text, by view."""
+    dynamo = replace(deployment.dynamo, limits=rate_limits(deployment.settings))
+    table = StateTable(dynamo, deployment.state_table, fleet.epoch)
+    source = deployment.plan.table
+    with open_spill(deployment.settings.spill_directory) as spill:
+        ledgers = []
+        for view in views:
+            state = fleet.state(view.name)
+            ledgers.append(Ledger(view, state, deployment.target(view, state, table), spill))
+
+        async def see(scanned: TablePlan, items: list[tuple[Key, msgspec.Raw]]) -> None:
+            for ledger in ledgers:
+                if scanned.name == source.name:
+                    ledger.derive([standing_row(key, item) for key, item in items])
+                ledger.see(scanned.name, items)
+
+        for scanned in {one.name: one for one in (source, *(view.table for view in views))}.values():
+            await reads.scan(dynamo, scanned, deployment.settings.scan_segments, partial(see, scanned))
+        return {
+            view.name: await _lines(
+                ledger, view, orders, finder_for(deployment, table, fleet, view.name), spill
+            )
+            for ledger, view in zip(ledgers, views, strict=True)
+        }
+
+
+async def _lines(
+    ledger: Ledger, view: ViewPlan, orders: BuildOrders, finder: RowFinder, spill: Spill
+) -> list[str]:
+    lines = []
+    change = redefinition(view, ledger.state)
+    others = await others_rows(ledger, view)
+    if others or change.changed or orders.adopt:
+        changes = await row_changes(ledger, view)
+        lines += [examples.sentence(f"would {verb}") for verb, examples in changes.by_verb.items()]
+    if orders.reset:
+        forgotten = await _forgotten(ledger, change, finder, spill)
+        lines.append(forgotten.sentence("would forget what has left the table in"))
+    if change.moved and change.before:
+        purge = Purge(finder)
+        await remove_old_rows(purge, ledger, view, (*ledger.state.former, change.before))
+        lines += [f"under its earlier key: {line}" for line in purge.lines(dry_run=True)]
+    if reason := await objection(ledger, view, orders, finder, spill):
+        lines.append(f"would be refused: {without_examples(reason)}")
+    return lines
+
+
+async def _forgotten(ledger: Ledger, change: Redefinition, finder: RowFinder, spill: Spill) -> Examples:
+    before = change.before or footprint_of(change.view)
+    if before.storage in ("hosted", "vanishing") and not finder.state.epoch:
+        return Examples()  # there is no state table, and so no shadow
+    nothing_continued = replace(
+        change, before=before, continued=frozenset(), reinterprets_rows=before.keeps_rows
+    )
+    return await at_risk(ledger, nothing_continued, finder, spill)

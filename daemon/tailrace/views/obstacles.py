@@ -1,0 +1,39 @@
+"""Dead letters about a derived row that cannot be written whole."""
+
+import msgspec
+
+from tailrace.dynamo.calls import ServiceError
+from tailrace.dynamo.images import standing_row
+from tailrace.plan.values import Item, Key
+from tailrace.state.letters import Failure
+
+FOREIGN_ITEM = (
+    "an item that tailrace did not write stands at this row's key, and is left alone; move that item, "
+    "change the view's key, or replace it with `tailrace rebuild --adopt`"
+)
+_WITHOUT_LISTS = (
+    "the row would pass DynamoDB's 400 KB, or holds a value that an index of the table does not take, so it "
+    "keeps its sums and has dropped the rest; they come back once that member is mended or removed"
+)
+_NO_ROOM = (
+    "the row has no room for its derived fields within DynamoDB's 400 KB, or an index of the table does not "
+    "take them; they come back once it shrinks"
+)
+
+
+def refused(error: ServiceError) -> str:
+    return f"DynamoDB refuses the derived row: {error.detail}. Mend its source, or copy less"
+
+
+def blocked(key: Key, reason: str, version: int, row: Item | None = None) -> Failure:
+    """`row` is given where the letter is its only copy."""
+    return Failure("blocked", reason, standing_row(key, _payload(row or {})), version)
+
+
+def incomplete(key: Key, version: int, sums_shown: bool) -> Failure:
+    reason = _WITHOUT_LISTS if sums_shown else _NO_ROOM
+    return Failure("too_big", reason, standing_row(key, _payload({})), version)
+
+
+def _payload(item: Item) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(item))
