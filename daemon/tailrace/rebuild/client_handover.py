@@ -31,7 +31,7 @@ async def hand_over(deployment: Deployment) -> None:
         state = fleet.state(view.name)
         outdated = state.phase != "new" and view.schema_version >= state.schema_version
         if outdated and not view.streamed and not _is_declared_by_a_worker(view, fleet):
-            await drop(table, view.name)
+            await drop(deployment, view.name)
 
 
 def obstacle(view: ViewPlan, fleet: Fleet) -> str:
