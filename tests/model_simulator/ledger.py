@@ -43,6 +43,7 @@ class Built:
     damaged: bool = False  # in a way that only `verify` can tell
     bypassed: bool = False  # since it was built, something that the client did not see has changed its rows
     unstamped: bool = False  # a row of it has lost its stamp where no worker can see that
+    interrupted: bool = False  # a build of it may have been killed, which the next worker finishes
     had_gap: bool = False
     dropped: bool = False
 
@@ -123,6 +124,8 @@ class Ledger:
                 causes[Cause.GAP] = False
             if built.tampered or built.damaged:
                 causes.setdefault(Cause.FOREIGN, False)  # a row may have lost its stamp
+            if built.interrupted and self.neighbours(projection):
+                causes.setdefault(Cause.FOREIGN, False)
             if built.memories and self.neighbours(projection):
                 causes.setdefault(Cause.FOREIGN, False)  # a dead letter would lose a retained value
         if building and not order.adopt and self.neighbours(projection):

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from contextlib import asynccontextmanager
+from functools import partial
 
 from tests.model_simulator import checks, steps, tampering
 from tests.model_simulator.application import Application
@@ -56,6 +57,7 @@ class Play:
             steps.Downtime: self._downtime,
             steps.Deploy: self._deploy,
             steps.Rebuild: self._rebuild,
+            steps.Kill: self._kill,
             steps.Drop: self._drop,
             steps.Redrive: self._redrive,
             steps.Rival: self._rival,
@@ -170,6 +172,10 @@ class Play:
         for name in reversed(before.by_name):
             if name not in step.models.by_name:
                 await self._retire(before, name, step.purge)
+        if step.killed_after:
+            await self._product.kill(self._product.catch_up, step.killed_after)
+            for built in ledger.built.values():
+                built.interrupted = True
         async with self._meanwhile(step.writes):
             if step.by_rebuild:
                 await self._operator.carry_out(Order(rebuild=True))
@@ -294,6 +300,15 @@ class Play:
             await self._operator.carry_out(Order(rebuild=True, names=names, reset=step.reset))
         await self._check()
 
+    async def _kill(self, step):
+        if not self._ledger.built:
+            return
+        self._drained = False
+        command = partial(self._product.rebuild, ()) if step.rebuild else self._product.catch_up
+        await self._product.kill(command, step.after)
+        for built in self._ledger.built.values():
+            built.interrupted |= step.rebuild
+
     async def _redrive(self, step):
         self._drained = False
         for name in self._ledger.built:
@@ -359,6 +374,7 @@ class Play:
         for built in ledger.built.values():
             built.tampered &= built.damaged
             built.stops.clear()
+            built.interrupted = False
         if verify or damaged:
             await self._check_verify(comparisons, damaged)
         if not damaged:

@@ -34,6 +34,7 @@ from tests.model_simulator.failures import Failure, Kind
 from tests.model_simulator.values import item_from_wire, item_to_wire
 
 STATE_TABLE = "state"
+_WRITES = ("PutItem", "UpdateItem", "DeleteItem", "BatchWriteItem", "TransactWriteItems")
 _LATENCY = 0.005
 _PATIENCE = 900  # virtual seconds for one command
 _SETTINGS = {
@@ -76,14 +77,23 @@ def run_in_virtual_time(main):
 
 
 class _Link:
-    def __init__(self, store, trace):
+    """The connection of every process to the store."""
+
+    def __init__(self, store):
+        self.trace = 0  # a checksum of every request
+        self.writes_to_live = None  # of the process that is to be killed
         self._store = store
-        self._trace = trace
 
     async def send(self, operation, body):
         await asyncio.sleep(_LATENCY)
-        self._trace[0] = zlib.crc32(body, self._trace[0])
-        return self._store.handle(operation, body)
+        self.trace = zlib.crc32(body, self.trace)
+        reply = self._store.handle(operation, body)
+        if self.writes_to_live and operation in _WRITES:
+            self.writes_to_live -= 1
+            if not self.writes_to_live:
+                virtual_time.current_process().kill()
+                await asyncio.sleep(0)
+        return reply
 
 
 class _Worker(Worker):
@@ -118,7 +128,7 @@ class Product:
         self.store = MemoryDynamo(virtual_time.wall_clock(), shards=scenario.shards)
         self._scenario = scenario
         self._folder = folder
-        self._trace = [0]
+        self._link = _Link(self.store)
         self._sinks = {}
         self._deliveries = []  # a list from each models file
         self._loads = 0
@@ -128,8 +138,7 @@ class Product:
 
     @property
     def trace(self):
-        """A checksum of every request."""
-        return self._trace[0]
+        return self._link.trace
 
     # The tables, as the application reaches them.
 
@@ -196,7 +205,7 @@ class Product:
         for name, projection in self._plan.projections.items():
             if getattr(projection, "sink", None):
                 self._sinks.setdefault(name, _Sink())
-        self._client = client.Client(self._plan, self._settings(), _Link(self.store, self._trace))
+        self._client = client.Client(self._plan, self._settings(), self._link)
 
     async def init(self, state_table=STATE_TABLE):
         deployment = self._deployment(state_table=state_table)
@@ -235,6 +244,16 @@ class Product:
             self._daemon = None
             process.signal(worker.stop)
             await self._command(process.wait)
+
+    async def kill(self, command, after_writes):
+        """Runs `command()`, and kills it once it has made so many writes. Its lease then runs out."""
+        await self.stop_daemon()
+        self._link.writes_to_live = after_writes
+        process = virtual_time.Process("doomed", command)
+        with suppress(Refused):
+            await process.wait()
+        self._link.writes_to_live = None
+        await asyncio.sleep(_SETTINGS["lease_seconds"])
 
     async def rebuild(self, names, adopt=False, reset=False):
         command = self._new_command(names, adopt, reset)
@@ -293,7 +312,7 @@ class Product:
         )
 
     def _deployment(self, only=(), state_table=STATE_TABLE):
-        dynamo = Dynamo(_Link(self.store, self._trace))
+        dynamo = Dynamo(self._link)
         return Deployment(self._plan, self._settings(state_table), dynamo, tuple(only), self._sinks)
 
     def _worker(self, deployment, adopt=False):

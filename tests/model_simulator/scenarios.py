@@ -40,6 +40,7 @@ class _Author:
         story.append(steps.Check(writes=self._meanwhile()))
         acts = [self._deploy] * 5 + [self._tamper] * 3 + [self._rebuild, self._neighbours] * 2
         acts += [self._downtime, self._downtime, self._drop, self._roll_back, self._redrive, self._mishap]
+        acts.append(self._kill)
         for _ in range(rng.choice([1, 2, 2, 3])):
             story += self._traffic()
             story += rng.choice(acts)()
@@ -128,7 +129,15 @@ class _Author:
     def _deploy(self):
         self.deployed.append(edited(self.inventor, self.models))
         versions = self.rng.choice(["raised", "raised", "kept"])
-        return [steps.Deploy(self.models, versions, self.chance(0.2), self.chance(0.7), self._meanwhile())]
+        deploy = steps.Deploy(
+            self.models,
+            versions,
+            by_rebuild=self.chance(0.2),
+            purge=self.chance(0.7),
+            writes=self._meanwhile(),
+            killed_after=self.rng.randrange(2, 16) if self.chance(0.2) else 0,
+        )
+        return [deploy]
 
     def _roll_back(self):
         before = self.models
@@ -166,6 +175,9 @@ class _Author:
 
     def _drop(self):
         return [steps.Drop(self._name(), purge=self.chance(0.6))]
+
+    def _kill(self):
+        return [steps.Kill(self.rng.randrange(2, 16), rebuild=self.chance(0.7))]
 
     def _redrive(self):
         return [steps.Redrive()]

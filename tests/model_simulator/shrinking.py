@@ -18,6 +18,7 @@ _STEP_OPTIONS = (
     "versions",
     "reset",
     "old_handler",
+    "killed_after",
 )
 _VIEW_OPTIONS = ("where", "follow", "history", "mutation", "index", "renamed")
 _MEMBER_OPTIONS = ("where", "follow", "mutation", "stored_as", "by", "descending")

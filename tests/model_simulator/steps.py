@@ -80,6 +80,7 @@ class Deploy:
     by_rebuild: bool = False  # `tailrace rebuild` comes before the new workers
     purge: bool = True  # for the projections that it retires
     writes: tuple = ()  # made meanwhile
+    killed_after: int = 0  # the first new worker is killed after so many writes of its own
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,14 @@ class Rebuild:
     projection: str | None = None
     reset: bool = False
     writes: tuple = ()
+
+
+@dataclass(frozen=True)
+class Kill:
+    """A worker, or a rebuild of everything, is killed after so many writes of its own."""
+
+    after: int
+    rebuild: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from tests.model_simulator import steps
 from tests.model_simulator.application import item_for, key_for
 from tests.model_simulator.checks import own_attributes
+from tests.model_simulator.comparing import is_derived
 from tests.model_simulator.failures import Failure, Kind
 from tests.model_simulator.images import Invalid, image_of
 from tests.model_simulator.ledger import fits, has_mutations
@@ -95,9 +96,19 @@ class Writer:
             return
         found = self._product.get(self._table, key) or {}
         if put.update:
-            item |= {name: value for name, value in found.items() if name not in own_attributes(found)}
+            item |= self._carried(put, found)
         self._product.put(self._table, item)
         self._note(key, item)
+
+    def _carried(self, put, found):
+        """What an update leaves on the item. An owner keeps no derived fields of another entity's."""
+        carried = {name: value for name, value in found.items() if name not in own_attributes(found)}
+        if hosted := self._ledger.models.by_name.get(put.entity.lower()):
+            own = {member.attribute for member in hosted.members}
+            entity = self._ledger.models.entity(put.entity)
+            if entity.tag and found.get(entity.tag[0]) not in entity.tag[1:]:
+                return {name: value for name, value in carried.items() if name in own or not is_derived(name)}
+        return carried
 
     def _note(self, key, item):
         self._application.note(key, own_attributes(item))
@@ -132,7 +143,7 @@ class Writer:
             was_mutated = built is not None and has_mutations(built.models.by_name[name])
             if not (was_mutated or has_mutations(projection)):
                 continue
-            if ledger.needs_build(name) or ledger.changed(name) or built.bypassed:
+            if ledger.needs_build(name) or ledger.changed(name) or built.bypassed or built.interrupted:
                 return True
         return False
 
