@@ -21,13 +21,11 @@ from tailrace.rebuild.client_handover import hand_over, obstacle
 from tailrace.rebuild.client_measuring import Timeline
 from tailrace.rebuild.cut import open_window, rate_limits
 from tailrace.rebuild.spill import Spill, open_spill
-from tailrace.state.anchors import remove_anchors
 from tailrace.state.fleet import read_fleet
 from tailrace.state.leases import BuildProgress
 from tailrace.state.mutation_records import (
     ALL_NOTICED_SECONDS,
     BUILT,
-    forget_records,
     read_record,
     read_records,
     store_record,
@@ -81,12 +79,6 @@ async def accept_client_changes(deployment: Deployment, names: Collection[str]) 
         record = await read_record(table, rows.view.name)
         if record and record.phase == BUILT and rows.view.schema_version > record.schema_version:
             await store_record(table, record_of(rows, BUILT), record)
-
-
-async def drop_client_state(table: StateTable, name: str) -> None:
-    """Clients whose models lack the view may then write its sources."""
-    await forget_records(table, [name])
-    await remove_anchors(table, name)
 
 
 @dataclass

@@ -9,14 +9,15 @@ from tailrace.plan.entities import TablePlan
 from tailrace.plan.failures import SetupError, UsageError
 from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import Item, Key
-from tailrace.rebuild.client_rows import drop_client_state
 from tailrace.rebuild.objections import finder_for
 from tailrace.rebuild.redefinition import retained_values
+from tailrace.state.anchors import remove_anchors
 from tailrace.state.checkpoints import retire_lanes
 from tailrace.state.fleet import read_fleet, results_key
 from tailrace.state.footprints import Footprint, footprint_of
 from tailrace.state.generations import ProjectionState, amend, forget, while_dropped
 from tailrace.state.letters import LetterBox
+from tailrace.state.mutation_records import forget_records
 from tailrace.state.table import StateTable, state_key
 from tailrace.views.purging import Purge, RowFinder
 from tailrace.views.shadows import empty_partition
@@ -94,7 +95,9 @@ async def _retained(finder: RowFinder, state: ProjectionState, purged: list[Foot
 async def _forget(table: StateTable, name: str) -> ProjectionState:
     state = await forget(table, name)
     await retire_lanes(table, state)
-    await drop_client_state(table, name)
+    # Clients whose models lack the view may then write its sources.
+    await forget_records(table, [name])
+    await remove_anchors(table, name)
     letters = LetterBox(table, name)
     async for letter in letters.letters():
         await letters.close(letter)
