@@ -9,7 +9,8 @@ import pytest
 
 import tailrace as tr
 from tailrace.client import Create, Delete, InvalidWrite, NeedsRebuild, NotWritten, inspection
-from tailrace.rebuild.client_rows import drop_client_state, rebuild_client_rows, record_if_empty
+from tailrace.rebuild.client_rows import rebuild_client_rows, record_if_empty
+from tailrace.rebuild.dropping import drop
 from tailrace.state.leases import BuildProgress
 from tailrace.testing import Harness
 from tests.support.clients import ClientWorld
@@ -216,7 +217,7 @@ async def test_a_client_whose_models_lack_a_member_is_refused_until_that_is_drop
     await client.create(m.Tree(tree="t"))
     with pytest.raises(NeedsRebuild, match="tailrace drop crop"):
         await client.delete(m.Apple, {"id": "0"})
-    await drop_client_state(await world.deployment().state(), "crop")
+    await drop(world.deployment(), "crop")
     await client.delete(m.Apple, {"id": "0"})
     assert not anchors(world)
 
