@@ -11,6 +11,7 @@ from model_defs import forum, shop, social
 from tailrace.cli.check.inspection import inspect
 from tailrace.dynamo.codec import encode_item
 from tailrace.dynamo.tables import table_specification
+from tailrace.plan.comparison import FOR_EXAMPLE
 from tailrace.state.generations import Halt, read_projection, store_halt
 from tailrace.state.table import state_layout
 from tests.support.world import DAY, HOUR, World, refusal, virtual
@@ -610,7 +611,8 @@ async def test_a_stored_halt_is_shown(models, kind, level):
     world = World(models(ORDER, tally()))
     await world.catch_up()
     table = await world.deployment().state()
-    await store_halt(table, await read_projection(table, "tally"), Halt(kind, "the stored reason", 0))
+    reason = f"the stored reason{FOR_EXAMPLE}(PK='ann@example.org')"
+    await store_halt(table, await read_projection(table, "tally"), Halt(kind, reason, 0))
 
     (finding,) = getattr(await check(world), level)
     assert re.fullmatch("tally .*: the stored reason", finding)

@@ -4,6 +4,7 @@ from tailrace.cli.check.findings import Findings, without_exception_text
 from tailrace.cli.check.tables import Description
 from tailrace.dynamo.tables import describe_table, key_mismatch, ttl_attribute
 from tailrace.lanes.deployment import Deployment
+from tailrace.plan.comparison import without_examples
 from tailrace.plan.failures import SetupError
 from tailrace.plan.projections import Projection
 from tailrace.rebuild.ownership import require_unclaimed_rows
@@ -12,7 +13,7 @@ from tailrace.sources.outbox import ID_PREFIX
 from tailrace.sources.streams import LIFETIME
 from tailrace.state.checkpoints import read_checkpoints
 from tailrace.state.fleet import Fleet, read_fleet
-from tailrace.state.generations import ProjectionState
+from tailrace.state.generations import Halt, ProjectionState
 from tailrace.state.table import NoStateTable, StateTable, require_unused, state_layout
 
 
@@ -92,7 +93,7 @@ async def check_projection(
     if state.halt and state.halt.kind == "refused":
         findings.problems.append(
             f"{name} is paused until a worker starts anew or it is rebuilt, since its last build was "
-            f"refused: {without_exception_text(state.halt.reason)}"
+            f"refused: {_reason(state.halt)}"
         )
     elif has_new_version(projection, state):
         findings.notes.append(f"{name} has a new schema version, so it will be rebuilt")
@@ -101,11 +102,16 @@ async def check_projection(
     elif gap:
         findings.problems.append(f"{name} cannot go on: {gap}")
     elif state.halt:
-        findings.notes.append(f"{name} has stopped: {state.halt.reason}")
+        findings.notes.append(f"{name} has stopped: {_reason(state.halt)}")
+
+
+def _reason(halt: Halt) -> str:
+    """With no value of any item."""
+    return without_exception_text(without_examples(halt.reason))
 
 
 def _stored_gap(state: ProjectionState) -> str | None:
-    return state.halt.reason if state.halt and state.halt.kind == "gap" else None
+    return _reason(state.halt) if state.halt and state.halt.kind == "gap" else None
 
 
 async def _unread_too_long(table: StateTable, state: ProjectionState) -> str | None:
