@@ -1,10 +1,12 @@
 """The client learns from the state table that the daemon follows the outbox."""
 
+import json
+
 import anyio
 import pytest
 
 import tailrace as tr
-from tailrace.client import Client
+from tailrace.client import Client, Create, OutcomeUnknown
 from tailrace.model.loading import load_plan
 from tailrace.settings import Settings
 from tests.support.clients import ClientWorld
@@ -84,3 +86,106 @@ async def test_on_streams_a_client_reads_the_state_table_once_a_second_however_m
     for apple in apples(m, 50):
         await client.create(apple)
     assert link.calls == {"Query": 1, "GetItem": 1, "BatchGetItem": 50, "TransactWriteItems": 50}
+
+
+@pytest.mark.parametrize("builder", ["command", "worker"])
+@pytest.mark.parametrize("lifetime", [False, True])
+@virtual
+async def test_writes_during_a_move_to_the_outbox_are_counted(lifetime, builder):
+    old, new = (models(mode="stream", lifetime=lifetime, schema_version=version) for version in (1, 2))
+    world = ClientWorld([old.Crop])
+    client = unaware_client(world, old.Crop)
+    assert await world.catch_up()
+    await client.create(old.Apple(id="first"))
+    assert await world.catch_up()
+    world.settings["source"] = "outbox"
+    world.use([old.Crop if builder == "command" else new.Crop])
+
+    await anyio.sleep(5)
+    await client.delete(old.Apple, {"id": "absent"})  # it has just seen that there is no outbox
+    async with anyio.create_task_group() as group:
+        group.start_soon(world.rebuild if builder == "command" else world.catch_up)
+        for apple in apples(old, 5):
+            await anyio.sleep(0.3)
+            await client.create(apple)
+    assert await world.catch_up()
+    assert crop(world) == (6, 60)
+
+
+def is_accepted(world, prepared):
+    body = json.dumps({"TransactItems": prepared.items}).encode()
+    return world.store.handle("TransactWriteItems", body).status == 200
+
+
+@pytest.mark.parametrize("source", ["streams", "outbox"])
+@virtual
+async def test_a_prepared_transaction_may_wait_while_nothing_changes(source):
+    world = ClientWorld([m.Crop], source=source)
+    assert await world.catch_up()
+    prepared = await unaware_client(world, m.Crop).prepare(Create(m.Apple(id="0")))
+    await world.rebuild()
+    assert not await world.drift()
+    assert is_accepted(world, prepared)
+    assert await world.catch_up()
+    assert crop(world) == (1, 10)
+
+
+@virtual
+async def test_a_transaction_that_was_prepared_before_a_move_to_the_outbox_is_cancelled():
+    world = ClientWorld([m.Crop])
+    assert await world.catch_up()
+    client = unaware_client(world, m.Crop)
+    prepared = await client.prepare(Create(m.Apple(id="0")))
+    move_daemon(world, "outbox")
+    await world.rebuild()
+    assert not is_accepted(world, prepared)
+    assert is_accepted(world, await client.prepare(Create(m.Apple(id="0"))))
+    assert await world.catch_up()
+    assert crop(world) == (1, 10)
+
+
+@pytest.mark.parametrize("items", [0, 1])
+@pytest.mark.parametrize("source", ["streams", "outbox"])
+@virtual
+async def test_a_transaction_that_was_prepared_before_a_mutation_member_came_is_cancelled(source, items):
+    world = ClientWorld([m.Apple], source=source)
+    world.put(*apples(m, items))
+    prepared = await world.client().prepare(Create(m.Apple(id="late")))
+    world.use([models().Crop])
+    await world.rebuild()
+    assert not is_accepted(world, prepared)
+
+
+@virtual
+async def test_an_unanswered_write_is_not_sent_again_after_a_move_to_the_outbox():
+    world = ClientWorld([m.Crop])
+    assert await world.catch_up()
+    client = unaware_client(world, m.Crop)
+
+    async def move_meanwhile(name, operation, body):
+        if name == "app" and operation == "TransactWriteItems":
+            world.intercept = None
+            move_daemon(world, "outbox")
+            await world.rebuild()
+            raise tr.Transient("timed out")
+
+    world.intercept = move_meanwhile
+    with pytest.raises(OutcomeUnknown):
+        await client.create(m.Apple(id="0"))
+    assert world.rows(m.Apple) == []
+
+
+@virtual
+async def test_verify_finds_the_writes_of_a_client_that_may_not_read_the_state_table():
+    world = ClientWorld([m.Crop], source="outbox")
+    assert await world.catch_up()
+
+    async def deny(name, operation, body):
+        if name == "app" and world.state_table.encode() in body:
+            return refusal("AccessDeniedException")
+        return None
+
+    world.intercept = deny
+    assert is_accepted(world, await unaware_client(world, m.Crop).prepare(Create(m.Apple(id="0"))))
+    assert await world.catch_up()
+    assert [difference.kind for difference in (await world.drift())["crop"]] == ["missing"]

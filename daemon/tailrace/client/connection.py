@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -62,11 +61,11 @@ class Client(Reader):
 
     async def transact(self, *writes: Write) -> Position:
         """Makes all of the writes, or none."""
-        return await commit(self._dynamo, partial(self._planner.prepare, writes))
+        return await commit(self._dynamo, self._planner, writes)
 
     async def prepare(self, *writes: Write) -> Transaction:
         """The transaction, unsent. If DynamoDB cancels it, prepare it again."""
-        return await self._planner.prepare(writes)
+        return await self._planner.prepare_for_later(writes)
 
     async def wait(self, position: Position | str, projection: object, *, timeout: float = 30) -> None:
         """Returns once the projection, given as declared or by name, has passed a write."""

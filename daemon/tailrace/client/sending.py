@@ -1,7 +1,7 @@
 """Sending a transaction so that it takes effect once, or not at all."""
 
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
@@ -9,8 +9,9 @@ from itertools import count
 import anyio
 
 from tailrace.client.errors import NotWritten, OutcomeUnknown, TooLarge
-from tailrace.client.transactions import Transaction
+from tailrace.client.transactions import Planner, Transaction
 from tailrace.client.waiting import Position
+from tailrace.client.writes import Write
 from tailrace.dynamo.calls import Dynamo, Refused, ServiceError
 from tailrace.dynamo.transport import Reply, Transport
 from tailrace.plan import backoff
@@ -38,14 +39,14 @@ class _Witness:
         return reply
 
 
-async def commit(dynamo: Dynamo, prepare: Callable[[], Awaitable[Transaction]]) -> Position:
+async def commit(dynamo: Dynamo, planner: Planner, writes: Sequence[Write]) -> Position:
     """Prepares anew only once the last transaction is known to have failed."""
     deadline, attempts = anyio.current_time() + dynamo.patience, count()
     while True:
         started = anyio.current_time()
         try:
-            transaction = await prepare()
-            await _send(dynamo, transaction)
+            transaction = await planner.prepare(writes)
+            await _send(dynamo, planner, transaction)
             await _finish(dynamo, transaction)
             return transaction.position
         except Refused:
@@ -66,7 +67,7 @@ async def _finish(dynamo: Dynamo, transaction: Transaction) -> None:
         await for_each(transaction.afterwards, dynamo.write, 16)
 
 
-async def _send(dynamo: Dynamo, transaction: Transaction) -> None:
+async def _send(dynamo: Dynamo, planner: Planner, transaction: Transaction) -> None:
     # Not from `backoff.chance`, which forked processes share.
     request = {"TransactItems": transaction.actions, "ClientRequestToken": str(uuid.uuid4())}
     witness, started = _Witness(dynamo.transport), anyio.current_time()
@@ -96,9 +97,21 @@ async def _send(dynamo: Dynamo, transaction: Transaction) -> None:
             reason = str(error)
             break
         await anyio.sleep(backoff.delay(attempt))
-        if anyio.current_time() - started > dynamo.patience:
+        remaining = started + dynamo.patience - anyio.current_time()
+        if remaining < 0:
+            break
+        if obstacle := await _obstacle_to_resending(planner, transaction, remaining):
+            reason = obstacle
             break
     raise OutcomeUnknown(
         f"the write was sent, but whether it took effect is unknown ({reason}); "
         "read the row before trying again"
     )
+
+
+async def _obstacle_to_resending(planner: Planner, transaction: Transaction, seconds: float) -> str:
+    """It must go out unchanged under its token, so it cannot take in what has happened since."""
+    with anyio.move_on_after(seconds), suppress(TailraceError):
+        outdated = await planner.is_outdated(transaction)
+        return "a build has begun that would miss it, so it was not sent again" if outdated else ""
+    return "nor could the state table be read, to send it again"

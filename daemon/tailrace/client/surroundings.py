@@ -33,6 +33,12 @@ class Surroundings:
         """Whether a write would be prepared in the same way, however far a build has come."""
         return self is other or self._essence() == other._essence()
 
+    def outdates(self, earlier: "Surroundings") -> bool:
+        """Whether something would miss a write that was prepared by the earlier reading."""
+        known = [(name, record.built_from) for name, record in earlier.records.items()]
+        redefined = any((name, record.built_from) not in known for name, record in self.records.items())
+        return redefined or (self.uses_outbox and not earlier.uses_outbox)
+
     def _essence(self) -> object:
         records = {name: (record.phase, record.built_from) for name, record in self.records.items()}
         return self.state_table, self.uses_outbox, records

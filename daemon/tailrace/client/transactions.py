@@ -2,7 +2,7 @@
 
 from base64 import b64decode
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import anyio
@@ -27,6 +27,7 @@ from tailrace.settings import Settings
 from tailrace.sources import outbox_rows
 from tailrace.sources.outbox import Head, Outbox, open_outbox
 from tailrace.sources.outbox_attributes import attributes_behind, attributes_read, outbox_readers
+from tailrace.state.notices import read_guard
 from tailrace.state.table import StateTable
 from tailrace.tasks import monotonic
 from tailrace.views.mutation_rows import kept_by_client
@@ -40,6 +41,7 @@ class Transaction:
     actions: list[Action]
     position: Position  # once it has been sent
     afterwards: Sequence[Action] = ()  # precautions for which it had no room
+    goes_by: Surroundings | None = field(default=None, repr=False)
 
     @property
     def items(self) -> list[dict[str, Any]]:
@@ -84,7 +86,20 @@ class Planner:
                 names |= attributes_read(projection, entity)
         return names
 
-    async def prepare(self, writes: Sequence[Write]) -> Transaction:
+    async def prepare_for_later(self, writes: Sequence[Write]) -> Transaction:
+        """With a guard that cancels it if a new member or a move to the outbox comes first."""
+        surroundings = await self._lookout.current()
+        if surroundings.state_table != "present":
+            return await self.prepare(writes)
+        # The policy that the first release printed for the outbox allows an update there, but no check.
+        guard = await read_guard(self._state, as_update=bool(outbox_readers(self._plan)))
+        return await self.prepare(writes, guard)
+
+    async def is_outdated(self, transaction: Transaction) -> bool:
+        used = transaction.goes_by
+        return used is not None and (await self._lookout.current()).outdates(used)
+
+    async def prepare(self, writes: Sequence[Write], guard: Action | None = None) -> Transaction:
         """Refuses only on evidence that a second reading bears out."""
         if not writes:
             raise UsageError("a transaction needs at least one write")
@@ -95,7 +110,7 @@ class Planner:
         while True:
             upkeep = Upkeep(self._dynamo, self._anchoring(surroundings), self._readiness)
             try:
-                transaction = await self._prepare(writes, surroundings, upkeep)
+                transaction = await self._prepare(writes, surroundings, upkeep, guard)
             except BadRecord as error:
                 raise InvalidWrite(str(error)) from None
             except RowOnHold:
@@ -109,7 +124,7 @@ class Planner:
             else:
                 used, surroundings = surroundings, await self._lookout.current()
                 if surroundings.agrees_with(used):
-                    return transaction
+                    return replace(transaction, goes_by=used)
             attempts += 1
             if attempts > 1 and monotonic() - started > self._dynamo.patience:
                 raise Transient("a rebuild was holding a row, or other writers kept changing it")
@@ -118,7 +133,7 @@ class Planner:
         return self._state if surroundings.state_table == "present" else None
 
     async def _prepare(
-        self, writes: Sequence[Write], surroundings: Surroundings, upkeep: Upkeep
+        self, writes: Sequence[Write], surroundings: Surroundings, upkeep: Upkeep, guard: Action | None
     ) -> Transaction:
         table = self._plan.table
         addressed = [address(self._plan, write) for write in writes]
@@ -146,6 +161,8 @@ class Planner:
         numbers = {bucket: head.number for bucket, head in heads.items()}
         if outbox:
             named += [("the outbox", action) for action in self._append(outbox, heads, changed, numbers)]
+        if guard:
+            named.append(("the guard of a prepared transaction", guard))
         require_sendable(named)
         precautions = upkeep.anchor_actions.precautions
         room = TRANSACTION_ACTIONS - len(named)

@@ -97,7 +97,7 @@ class ViewBuild:
     @property
     def surprises_clients(self) -> bool:
         """Whether clients may still be writing by what the state table said before."""
-        return self._previous is None or bool(definitions.changes(self.rows, self._previous))
+        return not definitions.is_built(self.rows, self._previous)
 
     async def correct(self, timeline: Timeline) -> None:
         """A row is done once it has been found right at a moment with no change close to it."""

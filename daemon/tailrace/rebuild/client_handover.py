@@ -6,6 +6,7 @@ from tailrace.rebuild.dropping import drop
 from tailrace.state.anchors import remove_anchors
 from tailrace.state.fleet import Fleet, read_fleet
 from tailrace.state.mutation_records import BUILT, MutationRecord, read_records, store_record
+from tailrace.state.notices import wait_for_clients
 from tailrace.views.mutation_rows import client_keeps
 
 
@@ -23,6 +24,7 @@ async def hand_over(deployment: Deployment) -> None:
         if view.schema_version > record.schema_version:
             # A record of no members stays, which stops clients that still have the old models.
             await store_record(table, MutationRecord(view.name, BUILT, view.schema_version), record)
+            await wait_for_clients(table)
             await remove_anchors(table, view.name)
     if all(view.streamed for view in views):
         return

@@ -5,7 +5,6 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
-import anyio
 import msgspec
 
 from tailrace.dynamo import reads
@@ -24,12 +23,12 @@ from tailrace.rebuild.spill import Spill, open_spill
 from tailrace.state.fleet import read_fleet
 from tailrace.state.leases import BuildProgress
 from tailrace.state.mutation_records import (
-    ALL_NOTICED_SECONDS,
     BUILT,
     read_record,
     read_records,
     store_record,
 )
+from tailrace.state.notices import wait_for_clients
 from tailrace.state.table import StateTable
 from tailrace.views.mutation_rows import MutationRows, kept_by_client
 from tailrace.views.mutation_rows import client_keeps as client_keeps
@@ -118,12 +117,14 @@ class ClientBuild:
         self._tables = await self._find_tables()
         timeline = await self._open_timeline(table)
         await self._scan(table)
+        surprising = False
         for build in self._going:
             async with self._judged(build.name):
                 if not await build.begin():
                     self._outcomes[build.name] = None
-        if not self.alone and any(build.surprises_clients for build in self._going):
-            await anyio.sleep(ALL_NOTICED_SECONDS)
+                surprising |= build.surprises_clients
+        if surprising and not self.alone:
+            await wait_for_clients(table)
 
         for build in self._going:
             async with self._judged(build.name):

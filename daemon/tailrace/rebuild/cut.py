@@ -23,6 +23,7 @@ from tailrace.settings import Settings
 from tailrace.state.checkpoints import read_checkpoints
 from tailrace.state.fleet import read_fleet
 from tailrace.state.leases import BuildProgress
+from tailrace.state.notices import wait_for_clients
 from tailrace.state.registry import Registry, ScratchRegistry
 from tailrace.state.table import StateTable
 
@@ -38,8 +39,12 @@ async def open_window(deployment: Deployment, table: StateTable, source: SourceN
     registry: Registry = ScratchRegistry(table, log.id)
     if table.epoch:
         registry = await deployment.registry(log.id)
-        for state in (await read_fleet(table)).projections.values():
-            for shard, lane in (await read_checkpoints(table, state)).items() if state.log == log.id else ():
+        followers = [state for state in (await read_fleet(table)).projections.values() if state.log == log.id]
+        if source == "outbox" and not followers:
+            # Clients begin to write it once they have seen it, and the caller's heartbeat.
+            await wait_for_clients(table)
+        for state in followers:
+            for shard, lane in (await read_checkpoints(table, state)).items():
                 furthest[shard] = max(
                     lane.position, furthest.get(shard, lane.position), key=lambda p: p.sequence
                 )

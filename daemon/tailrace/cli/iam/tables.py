@@ -57,6 +57,8 @@ def grant_client(policy: Policy, plan: Plan, projections: Sequence[Projection], 
         policy.allow_on_table(state, *_READS, *_WRITES)
     if outbox_readers(plan):
         policy.allow_on_table(state, *_READS, "PutItem", "UpdateItem")
+    else:
+        policy.allow_on_table(state, "ConditionCheckItem")  # the guard of a prepared transaction
     if searches(projections, settings):
         policy.allow_on_table(state, "UpdateItem")  # the counts of hits
 
