@@ -40,6 +40,25 @@ async def test_awkward_attribute_names_and_nested_sets_pass_unchanged(way):
 
 
 @both_ways
+@pytest.mark.parametrize("name", ["größe", "数量", "😀", 'a"b', "a\\b", "a\nb"])
+@virtual
+async def test_an_attribute_of_any_name_is_read(way, name):
+    shelves = tr.Table("shelves", pk=f"{name} key", sk="SK")
+
+    class Box(tr.Entity, table=shelves, pk="BOX#{id}", sk="BOX", tag=(f"{name} tag", "box")):
+        id: Attr[str]
+        size: Attr[int] = tr.attr(name, default=10)
+        colour: Attr[str] = tr.attr(f"{name} colour")
+
+    class Sizes(tr.View, pk="SIZES#{colour}", sk="ALL"):
+        colour = tr.key(Box.colour)
+        size = tr.total(Box.size)
+
+    world = await holding(way, [Sizes], Box(id="a", size=1, colour="red"), Box(id="b", size=2, colour="red"))
+    assert world.get(Sizes, colour="red").size == 3
+
+
+@both_ways
 @virtual
 async def test_a_computed_field_that_raises_is_a_dead_letter(way):
     class Ratio(tr.Entity, table=table, pk="RATIO#{n}", sk="RATIO"):

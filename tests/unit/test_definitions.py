@@ -183,6 +183,9 @@ LOUD = "\n@tr.computed\ndef loud(self) -> str: return self.a.upper()"
         (keyed("N#{amount}", "pass"), "cannot give"),
         (keyed("N#{amount}", "pass", options=', tag=("t", "a")'), ""),
         (keyed("N#{amount:04d}", "pass"), ""),
+        (view("tr.total(Sale.size)", 'size: Attr[int] = tr.attr("größe")'), "Sale.size, whose attribute"),
+        (view("tr.count(Sale)", 'size: Attr[int] = tr.attr("größe")'), ""),
+        (keyed("S", "pass", options=', tag=("größe", "a")'), "the tag of Sale"),
         (view("tr.copy(Sale.tags)", EMPTY), "Sale.tags is an empty set"),
         (view("tr.count(Sale, where=Sale.tags.truthy())", EMPTY), ""),
         (

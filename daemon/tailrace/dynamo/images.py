@@ -1,15 +1,16 @@
 """An item as an entity. A field is checked when first read, so a projection checks only what it reads."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
-from typing import Any, TypedDict
+from typing import Any
 
 import msgspec
 
 from tailrace.dynamo.codec import decode_as, encode
+from tailrace.dynamo.parsing import attribute_parser
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import REVISION, STAMP, EntityPlan, FieldPlan
 from tailrace.plan.failures import BadRecord
@@ -195,7 +196,7 @@ def _reader(entity: EntityPlan) -> Callable[[Key, msgspec.Raw], Image | None]:
         if field.attribute and field.attribute != tag and field.kind.name in _PARSED_AS
     }
     shapes = {attribute: _PARSED_AS[field.kind.name] for attribute, field in fields.items()}
-    parse = _parser(shapes | {tag: _Text} if tag else shapes)
+    parse = attribute_parser(shapes | {tag: _Text} if tag else shapes)
     names = {attribute: field.name for attribute, field in fields.items()}
 
     def read(key: Key, raw: msgspec.Raw) -> Image | None:
@@ -215,14 +216,9 @@ def _reader(entity: EntityPlan) -> Callable[[Key, msgspec.Raw], Image | None]:
 
 @lru_cache(maxsize=_ENTITIES)
 def _declared_only(attributes: tuple[str, ...]) -> Callable[[msgspec.Raw], Item]:
-    return _parser(dict.fromkeys((*attributes, STAMP, REVISION), Any))
+    return attribute_parser(dict.fromkeys((*attributes, STAMP, REVISION), Any))
 
 
 @lru_cache(maxsize=_ENTITIES)
 def _tag_parser(attribute: str) -> Callable[[msgspec.Raw], Item]:
-    return _parser({attribute: _Text})
-
-
-def _parser(shapes: Mapping[str, object]) -> Callable[[msgspec.Raw], Item]:
-    """Skips every other attribute."""
-    return msgspec.json.Decoder(TypedDict("shape", shapes, total=False)).decode  # type: ignore[operator]
+    return attribute_parser({attribute: _Text})

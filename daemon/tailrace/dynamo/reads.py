@@ -10,6 +10,7 @@ import msgspec
 from tailrace.dynamo.actions import Expression, request
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.codec import decode_key
+from tailrace.dynamo.parsing import attribute_parser
 from tailrace.plan import backoff
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.values import Item, Key
@@ -67,12 +68,7 @@ async def scan(
     receive: Callable[[list[tuple[Key, msgspec.Raw]]], Awaitable[None]],
 ) -> None:
     """Reads segments side by side, and hands over each page with its items still JSON."""
-    names = {f"k{i}": attribute.name for i, attribute in enumerate(table.key)}
-    key_only = msgspec.json.Decoder(msgspec.defstruct("KeyOnly", list(names), rename=names))
-
-    def key_of(item: msgspec.Raw) -> Key:
-        parts = msgspec.structs.astuple(key_only.decode(item))
-        return decode_key(table, dict(zip(names.values(), parts, strict=True)))
+    key_only = attribute_parser({attribute.name: Any for attribute in table.key})
 
     async def read(segment: int) -> None:
         fields = {
@@ -83,7 +79,7 @@ async def scan(
         }
         while True:
             page = msgspec.json.decode(await dynamo.call_raw("Scan", fields), type=_ScanPage)
-            await receive([(key_of(item), item) for item in page.Items])
+            await receive([(decode_key(table, key_only(item)), item) for item in page.Items])
             if not page.LastEvaluatedKey:
                 return
             fields["ExclusiveStartKey"] = page.LastEvaluatedKey

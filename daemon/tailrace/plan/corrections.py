@@ -22,6 +22,8 @@ def misread_by_first_release(projection: Projection) -> str:
     """Why the values that the first release stored can be wrong, or nothing."""
     if isinstance(projection, ViewPlan):
         uses = [_use_by_view(projection, feed) for feed in projection.feeds]
+        if projection.storage == "hosted":
+            uses.append(_Use(projection.rows, set(), set(), checks_key=True))
     elif projection.mapper:
         uses = [_use_by_projector(projection)]
     else:
@@ -55,8 +57,12 @@ def _reasons(use: _Use) -> Iterator[str]:
     entity = use.entity
     if entity.key.selective and not (entity.tag or entity.view or use.checks_key):
         yield f"it took items for {entity.name} whose key {entity.key} cannot give"
+    if entity.tag and not entity.tag[0].isascii():
+        yield f"it could not read the tag of {entity.name}, whose name is not ASCII"
     for field in _with_inputs(entity, use.read):
         place = f"{entity.name}.{field.name}"
+        if field.attribute and not field.attribute.isascii():
+            yield f"it could not read {place}, whose attribute's name is not ASCII"
         if field.compute:
             if field.kind.name in ("set", "any"):
                 yield f"it left out the items for which {place} is an empty set"
