@@ -236,7 +236,6 @@ async def test_the_outbox_is_not_trimmed_under_a_build_that_ends_during_the_read
     assert await world.drift() == {}
 
 
-@pytest.mark.xfail(strict=True, reason="a cut of the outbox does not wait for transactions under way")
 @pytest.mark.parametrize("late", ["the head", "the item"])
 @virtual
 async def test_a_write_that_is_half_committed_during_a_rebuild_is_counted_once(late):
@@ -247,7 +246,7 @@ async def test_a_write_that_is_half_committed_during_a_rebuild_is_counted_once(l
 
     async def write_first(name, operation, body):
         scanning = operation == "Scan"
-        reading_the_head = operation == "GetItem" and b'"HEAD"' in body
+        reading_the_head = operation == "TransactGetItems" and b'"HEAD"' in body
         if name == "command" and (scanning if late == "the head" else reading_the_head):
             world.intercept = None
             world.store.quirks.commit_delay = lambda table, key: 0.8 * (table == late_table)

@@ -37,7 +37,7 @@ class Window:
 
     @property
     def exact(self) -> bool:
-        """Whether the log has an exact head, and so needs no settling."""
+        """Whether the log has an exact head, and so needs no settling after a scan."""
         return self.log.source == "outbox"
 
     @property
@@ -79,6 +79,9 @@ class Window:
                 start = checkpoints.get(entry.number, Position())
                 self._positions[entry.number] = Position(start.token, 0, start.created)
                 self._old_prefix.add(entry.number)
+        if self.exact:
+            # A transaction that has moved a head may still be committing its items.
+            await anyio.sleep(self._settings.settle_seconds)
 
     def open_at(self, start: Progress) -> None:
         """For reading back from a place in the log, as far as the log still reaches."""

@@ -70,8 +70,9 @@ class Outbox:
 
     async def head(self, shard: str) -> str:
         bucket = _bucket(shard)
-        item = await reads.get(self.dynamo, self.state_table, rows.head_key(bucket))
-        return str(self.read_head(bucket, item).number)
+        # A scan may have seen the items of a transaction that has yet to move the head.
+        items = await get_committed(self.dynamo, self.state_table, [rows.head_key(bucket)])
+        return str(self.read_head(bucket, items[0] if items else None).number)
 
     def cursor(self, shard: str, after: Position) -> "BucketCursor":
         return BucketCursor(self, _bucket(shard), after.sequence)
