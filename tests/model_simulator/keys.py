@@ -48,6 +48,19 @@ def readings(table, templates, types, key):
     return found
 
 
+def reads_back(table, templates, values, key):
+    """Whether the first split of each part gives these values, where any text fits an unpadded field."""
+    for (_, kind), template, part in zip(table.key, templates, key, strict=True):
+        if kind != "S":
+            continue
+        widths = {name: width for _, name, width in pieces(template) if name}
+        types = {name: "int" if width else ANY_TEXT for name, width in widths.items()}
+        wanted = {name: values[name] if width else text_of(values[name]) for name, width in widths.items()}
+        if next(_split(part, pieces(template), types, table.delimiter), None) != wanted:
+            return False
+    return True
+
+
 def key_of(table, item):
     return tuple(item[name] for name, _ in table.key)
 

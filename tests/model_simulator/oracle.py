@@ -213,9 +213,7 @@ class Recount:
         templates, rows = self.models.key_of(self.view), []
         for fields in choices:
             key = keys.render(self.table.key, templates, fields)
-            if not keys.is_legal(key) or keys.readings(self.table, templates, self.types, key)[:1] != [
-                fields
-            ]:
+            if not keys.is_legal(key) or not keys.reads_back(self.table, templates, fields, key):
                 raise Invalid("its row's key is illegal, or does not read back")
             self._fields[key] = fields
             rows.append(key)

@@ -384,6 +384,7 @@ class Play:
     async def _compare(self):
         ledger = self._ledger
         lettered = {name: await self._product.letters(name) for name in ledger.models.by_name}
+        self._say(f"dead letters: {lettered}")
         compared = [n for n, p in ledger.models.by_name.items() if isinstance(p, View) or p.projector]
         return {name: compare(ledger, self._product, name, lettered) for name in compared}, lettered
 

@@ -34,7 +34,7 @@ SEEDS_TO_RECORD = 3  # any change to the requests shifts a run's faults, and the
 PLANTS = {
     "no watermark check": [("effects/folding.py", "if effect.sequence > mark]", "]")],
     "pruning without the floor": [
-        ("views/batch.py", " or lane.item.shard < row.floor:", ":"),
+        ("views/lane_folds.py", " or self.lane.item.shard < row.floor:", ":"),
     ],
     "checkpoint before effects": [
         (
@@ -52,19 +52,20 @@ PLANTS = {
             "effects/folding.py",
             "revision=row.revision + 1,",
             "revision=row.revision + (not row.revision or bool(short)"
-            " or content(aggregates, row) != content(aggregates, RowState(sums=sums, tops=tops))),",
-        )
+            " or content(aggregates, row) != content(aggregates, replace(row, sums=sums, tops=tops))),",
+        ),
+        ("effects/folding.py", "best, best_images\n", "best, best_images, content\n"),
     ],
     "changes that cancel out dropped": [
         (
-            "views/batch.py",
+            "views/lane_folds.py",
             "        row, short = folded\n",
             "        if not folded[1] and (folded[0].sums, folded[0].tops) == (row.sums, row.tops):\n"
             "            return None\n        row, short = folded\n",
         )
     ],
     "no row cursor": [
-        ("views/owned.py", "lane.item.cursor_move(lane.cursor, cursor)", "lane.item.guard"),
+        ("views/owned.py", "guard, lane.item.cursor_move(lane.cursor, cursor)", "lane.item.guard"),
     ],
     "no refill": [("effects/folding.py", "short.append(aggregate)", "pass")],
     "no publishing after a replay": [

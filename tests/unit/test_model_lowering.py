@@ -64,8 +64,9 @@ def test_copies_that_choose_one_row_become_one_top():
         ("P#{text}#{number}", "number", {}, "index"),
         ("P#{number}", "number", {}, "index"),
         ("P#{number:05d}~{text}", "number", {}, "partition"),
-        ("{text}", "text", {"lifetime": True}, "none"),
-        ("{text}", "text", {"ignore_ttl": True}, "none"),
+        ("{text}", "text", {"lifetime": True}, "partition"),
+        ("{text}", "text", {"ignore_ttl": True}, "partition"),
+        ("{text}", "text", {"on": "created"}, "none"),
     ],
 )
 def test_members_come_from_the_partition_only_if_it_lists_them_in_order(sort_key, order, options, members):

@@ -12,8 +12,6 @@ from tests.upgrade import games
 from tests.upgrade.fixture import Upgraded
 from tests.upgrade.games import Score
 
-pending = pytest.mark.xfail(strict=True, reason="an upgrade does not rebuild these views yet")
-
 # By view and game. A ranking is the best score, the podium and the leader.
 AFTER_THE_UPGRADE = {
     "unexpired": {
@@ -84,7 +82,6 @@ async def test_the_fixture_holds_the_wrong_values_of_the_release():
     assert stored["active_games"] == 4  # of which one is empty, and the unread game is still to come
 
 
-@pending
 @pytest.mark.parametrize("name", CORRECTED)
 @virtual
 async def test_it_is_rebuilt_exactly_once_to_the_right_values(name):
@@ -105,7 +102,6 @@ async def test_it_is_rebuilt_exactly_once_to_the_right_values(name):
     assert values(world)[name] == AFTER_MORE_TRAFFIC[name]
 
 
-@pending
 @virtual
 async def test_the_rebuild_waits_until_the_last_worker_of_the_release_has_gone():
     world = Upgraded(games)
