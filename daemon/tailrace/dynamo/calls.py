@@ -48,7 +48,9 @@ _FIXES = {
     "ResourceNotFoundException": "check the table's name, the region and the endpoint",
 }
 _QUIET_RETRIES = 5
-_ABOUT_A_VALUE = re.compile(r"index ?(key|name)|item ?(collection)? ?size|size of|nesting", re.IGNORECASE)
+_ABOUT_A_VALUE = re.compile(
+    r"index ?(key|name)|item ?(collection)? ?size|size of|nesting|empty (string|binary) value", re.IGNORECASE
+)
 
 
 class Refused(Exception):
