@@ -67,7 +67,7 @@ def table_arn(name):
 def _asks(operation, request, stream):
     if stream:
         yield operation, stream
-    elif operation == "TransactWriteItems":
+    elif operation in ("TransactWriteItems", "TransactGetItems"):
         for action in request["TransactItems"]:
             ((verb, inner),) = action.items()
             yield f"{verb}Item", table_arn(inner["TableName"])
