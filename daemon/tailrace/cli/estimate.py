@@ -19,6 +19,7 @@ from tailrace.plan.failures import SetupError
 from tailrace.plan.projections import Projection, ProjectorPlan, ViewPlan
 from tailrace.plan.values import Item, Key, Scalar
 from tailrace.rebuild.backfill import groups
+from tailrace.rebuild.client_preview import preview_client_rows
 from tailrace.rebuild.cut import rate_limits
 from tailrace.rebuild.objections import BuildOrders
 from tailrace.rebuild.preview import preview
@@ -62,11 +63,11 @@ class Load:
 
 
 async def describe_reset(deployment: Deployment, projections: Sequence[Projection]) -> list[str]:
-    views = [p for p in projections if isinstance(p, ViewPlan)]
-    previews = await preview(deployment, await _fleet(deployment), views, BuildOrders(True, reset=True))
-    forgetting = [
-        (name, line) for name, lines in previews.items() for line in lines if "would forget" in line
-    ]
+    orders = BuildOrders(True, reset=True)
+    views = [p for p in projections if isinstance(p, ViewPlan) and p.streamed]
+    previews = await preview(deployment, await _fleet(deployment), views, orders) if views else {}
+    both = [*previews.items(), *(await preview_client_rows(deployment, projections, orders)).items()]
+    forgetting = [(name, line) for name, lines in both for line in lines if "would forget" in line]
     return [f"{name}: {line.replace('would forget', 'forgetting', 1)}" for name, line in forgetting]
 
 
@@ -78,6 +79,7 @@ async def estimate_rebuild(
     loads = {projection.name: load_of(deployment, projection, sample) for projection in projections}
     views = [p for p in projections if isinstance(p, ViewPlan) and _needs_preview(p, fleet, sample, orders)]
     previews = await preview(deployment, fleet, views, orders) if views else {}
+    client_previews = await preview_client_rows(deployment, projections, orders, sample.items)
     for projection in projections:
         if not orders.scans(projection, fleet.state(projection.name)):
             loads[projection.name] = Load(0)
@@ -88,7 +90,7 @@ async def estimate_rebuild(
     lines = [f"{plan.table.name}: {count}"]
     for name, load in loads.items():
         lines.append(f"  {name}: {_about(load.rows, 'row')}, up to {_about(load.write_units, 'write unit')}")
-        lines += [f"    {line}" for line in previews.get(name, ())]
+        lines += [f"    {line}" for line in (*previews.get(name, ()), *client_previews.get(name, ()))]
 
     read = seconds = 0.0
     warnings = []
@@ -114,6 +116,8 @@ async def estimate_rebuild(
 
 def _needs_preview(view: ViewPlan, fleet: Fleet, sample: Sample, orders: BuildOrders) -> bool:
     """A whole scan is worth its price only where the rebuild could remove something, or be refused."""
+    if not view.streamed:
+        return False
     if orders.adopt or orders.reset or redefinition(view, fleet.state(view.name)).changed:
         return True
     standing = (item for key, item in sample.items if not view.elsewhere and view.key.fits(key))

@@ -10,6 +10,7 @@ from tailrace.rebuild.backfill import Outcomes
 from tailrace.rebuild.commands import Command
 from tailrace.rebuild.objections import BuildOrders
 from tailrace.state.fleet import read_fleet
+from tailrace.state.mutation_records import read_records
 from tailrace.worker.daemon import relax_garbage_collector
 
 UNFINISHED = "a running worker finishes a rebuild that had begun to load, and it is safe to run this again"
@@ -53,9 +54,11 @@ async def _rebuild(invocation: Invocation, names: tuple[str, ...], adopt: bool, 
             say(*await describe_reset(deployment, projections))
         async with showing(command.progress):
             outcomes = await command.rebuild(projections)
-        fleet = await read_fleet(await deployment.state())
+        table = await deployment.state()
+        fleet, records = await read_fleet(table), await read_records(table)
         for name in [name for name, error in outcomes.items() if not error]:
-            for note in filter(None, (fleet.state(name).loss, fleet.state(name).leftovers)):
+            client_loss = records[name].loss if name in records else ""
+            for note in filter(None, (fleet.state(name).loss, fleet.state(name).leftovers, client_loss)):
                 say(f"note: {name}: {note}", err=True)
         return outcomes
 

@@ -58,7 +58,11 @@ def _lines(found: Status) -> list[str]:
     if found.problem:
         lines.append(found.problem)
     head = ("PROJECTION", "STATE", "SOURCE", "GENERATION", "LAG", "DEAD LETTERS", "DRIFT")
-    lines += ["", *columns([head, *map(_summary, found.projections)])]
+    table = [head, *map(_summary, found.projections)]
+    if any(p.mutation_members for p in found.projections):
+        members = ["MUTATION MEMBERS", *(p.mutation_members or "-" for p in found.projections)]
+        table = [(*row, cell) for row, cell in zip(table, members, strict=True)]
+    lines += ["", *columns(table)]
     notes = [f"{p.name}: {p.reason}" for p in found.projections if p.reason]
     notes += [f"{p.name}: {p.note}" for p in found.projections if p.note]
     notes += [

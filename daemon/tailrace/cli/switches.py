@@ -9,6 +9,8 @@ from tailrace.plan.failures import SetupError
 from tailrace.rebuild import dropping
 from tailrace.state.fleet import Fleet, read_fleet
 from tailrace.state.generations import set_disabled
+from tailrace.state.mutation_records import read_records
+from tailrace.state.table import StateTable
 
 
 @click.command()
@@ -45,7 +47,7 @@ def drop(invocation: Invocation, name: str, purge: bool, reset: bool, dry_run: b
 async def _switch(invocation: Invocation, name: str, disabled: bool) -> None:
     async with invocation.deployed() as deployment:
         table = await deployment.state()
-        _require_known(invocation, await read_fleet(table), name)
+        await _require_known(invocation, table, await read_fleet(table), name)
         await set_disabled(table, name, disabled)
 
 
@@ -53,7 +55,7 @@ async def _drop(invocation: Invocation, name: str, purge: bool, reset: bool, dry
     async with invocation.deployed_for_long() as deployment:
         table = await deployment.state()
         fleet = await read_fleet(table)
-        _require_known(invocation, fleet, name)
+        await _require_known(invocation, table, fleet, name)
         in_use = any(name in beat.standings for beat in fleet.live)
         if purge and in_use and not dry_run and not fleet.state(name).disabled:
             raise SetupError(
@@ -76,6 +78,6 @@ async def _drop(invocation: Invocation, name: str, purge: bool, reset: bool, dry
         say("the models still declare it, so a worker will build it afresh")
 
 
-def _require_known(invocation: Invocation, fleet: Fleet, name: str) -> None:
-    if name not in fleet.projections:
+async def _require_known(invocation: Invocation, table: StateTable, fleet: Fleet, name: str) -> None:
+    if name not in fleet.projections and name not in await read_records(table):
         select(invocation.plan, [name])

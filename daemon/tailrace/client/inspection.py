@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from tailrace.dynamo import reads
 from tailrace.dynamo.calls import Dynamo
-from tailrace.dynamo.codec import decode, decode_key, encode_key, item_size
+from tailrace.dynamo.codec import decode, decode_key, encode, encode_key, item_size
+from tailrace.dynamo.edits import Assigned
 from tailrace.effects.contributions import Share
 from tailrace.effects.folding import Tally
 from tailrace.plan.entities import TablePlan
@@ -20,11 +21,13 @@ class Inspection:
     problem: str = ""  # why the members cannot be used
     conclusive: bool = True
     orphans: frozenset[Key] = frozenset()  # owners that are gone, though items count towards them
+    standing: frozenset[Key] = frozenset()  # shared rows that hold their members
+    whole: bool = False  # it has seen all of the table
 
 
 @dataclass
 class _Look:
-    """One scan. Of a large table it takes the start, which shows whether rows exist but not their sums."""
+    """One scan. Of a large table it takes the start, which shows only what rows must at least hold."""
 
     rows: MutationRows
     whole: bool = False
@@ -73,13 +76,22 @@ class _Look:
             )
             # A sum of 0 may as well be absent.
             wrong = [name for name, wire in right.items() if name in held or (wire and decode(wire))]
-            if any(self.whole or name not in held for name in wrong) or self._is_negative(held):
+            if any(self.whole or name not in held for name in wrong) or self._counts_too_few(held, right):
                 differences[key] = held, right
         return differences
 
-    def _is_negative(self, held: Item) -> bool:
-        counts = [held.get(member.attribute, {}) for member in self.rows.members if is_count(member)]
-        return any(count.get("N", "").startswith("-") for count in counts)
+    def _counts_too_few(self, held: Item, right: Assigned) -> bool:
+        """`right` has the counts of the items that were met, and more items only add to those."""
+        counts = [member.attribute for member in self.rows.members if is_count(member)]
+        stored = {name: decode(held[name]) for name in counts if "N" in held.get(name, {})}
+        return any(count < decode(right.get(name) or encode(0)) for name, count in stored.items())
+
+    @property
+    def standing(self) -> frozenset[Key]:
+        rows = self.rows
+        return frozenset(
+            key for key, held in self.found.items() if rows.accumulates and not rows.lacks_members(held)
+        )
 
     def _owned_differences(self) -> dict[Key, object]:
         keys = self.owned.keys() | (self.found.keys() if self.whole else ())
@@ -98,7 +110,7 @@ async def inspect(dynamo: Dynamo, table: TablePlan, rows: MutationRows) -> Inspe
         again = look.differences()
         if wrong := sum(again.get(key) == difference for key, difference in suspects.items()):
             return Inspection(f"at least {wrong:,} of its rows do not hold what the table gives")
-    return Inspection(orphans=look.orphans)
+    return Inspection(orphans=look.orphans, standing=look.standing, whole=look.whole)
 
 
 async def _scan(dynamo: Dynamo, table: TablePlan, rows: MutationRows) -> _Look:

@@ -1,13 +1,17 @@
 """Whether the client may write an item: every mutation member that follows it must be built, and known."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import anyio
+import structlog
 
 from tailrace.client.errors import NeedsRebuild
 from tailrace.client.inspection import Inspection, inspect
+from tailrace.client.sightings import Sightings
 from tailrace.client.surroundings import Surroundings
 from tailrace.client.writes import Rewrite
 from tailrace.dynamo.calls import ServiceError
@@ -16,10 +20,12 @@ from tailrace.plan.definitions import changed_parts
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.failures import SetupError
 from tailrace.plan.values import Key
-from tailrace.state.mutation_records import BUILT, CHECKING, MutationRecord, mark_used
+from tailrace.state.mutation_records import BUILT, CHECKING, MutationRecord, mark_unchecked, mark_used
 from tailrace.state.table import StateTable
 from tailrace.tasks import monotonic
 from tailrace.views.mutation_rows import MutationRows
+
+log = structlog.get_logger()
 
 _SECONDS_BETWEEN_INSPECTIONS = 60
 _GRANT = "grant the policy that `tailrace iam --client` prints"
@@ -40,11 +46,34 @@ class Readiness:
         self._marked: dict[str, str] = {}  # the turn of the record that was last marked as used
         self._inspecting = anyio.Lock()
         self._inspections: dict[str, _Inspected] = {}
+        self._sightings = Sightings()
 
-    def is_orphaned(self, rows: MutationRows, key: Key) -> bool:
-        """Whether items counted towards this owner while it was gone, before anything kept track."""
-        known = self._inspections.get(rows.view.name)
-        return known is not None and key in known.inspection.orphans
+    def note_row(self, rows: MutationRows, key: Key) -> None:
+        """It was read with its members."""
+        if rows.view.name in self._inspections:
+            self._sightings.note(rows.view.name, key, "read")
+
+    async def has_lost_members(self, rows: MutationRows, key: Key, starting: bool) -> bool:
+        """For a row with neither members nor an anchor, which is surely new only after a build."""
+        name = rows.view.name
+        known = self._inspections.get(name)
+        if known is None:
+            return False
+        sighting = self._sightings.of(name, key) or ("read" if key in known.inspection.standing else None)
+        if sighting == "read" and rows.view.storage != "hosted":
+            return True  # no client deletes such a row
+        inspection = known.inspection
+        if inspection.whole:
+            # Other clients start rows too.
+            since = monotonic() - (0 if sighting else _SECONDS_BETWEEN_INSPECTIONS)
+            inspection = await self._inspect(rows, known.built, since)
+            if inspection.problem:
+                raise _not_built(name, inspection)
+        if starting:
+            self._sightings.note(name, key, "started")
+        else:
+            self._sightings.forget(name, key)
+        return key in inspection.orphans
 
     async def require(self, surroundings: Surroundings, changed: Sequence[Rewrite]) -> None:
         for name, record in surroundings.records.items():
@@ -105,20 +134,18 @@ class Readiness:
         # Items may have been loaded since a build that found none.
         inspection = await self._inspect(rows, built)
         if inspection.problem and (inspection.conclusive or not built):
-            raise NeedsRebuild(
-                f"the mutation members of {name} have not been built, and {inspection.problem}; "
-                f"run `tailrace rebuild {name}`"
-            )
-        if record and built and not inspection.orphans and self._marked.get(name) != record.turn:
+            raise _not_built(name, inspection)
+        if record and built and self._marked.get(name) != record.turn:
             self._marked[name] = record.turn
-            with suppress(ServiceError):  # it only spares other clients the scan
-                await mark_used(self._state, record)
+            mark = mark_unchecked if inspection.orphans or inspection.standing else mark_used
+            with suppress(ServiceError):  # other clients then look for themselves
+                await mark(self._state, record)
 
-    async def _inspect(self, rows: MutationRows, built: bool) -> Inspection:
-        """Once, unless it finds a problem, or a build has ended since."""
+    async def _inspect(self, rows: MutationRows, built: bool, since: float = -math.inf) -> Inspection:
+        """Once, unless it finds a problem, a build has ended, or the last one is from before `since`."""
         async with self._inspecting:
             known = self._inspections.get(rows.view.name)
-            if known and known.built == built:
+            if known and known.built == built and known.at > since:
                 recent = monotonic() - known.at < _SECONDS_BETWEEN_INSPECTIONS
                 if recent or not known.inspection.problem:
                     return known.inspection
@@ -128,8 +155,23 @@ class Readiness:
                 if error.code != "AccessDeniedException":
                     raise
                 inspection = Inspection("the client may not scan the table to check them", conclusive=False)
+            if known and not known.inspection.problem and not inspection.conclusive:
+                inspection = replace(known.inspection, whole=False)  # nothing speaks against what it found
+            if not inspection.whole and not inspection.problem:
+                log.warning(
+                    "no build vouches for these mutation members, and the client could check only a part",
+                    projection=rows.view.name,
+                    fix=f"run `tailrace rebuild {rows.view.name}`",
+                )
             self._inspections[rows.view.name] = _Inspected(inspection, monotonic(), built)
             return inspection
+
+
+def _not_built(name: str, inspection: Inspection) -> NeedsRebuild:
+    return NeedsRebuild(
+        f"the mutation members of {name} have not been built, and {inspection.problem}; "
+        f"run `tailrace rebuild {name}`"
+    )
 
 
 def _feeds(record: MutationRecord, rewrite: Rewrite) -> bool:

@@ -41,15 +41,19 @@ class SharedRow:
     stored: Item | None  # the row or the owner before the transaction, if there was one
     stays: bool  # false if an owner is absent after the transaction
     anchor: Anchor | None = None  # read if `needs_anchor`, where there is a state table
-    orphaned: bool = False  # it had members before it had an anchor
+    lost: bool = False  # it had members, though it has no anchor
 
     @property
     def needs_anchor(self) -> bool:
         hosted = self.rows.view.storage == "hosted"
-        return not self.stays or (self._lacks_members and (hosted or self.rows.accumulates))
+        return not self.stays or (self.lacks_members and (hosted or self.rows.accumulates))
 
     @property
-    def _lacks_members(self) -> bool:
+    def seems_new(self) -> bool:
+        return self.stays and self.needs_anchor and not (self.anchor and self.anchor.exists)
+
+    @property
+    def lacks_members(self) -> bool:
         return self.rows.lacks_members(self.rows.held(self.stored))
 
     def apply(self, edit: Edit, anchors: AnchorActions) -> None:
@@ -62,7 +66,7 @@ class SharedRow:
             edit.sets |= self._folded(self.anchor.parked)
             edit.expect(None, self.rows.attributes)
             anchors.required.append(self.anchor.unpark() if self.rows.accumulates else self.anchor.remove())
-        elif self._lacks_members and (self.orphaned or (self.anchor and self.anchor.exists)):
+        elif self.lacks_members and (self.lost or (self.anchor and self.anchor.exists)):
             raise Damaged(self.rows, "has lost its mutation members")
         elif self.change.steps:
             self._add_to_row(edit, held)

@@ -57,6 +57,13 @@ class Upkeep:
         shared_rows = [self._shared_row(rows, key, change) for rows, key, change in shared]
         await self._read_anchors([row for row in shared_rows if row.needs_anchor])
         for shared_row in shared_rows:
+            if shared_row.seems_new:
+                starting = bool(shared_row.change.steps)
+                shared_row.lost = await self.readiness.has_lost_members(
+                    shared_row.rows, shared_row.key, starting
+                )
+            elif not shared_row.lacks_members:
+                self.readiness.note_row(shared_row.rows, shared_row.key)
             shared_row.apply(self._edit(shared_row.rows, shared_row.key), self.anchor_actions)
 
     async def _read(self, wanted: Sequence[tuple[TablePlan, Key]]) -> None:
@@ -104,7 +111,7 @@ class Upkeep:
             stays = self._has_owner(rows, key)
         elif item is not None and stored is None:
             raise not_ours(rows)
-        return SharedRow(rows, key, change, stored, stays, orphaned=self.readiness.is_orphaned(rows, key))
+        return SharedRow(rows, key, change, stored, stays)
 
     def _has_owner(self, rows: MutationRows, key: Key) -> bool:
         """After the transaction. An ADD would create a missing owner, as a row with nothing but a counter."""

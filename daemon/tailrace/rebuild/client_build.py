@@ -1,6 +1,6 @@
 """Building the client's part of one view: from a survey, round after round, until every row is right."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -10,6 +10,7 @@ from tailrace.dynamo import actions
 from tailrace.dynamo.calls import TRANSACTION_BYTES, Action, Refused
 from tailrace.effects.folding import Tally
 from tailrace.plan import backoff
+from tailrace.plan.comparison import FOR_EXAMPLE, Examples
 from tailrace.plan.entities import STAMP, TablePlan
 from tailrace.plan.failures import Superseded
 from tailrace.plan.values import Key
@@ -18,13 +19,15 @@ from tailrace.rebuild.client_corrections import Correction, Corrector, Standing
 from tailrace.rebuild.client_definitions import NotAllowed
 from tailrace.rebuild.client_measuring import Timeline, read_standings
 from tailrace.rebuild.client_survey import Expected, Survey
+from tailrace.rebuild.ownership import RowChanges, foreign_rows_refusal
 from tailrace.rebuild.spill import Bag, Spill, keys_of
-from tailrace.state.anchors import anchor_partition
+from tailrace.state.anchors import Anchor, anchor_partition, read_anchors
 from tailrace.state.mutation_records import (
     BUILDING,
     BUILT,
     CHECKING,
     MutationRecord,
+    note_loss,
     read_record,
     store_record,
     taking_turn,
@@ -37,7 +40,6 @@ _ROUNDS = 10
 _ROWS_AT_ONCE = 100
 _ROWS_IN_A_TRANSACTION = 20
 _OWNED_ROWS = "rows"  # stands for all of an owned view's content, among the members that start afresh
-_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -72,15 +74,23 @@ class ViewBuild:
         self._corrector = Corrector(rows, self.survey.former_attributes)
         self._started_afresh = spill.bag()
         self._turn = ""
+        self._loss_noted = False
 
     def new_survey(self) -> None:
         self.survey = Survey(self.rows, self._record.former, self._spill)
 
     async def begin(self) -> bool:
         """After the first scan: refuses, or tells the clients. False if it found nothing to build."""
+        if not await self.consider():
+            await self._store(msgspec.structs.replace(self._record, phase=BUILT, unused=True))
+            return False
+        await self._store(self._record)
+        return True
+
+    async def consider(self) -> bool:
+        """The part of `begin` that writes nothing."""
         in_use = await self._attributes_in_use()
         if self._previous is None and not in_use and not self.survey.has_sources:
-            await self._store(msgspec.structs.replace(self._record, phase=BUILT, unused=True))
             return False
         if self._previous is None:
             self._record = self._first_record(in_use)
@@ -91,8 +101,41 @@ class ViewBuild:
             self._record = msgspec.structs.replace(self._record, afresh=afresh)
         if not self._orders.adopt:
             await self._require_own_rows()
-        await self._store(self._record)
         return True
+
+    async def row_changes(self) -> RowChanges:
+        """By the scan, and if it may adopt."""
+        view, changes = self.rows.view, RowChanges()
+        async for key in self.survey.keys():
+            correction = await self._as_scanned(key)
+            if not correction.changes_values:
+                continue
+            if key in self.survey.found:
+                deletes = view.copy and any("Delete" in action for action in correction.actions)
+                (changes.delete if deletes else changes.change).add(view.table, key)
+            elif view.storage != "hosted":
+                changes.create.add(view.table, key)
+        return changes
+
+    async def forgotten(self) -> Examples:
+        """The rows that would lose something to a reset."""
+        view, found = self.rows.view, Examples()
+        footprints = (self._record.footprint, *self._record.former)
+        retained = {name for footprint in footprints for name in footprint.retained}
+        history = any(footprint.keeps_history for footprint in footprints)
+        async for key in self.survey.keys():
+            correction = await self._as_scanned(key)
+            parked = self.survey.scanned_anchor(self._table.name, key).parked or ()
+            changed = correction.replaced.union(parked)
+            if correction.changes_values and (retained & changed or (history and key in self.survey.found)):
+                found.add(view.table, key)
+        async for place in keys_of(self.survey.leftovers):
+            footprint, item = self.survey.leftovers.get(place)[0]
+            goes = set(footprint.retained).intersection(item).difference(self.rows.attributes)
+            moved = (footprint.table, footprint.key) != (footprints[0].table, footprints[0].key)
+            if goes or (moved and (footprint.keeps_history or footprint.retained)):
+                found.add(None, place[1:])
+        return found
 
     @property
     def surprises_clients(self) -> bool:
@@ -181,27 +224,14 @@ class ViewBuild:
         if self._previous and not self.rows.view.copy:
             footprint = self._previous.footprint
             gained = set(self.rows.attributes).difference(footprint.members, footprint.retained)
-        foreign = 0
-        examples = []
+        foreign = Examples()
         async for key in keys_of(self.survey.found):
             correction = await self._as_scanned(key)
             (item,) = self.survey.found.get(key)
             if correction.foreign or (gained & correction.replaced and STAMP not in item):
-                foreign += 1
-                if foreign <= _EXAMPLES:
-                    examples.append(key)
-        if foreign:
-            raise self._not_ours(foreign, examples)
-
-    def _not_ours(self, count: int, examples: Sequence[Key]) -> NotAllowed:
-        # A worker's reasons go to its log, which takes no keys.
-        shown = "; ".join(" / ".join(map(str, key)) for key in examples)
-        such_as = f" (such as {shown})" if self._orders.asked else ""
-        return NotAllowed(
-            f"where its rows belong, {count:,} items hold what the client did not write{such_as}. They were "
-            f"left alone. Compare them with `tailrace verify {self.name}`, then move them, or take them "
-            f"over with `tailrace rebuild {self.name} --adopt`"
-        )
+                foreign.add(self.rows.view.table, key)
+        if foreign.count:
+            raise NotAllowed(foreign_rows_refusal(self.name, foreign, await self.row_changes()))
 
     async def _suspects(self) -> Bag:
         """By key, with whether to hold the row. One that was changing may have looked right by chance."""
@@ -247,8 +277,24 @@ class ViewBuild:
         afresh = self.rows.attributes if self._orders.reset else self._record.afresh
         async for partition in keys_of(self.survey.anchors):
             for anchor in () if partition in claimed else self.survey.anchors.get(partition):
+                lost = self._corrector.has_lost_retained(anchor, self.rows.held(anchor.parked), afresh)
+                if lost and await self._is_unchanged(anchor):
+                    await self.note_loss()
                 for action in self._corrector.unclaimed_anchor(anchor, nothing, afresh):
                     await self._attempt(action)
+
+    async def _is_unchanged(self, anchor: Anchor) -> bool:
+        return (await read_anchors(self._table, [anchor.partition]))[anchor.partition] == anchor
+
+    async def note_loss(self) -> None:
+        """Before the correction, which removes the only sign of it."""
+        if not self._loss_noted:
+            loss = (
+                "something deleted some of its rows, so their lifetime values lack what had left the table "
+                f"by then; this note stays until `tailrace rebuild {self.name} --reset`"
+            )
+            await note_loss(self._table, self.name, loss)
+            self._loss_noted = True
 
     async def _attempt(self, action: Action) -> None:
         with suppress(Refused):  # it has changed since the scan, so it is in use
@@ -278,7 +324,9 @@ class ViewBuild:
             current = await self._current_record()
             if record.phase != BUILT and current and definitions.is_built(self.rows, current):
                 break
-            if await store_record(self._table, record, current):
+            cleared = self._orders.reset and record.phase == BUILT
+            loss = current.loss if current and not cleared else ""
+            if await store_record(self._table, msgspec.structs.replace(record, loss=loss), current):
                 break
         self._turn = self._turn or "begun"
 
@@ -308,7 +356,13 @@ class ViewBuild:
         if self._orders.adopt:
             return
         if correction.foreign:
-            raise self._not_ours(1, [key])
+            foreign = Examples()
+            foreign.add(self.rows.view.table, key)
+            raise NotAllowed(
+                "an item that tailrace did not write has come where one of its rows belongs, and was left "
+                f"alone. Move it, or take it over with `tailrace rebuild {self.name} --adopt`."
+                f"{FOR_EXAMPLE}{foreign.keys[0]}"
+            )
         # On the application's own item, only the record shows that a value is the client's.
         doubtful = self.rows.view.storage == "hosted" and self._record.phase == CHECKING
         if doubtful and correction.replaced and not self._orders.asked:
@@ -336,6 +390,8 @@ class _Batch:
             self.build.found_right(key)
             return
         self.build.require_allowed(key, correction)
+        if correction.restarts:
+            await self.build.note_loss()
         self.corrections[key] = correction
         self.size += sum(map(actions.weigh, correction.actions))
         # A transaction fails if a client writes any of its rows meanwhile.

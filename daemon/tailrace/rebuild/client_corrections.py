@@ -8,11 +8,12 @@ from tailrace.dynamo.calls import Action
 from tailrace.dynamo.codec import decode
 from tailrace.dynamo.edits import Assigned, Edit
 from tailrace.plan.entities import STAMP, TablePlan
+from tailrace.plan.projections import Sum
 from tailrace.plan.values import EXACT, Item, Key
 from tailrace.rebuild.client_survey import Expected, is_wholly_ours
 from tailrace.state.anchors import Anchor
 from tailrace.state.mutation_records import Footprint
-from tailrace.views.mutation_rows import MutationRows, alike
+from tailrace.views.mutation_rows import MutationRows, alike, is_live
 
 
 class Standing(NamedTuple):
@@ -28,6 +29,7 @@ class Correction:
     changes_values: bool = False
     foreign: bool = False  # it would change what the client did not write
     replaced: frozenset[str] = frozenset()  # the members whose stored value it changes
+    restarts: bool = False  # something deleted values that the table cannot give back
 
 
 @dataclass
@@ -50,6 +52,13 @@ class Corrector:
         correction = self._shared(key, standing, expected, afresh)
         correction.foreign |= item is not None and not is_row
         return correction
+
+    def has_lost_retained(self, anchor: Anchor, held: Item, afresh: Collection[str]) -> bool:
+        """A row in use has an anchor, and each of its sums."""
+        kept = [m for m in self.rows.members if not is_live(m) and m.attribute not in afresh]
+        return anchor.exists and any(
+            not held or (isinstance(m, Sum) and m.attribute not in held) for m in kept
+        )
 
     def _edit(self, key: Key, item: Item | None) -> Edit:
         view = self.rows.view
@@ -111,7 +120,9 @@ class Corrector:
         no_numbers = {name for name in rows.sums if name in held and "N" not in held[name]}
         unreadable = bool(no_numbers.difference(self.former)) and STAMP not in (item or {})
         replaced = frozenset(name for name in held if not alike(right.get(name), held[name]))
-        return Correction(actions, changes_values, unreadable, replaced)
+        return Correction(
+            actions, changes_values, unreadable, replaced, self.has_lost_retained(anchor, basis, afresh)
+        )
 
     def _parked(
         self, key: Key, standing: Standing, expected: Expected, afresh: Collection[str]
@@ -120,12 +131,13 @@ class Corrector:
         parked = rows.held(anchor.parked)
         corrections = rows.corrections(parked, expected.tally, afresh, anchor.exists and not parked)
         right = {name: wire for name, wire in (parked | corrections).items() if wire is not None}
+        restarts = self.has_lost_retained(anchor, parked, afresh)
         if expected.tally.fields is None and _is_empty(rows, right):
-            return Correction([anchor.remove()] if anchor.exists else [])
+            return Correction([anchor.remove()] if anchor.exists else [], restarts=restarts)
         if not right or (not corrections and parked == anchor.parked):
             return Correction()
         no_owner = self._edit(key, standing.item)
-        return Correction([*_actions(no_owner), anchor.park(right)], changes_values=True)
+        return Correction([*_actions(no_owner), anchor.park(right)], changes_values=True, restarts=restarts)
 
     def unclaimed_anchor(self, anchor: Anchor, expected: Expected, afresh: Collection[str]) -> list[Action]:
         """For an anchor with neither a row nor a source, where only retained values are worth keeping."""

@@ -1,11 +1,15 @@
 """The client's part of a view against its record: what a build must do, and what it may not."""
 
+from typing import Literal
+
 import msgspec
 
 from tailrace.plan.definitions import changed_parts, part_name, to_store
 from tailrace.plan.failures import SetupError
-from tailrace.state.mutation_records import BUILT, Footprint, MutationRecord, StoredKey
+from tailrace.state.mutation_records import BUILT, CHECKING, Footprint, MutationRecord, StoredKey
 from tailrace.views.mutation_rows import MutationRows, is_live
+
+Standing = Literal["built", "not built", "being checked", "being built", "built for other models"]
 
 
 class NotAllowed(SetupError):
@@ -23,6 +27,7 @@ def footprint_of(rows: MutationRows) -> Footprint:
         members=tuple(name for name in rows.attributes if name not in retained),
         retained=tuple(retained),
         keeps_history=rows.rows_outlive_items,
+        owned=view.copy is not None,
     )
 
 
@@ -45,6 +50,16 @@ def changes(rows: MutationRows, record: MutationRecord) -> dict[str, str]:
 
 def is_built(rows: MutationRows, record: MutationRecord | None) -> bool:
     return record is not None and record.phase == BUILT and not changes(rows, record)
+
+
+def standing_of(rows: MutationRows, record: MutationRecord | None) -> Standing:
+    if record is None or not record.sources:
+        return "not built"
+    if changes(rows, record):
+        return "built for other models"
+    if record.phase == BUILT:
+        return "built"
+    return "being checked" if record.phase == CHECKING else "being built"
 
 
 def only_adds_members(rows: MutationRows, record: MutationRecord) -> bool:

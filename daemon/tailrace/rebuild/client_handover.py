@@ -2,7 +2,7 @@
 
 from tailrace.lanes.deployment import Deployment
 from tailrace.plan.projections import ViewPlan
-from tailrace.rebuild.dropping import drop
+from tailrace.rebuild.dropping import drop_stream_members
 from tailrace.state.anchors import remove_anchors
 from tailrace.state.fleet import Fleet, read_fleet
 from tailrace.state.mutation_records import BUILT, MutationRecord, read_records, store_record
@@ -33,7 +33,7 @@ async def hand_over(deployment: Deployment) -> None:
         state = fleet.state(view.name)
         outdated = state.phase != "new" and view.schema_version >= state.schema_version
         if outdated and not view.streamed and not _is_declared_by_a_worker(view, fleet):
-            await drop(deployment, view.name)
+            await drop_stream_members(deployment, view.name)
 
 
 def obstacle(view: ViewPlan, fleet: Fleet) -> str:

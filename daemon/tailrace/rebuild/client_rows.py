@@ -3,21 +3,18 @@
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from functools import partial
 
 import msgspec
 
-from tailrace.dynamo import reads
-from tailrace.dynamo.tables import describe_table
 from tailrace.lanes.deployment import Deployment, through
-from tailrace.plan.entities import KeyAttribute, TablePlan
+from tailrace.plan.entities import TablePlan
 from tailrace.plan.failures import SetupError, Superseded, TailraceError
 from tailrace.plan.projections import Projection
-from tailrace.plan.values import Key
 from tailrace.rebuild.client_build import Orders, ViewBuild
 from tailrace.rebuild.client_definitions import is_built, record_of
 from tailrace.rebuild.client_handover import hand_over, obstacle
 from tailrace.rebuild.client_measuring import Timeline
+from tailrace.rebuild.client_scanning import find_tables, scan_anchors, scan_rows
 from tailrace.rebuild.cut import open_window, rate_limits
 from tailrace.rebuild.spill import Spill, open_spill
 from tailrace.state.fleet import read_fleet
@@ -77,7 +74,8 @@ async def accept_client_changes(deployment: Deployment, names: Collection[str]) 
     for rows in kept_by_client(p for p in deployment.projections if p.name in names):
         record = await read_record(table, rows.view.name)
         if record and record.phase == BUILT and rows.view.schema_version > record.schema_version:
-            await store_record(table, record_of(rows, BUILT), record)
+            accepted = msgspec.structs.replace(record_of(rows, BUILT), loss=record.loss)
+            await store_record(table, accepted, record)
 
 
 @dataclass
@@ -114,7 +112,7 @@ class ClientBuild:
                 self._builds.append(ViewBuild(table, rows, records.get(rows.view.name), self.orders, spill))
         if not self._going:
             return
-        self._tables = await self._find_tables()
+        self._tables = await find_tables(deployment, [build.survey for build in self._going])
         timeline = await self._open_timeline(table)
         await self._scan(table)
         surprising = False
@@ -156,38 +154,13 @@ class ClientBuild:
             return None
         return Timeline(await open_window(self.deployment, table, source), table)
 
-    async def _find_tables(self) -> dict[str, TablePlan]:
-        """Those that may hold rows, by the name that a footprint gives them."""
-        tables = {"": self.deployment.plan.table}
-        tables |= {rows.view.table.name: rows.view.table for rows in self.views if rows.view.elsewhere}
-        for former in (footprint for build in self._going for footprint in build.survey.former):
-            if former.table not in tables and await describe_table(self.deployment.dynamo, former.table):
-                key = tuple(KeyAttribute(name, key_type) for name, key_type, _ in former.key.templates)
-                tables[former.table] = TablePlan(former.table, key)
-        return tables
-
     async def _scan(self, table: StateTable) -> None:
         surveys = [build.survey for build in self._going]
         segments = self.deployment.settings.scan_segments
-
-        async def see_anchors(items: list[tuple[Key, msgspec.Raw]]) -> None:
-            for survey in surveys:
-                survey.see_anchors(table.name, items)
-
-        async def see(name: str, layout: TablePlan, items: list[tuple[Key, msgspec.Raw]]) -> None:
-            for survey in surveys:
-                survey.see_sources(() if name else items)
-                survey.see_rows(layout, items)
-                survey.see_leftovers(name, items)
-            self.progress.done += len(items)
-            self.progress.total = max(self.progress.total, self.progress.done)
-
         self.progress.phase = "scanning"
         self.progress.done = 0
-        # Anchors first, so that each one's row is older than the scan of the rows.
-        await reads.scan(table.dynamo, table.layout, segments, see_anchors)
-        for name, layout in self._tables.items():
-            await reads.scan(table.dynamo, layout, segments, partial(see, name, layout))
+        await scan_anchors(table, surveys, segments)
+        await scan_rows(table, surveys, segments, self._tables, self.progress)
 
     async def _correct(self, timeline: Timeline) -> None:
         timeline.surveys = [build.survey for build in self._going]

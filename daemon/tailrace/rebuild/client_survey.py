@@ -70,7 +70,7 @@ class Survey:
         """`table` is empty for the application's."""
         for footprint, shape in self._former_keys:
             for key, raw in items if footprint.table == table else ():
-                if shape.fits(key) and _left_by(footprint, key, item := msgspec.json.decode(raw)):
+                if shape.fits(key) and is_left_by(footprint, key, item := msgspec.json.decode(raw)):
                     self.leftovers.add([((table, *key), (footprint, item))])
 
     def see_anchors(self, state_table: str, items: Sequence[tuple[Key, msgspec.Raw]]) -> None:
@@ -128,7 +128,7 @@ class Survey:
         return any(source.key.fits(key) for source in self.rows.definition.sources)
 
 
-def _left_by(footprint: Footprint, key: Key, item: Item) -> bool:
+def is_left_by(footprint: Footprint, key: Key, item: Item) -> bool:
     """Whether the item has the shape that this definition gave its rows, or holds members on its owner."""
     holds_members = any(name in item for name in (*footprint.members, *footprint.retained))
     if footprint.hosted:

@@ -9,15 +9,15 @@ from tailrace.plan.entities import TablePlan
 from tailrace.plan.failures import SetupError, UsageError
 from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import Item, Key
+from tailrace.rebuild.client_dropping import find_client_part
 from tailrace.rebuild.objections import finder_for
 from tailrace.rebuild.redefinition import retained_values
-from tailrace.state.anchors import remove_anchors
+from tailrace.rebuild.spill import open_spill
 from tailrace.state.checkpoints import retire_lanes
 from tailrace.state.fleet import read_fleet, results_key
 from tailrace.state.footprints import Footprint, footprint_of
 from tailrace.state.generations import ProjectionState, amend, forget, while_dropped
 from tailrace.state.letters import LetterBox
-from tailrace.state.mutation_records import forget_records
 from tailrace.state.table import StateTable, state_key
 from tailrace.views.purging import Purge, RowFinder
 from tailrace.views.shadows import empty_partition
@@ -31,38 +31,65 @@ async def drop(
     fleet = await read_fleet(table)
     state = fleet.state(name)
     finder = finder_for(deployment, table, fleet, name)
+    client_part = await find_client_part(deployment, finder, name)
     footprints = _footprints(deployment, state) if purge else []
-    retained = await _retained(finder, state, footprints)
+    if purge and not footprints and not client_part.exists:
+        raise UsageError(
+            f"no rows in DynamoDB are recorded for {name}, so there is nothing to purge; what a sink "
+            "holds must be removed there. Drop it without --purge"
+        )
+    # One row may hold members of both modes.
+    parts = await _retained(finder, state, footprints), await client_part.retained(purge)
+    retained = max(parts, key=lambda examples: examples.count)
     lines = []
     if retained.count:
         if not reset:
-            raise SetupError(
-                f"{name} keeps history or lifetime values in {retained.rows}, which the table cannot give "
-                f"back and this would remove. Nothing was changed. Add --reset to remove them too"
-            )
+            raise _needs_reset(name, retained)
         lines.append(
             retained.sentence(f"{'would forget' if dry_run else 'forgot'} the history or lifetime values of")
         )
     removal = Purge(finder)
     if not dry_run:
         state = await _forget(table, name)
+        await client_part.forget()
         removal.guard = while_dropped(table, state)
-    for footprint in footprints:
-        await removal.remove(footprint)
-    if purge and not dry_run:
+    if not purge:
+        return lines
+    with open_spill(deployment.settings.spill_directory) as spill:
+        judged = spill.bag()
+        await client_part.remove(removal, footprints, judged)
+        for footprint in footprints:
+            await removal.remove(footprint, lambda table_name, key: (table_name, *key) in judged)
+    if not dry_run:
         await amend(table, state, footprint=None, former=[])
-    return lines + removal.lines(dry_run) if purge else lines
+    return lines + removal.lines(dry_run)
+
+
+async def drop_stream_members(deployment: Deployment, name: str) -> None:
+    """For a view that the client takes over. What the client kept of it already goes on."""
+    table = await deployment.state()
+    fleet = await read_fleet(table)
+    retained = await _retained(finder_for(deployment, table, fleet, name), fleet.state(name), [])
+    if retained.count:
+        raise _needs_reset(name, retained)
+    await _forget(table, name)
+
+
+def _needs_reset(name: str, retained: Examples) -> SetupError:
+    return SetupError(
+        f"{name} keeps history or lifetime values in {retained.rows}, which the table cannot give "
+        f"back and this would remove. Nothing was changed. Add --reset to remove them too"
+    )
 
 
 def _footprints(deployment: Deployment, state: ProjectionState) -> list[Footprint]:
-    """Where it has kept rows. A projection that the first release dropped has only its declaration."""
+    """Where the daemon has kept rows. One that the first release dropped has only its declaration."""
     declared = deployment.plan.projections.get(state.name)
-    current = state.rows or (footprint_of(declared) if isinstance(declared, ViewPlan) else None)
+    current = state.rows
+    if current is None and isinstance(declared, ViewPlan) and declared.streamed:
+        current = footprint_of(declared)
     if current is None:
-        raise UsageError(
-            f"no rows in DynamoDB are recorded for {state.name}, so there is nothing to purge; what a sink "
-            "holds must be removed there. Drop it without --purge"
-        )
+        return []
     footprints = [current]
     for former in state.former:
         same = next((one for one in footprints if one.same_rows(former)), None)
@@ -95,9 +122,6 @@ async def _retained(finder: RowFinder, state: ProjectionState, purged: list[Foot
 async def _forget(table: StateTable, name: str) -> ProjectionState:
     state = await forget(table, name)
     await retire_lanes(table, state)
-    # Clients whose models lack the view may then write its sources.
-    await forget_records(table, [name])
-    await remove_anchors(table, name)
     letters = LetterBox(table, name)
     async for letter in letters.letters():
         await letters.close(letter)

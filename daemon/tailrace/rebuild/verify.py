@@ -21,6 +21,7 @@ from tailrace.rebuild.waiting import lanes_pass, loaded_state
 from tailrace.state.fleet import Fleet, read_fleet, store_results
 from tailrace.state.generations import ProjectionState
 from tailrace.state.leases import BuildProgress
+from tailrace.state.mutation_records import read_records
 from tailrace.state.table import NoStateTable, StateTable
 from tailrace.views.derivation import owner_fault
 
@@ -84,6 +85,7 @@ class Verification:
         verdicts = {projection.name: Verdict(projection.name) for projection in self.projections}
         with open_spill(deployment.settings.spill_directory) as spill:
             audits = []
+            records = await read_records(table) if table.epoch else {}
             fleet = await read_fleet(table) if table.epoch else Fleet()
             for projection in self.projections:
                 state = (
@@ -97,6 +99,8 @@ class Verification:
                     _skip(projection, state, target.verifiable),
                     _note(projection, state),
                 )
+                if record := records.get(projection.name):
+                    verdict.note = verdict.note or record.loss
                 verdict.skipped = verdict.skipped or _unbuilt_source(projection, fleet)
                 if not verdict.skipped:
                     audits.append(Audit(Ledger(projection, state, target, spill), spill))

@@ -1,6 +1,6 @@
 """For each view that the client keeps: the definition that its rows were built for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import msgspec
@@ -10,13 +10,14 @@ from tailrace.dynamo.actions import Expression
 from tailrace.dynamo.calls import Action, Refused
 from tailrace.plan import backoff
 from tailrace.plan.definitions import StoredDefinition
-from tailrace.plan.entities import EntityPlan
+from tailrace.plan.entities import EntityPlan, KeyAttribute, TablePlan
 from tailrace.plan.keys import KeyShape, KeyType, Slot, Template
 from tailrace.plan.values import Item, Key
-from tailrace.state.table import ABSENT, FLEET, StateTable, from_item, state_key, to_item
+from tailrace.state.table import ABSENT, FLEET, PRESENT, StateTable, from_item, state_key, to_item
 
 # A client may write before any command has, and a table that has only such partitions counts as unused.
 RECORDS = f"{FLEET}#MUTATION"
+_DROPPED = f"{RECORDS}#DROPPED"
 
 NOTICE_SECONDS = 1
 """How long a client goes by what it has read of the state table."""
@@ -60,6 +61,9 @@ class StoredKey(msgspec.Struct, frozen=True):
             templates.append(Template(attribute, key_type, slots))
         return KeyShape(tuple(templates))
 
+    def layout(self, table: str) -> TablePlan:
+        return TablePlan(table, tuple(KeyAttribute(name, key_type) for name, key_type, _ in self.templates))
+
     def matches(self, key: Key, item: Item) -> bool:
         tagged = not self.tag or item.get(self.tag, {}).get("S") in self.tag_values
         return tagged and self.shape().fits(key)
@@ -75,6 +79,7 @@ class Footprint(msgspec.Struct, frozen=True):
     members: tuple[str, ...] = ()  # those that the client works out from the table
     retained: tuple[str, ...] = ()  # those that outlive their sources
     keeps_history: bool = False  # its rows outlive their sources
+    owned: bool = False  # each row is written whole, from one item
 
 
 class MutationRecord(msgspec.Struct, frozen=True):
@@ -89,11 +94,16 @@ class MutationRecord(msgspec.Struct, frozen=True):
     former: tuple[Footprint, ...] = ()  # of earlier definitions, whose rows and attributes are to go
     afresh: tuple[str, ...] = ()  # members that outlive their sources, and start from the table
     unused: bool = False  # it was built over no items, and no client has looked since
+    loss: str = ""  # why what outlives its sources is incomplete
     turn: str = ""  # changes with every write of a build
 
     @property
     def built_from(self) -> StoredDefinition:
         return StoredDefinition(self.definition, self.definition_data, self.schema_version)
+
+
+class _Dropped(msgspec.Struct):
+    footprints: tuple[Footprint, ...]
 
 
 def record_key(name: str) -> Item:
@@ -129,6 +139,31 @@ def taking_turn(table: StateTable, name: str, turn: str, following: str) -> Acti
 async def mark_used(table: StateTable, record: MutationRecord) -> None:
     change = Expression("SET #unused = :no", no=False)
     await table.attempt(record_key(record.name), change, Expression("#turn = :turn", turn=record.turn))
+
+
+async def mark_unchecked(table: StateTable, record: MutationRecord) -> None:
+    """Rows have come since a build that found none, as by a restore, so they have no anchors."""
+    change = Expression("SET #phase = :checking", checking=CHECKING)
+    unused = Expression("#turn = :turn AND #unused = :yes", turn=record.turn, yes=True)
+    await table.attempt(record_key(record.name), change, unused)
+
+
+async def note_loss(table: StateTable, name: str, loss: str) -> None:
+    await table.attempt(record_key(name), Expression("SET #loss = :loss", loss=loss), PRESENT)
+
+
+async def read_dropped(table: StateTable, name: str) -> tuple[Footprint, ...]:
+    """Where the rows of a dropped view still stand."""
+    dropped = await table.get(state_key(_DROPPED, name), _Dropped)
+    return dropped.footprints if dropped else ()
+
+
+async def store_dropped(table: StateTable, name: str, footprints: Sequence[Footprint]) -> None:
+    key = state_key(_DROPPED, name)
+    if footprints:
+        await table.dynamo.write(actions.put(table.name, to_item(key, _Dropped(tuple(footprints)))))
+    else:
+        await table.remove([key])
 
 
 async def forget_records(table: StateTable, names: Iterable[str]) -> None:

@@ -7,6 +7,7 @@ import anyio
 import structlog
 
 from tailrace.lanes.deployment import Deployment
+from tailrace.plan.comparison import without_examples
 from tailrace.plan.failures import TailraceError
 from tailrace.rebuild.client_build import Orders
 from tailrace.rebuild.client_definitions import NotAllowed, changes, is_built, only_adds_members
@@ -83,7 +84,7 @@ class ClientBuilds:
                 log.info("building mutation members", projections=[rows.view.name for rows in group])
                 outcomes = await self._build(group, progress)
             for name, error in outcomes.items():
-                self._note(name, str(error or ""))
+                self._note(name, without_examples(str(error or "")))
                 if isinstance(error, NotAllowed):
                     self._refused[name] = records.get(name)
         return True

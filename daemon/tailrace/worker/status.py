@@ -9,13 +9,16 @@ from tailrace.plan.changes import SourceName
 from tailrace.plan.failures import SetupError
 from tailrace.plan.log import Position
 from tailrace.plan.projections import Projection
+from tailrace.rebuild.client_definitions import Standing, changes, standing_of
 from tailrace.rebuild.upgrades import upgrade_reason
 from tailrace.sources.outbox import Outbox
 from tailrace.state.checkpoints import Checkpoint, read_checkpoints
 from tailrace.state.fleet import Fleet, Results, read_fleet
 from tailrace.state.generations import ProjectionState
 from tailrace.state.leases import LISTED_LAGGARDS, BuildProgress, Heartbeat
+from tailrace.state.mutation_records import MutationRecord, read_records
 from tailrace.state.registry import ShardEntry
+from tailrace.views.mutation_rows import MutationRows, kept_by_client
 from tailrace.worker.assessment import Circumstances, assess
 from tailrace.worker.trimming import followers, passed, stored_outbox
 
@@ -48,6 +51,7 @@ class ProjectionStatus(msgspec.Struct):
     drift_rows: int | None = None  # None if it was never verified
     rebuild_seconds: float = 0
     holds_outbox: bool = False  # it keeps drained outbox rows from being deleted
+    mutation_members: Standing | None = None  # None if it has none
     build: BuildProgress | None = None
     shards: list[ShardStatus] = []
 
@@ -68,6 +72,7 @@ async def read_status(deployment: Deployment) -> Status:
     except SetupError as error:
         status.problem = str(error)
         status.projections = [_before_init(deployment, p) for p in projections]
+        _show_records(deployment, {}, status)
         return status
     status.workers = [beat.worker for beat in fleet.live if beat.crew is not None]
     logs = {
@@ -79,7 +84,47 @@ async def read_status(deployment: Deployment) -> Status:
             await _measure_outbox(deployment, fleet, outbox, status)
     except SetupError as error:
         status.problem = str(error)
+    _show_records(deployment, await read_records(await deployment.state()), status)
     return status
+
+
+def _show_records(deployment: Deployment, records: dict[str, MutationRecord], status: Status) -> None:
+    shown = {entry.name: entry for entry in status.projections}
+    for rows in kept_by_client(select(deployment.plan, deployment.only)):
+        entry, record = shown[rows.view.name], records.get(rows.view.name)
+        entry.mutation_members = standing_of(rows, record)
+        notes = [entry.note, record.loss if record else ""]
+        if rows.view.streamed:
+            notes.append(_unbuilt(rows, record))  # its reason is for the daemon's part
+        else:
+            entry.reason = _unbuilt(rows, record)
+        entry.note = "; ".join(filter(None, notes))
+    for name, record in records.items() if not deployment.only else ():
+        if record.sources and name not in deployment.plan.projections:
+            if name not in shown:
+                shown[name] = ProjectionStatus(name, "off", deployment.settings.source)
+                status.projections.append(shown[name])
+            shown[name].mutation_members = "built for other models"
+            shown[name].reason = (
+                "it is not in these models, so a client that has them cannot write its sources; if it is "
+                f"gone for good, run `tailrace drop {name}`"
+            )
+
+
+def _unbuilt(rows: MutationRows, record: MutationRecord | None) -> str:
+    rebuild = f"`tailrace rebuild {rows.view.name}`"
+    match standing_of(rows, record):
+        case "not built":
+            return f"no build vouches for its mutation members; `tailrace run` builds them, as does {rebuild}"
+        case "being checked" | "being built":
+            return f"a build of its mutation members has begun; if that has stopped, run {rebuild}"
+        case "built for other models" if record:
+            return (
+                f"its mutation members are built for another definition "
+                f"({'; '.join(changes(rows, record).values())}), so a client with these models cannot write "
+                f"its sources; run {rebuild}, or deploy the other models"
+            )
+    return ""
 
 
 def _before_init(deployment: Deployment, projection: Projection) -> ProjectionStatus:

@@ -1,0 +1,190 @@
+"""What `drop`, `status` and `rebuild --dry-run` make of the views that the client keeps."""
+
+import pytest
+
+import tailrace as tr
+from tailrace.cli.estimate import describe_reset, estimate_rebuild
+from tailrace.client import Create, NeedsRebuild
+from tailrace.rebuild.client_rows import record_if_empty
+from tailrace.rebuild.dropping import drop
+from tailrace.rebuild.objections import BuildOrders
+from tailrace.worker.status import read_status
+from tests.support.clients import ClientWorld, customer, order
+from tests.support.orchard import apples, crop, models, on_trees, orchard
+from tests.support.world import virtual
+
+ROW = {"PK": "CROP#t", "SK": "CROP", "tree": "t"}
+
+
+async def grown(m, *declared):
+    world = ClientWorld(list(declared))
+    await record_if_empty(world.deployment())
+    await world.client().transact(Create(m.Tree(tree="t")), *map(Create, apples(m, 2)))
+    return world
+
+
+def everything(world):
+    return world.raw(), world.state_rows()
+
+
+async def dry_run(world, **orders):
+    deployment, before = world.deployment(), everything(world)
+    text = await estimate_rebuild(deployment, deployment.projections, BuildOrders(True, **orders))
+    assert everything(world) == before
+    return text
+
+
+@pytest.mark.parametrize("before", ["declared", "left the models", "dropped"])
+@pytest.mark.parametrize(
+    ("view", "name", "said"),
+    [
+        ("Crop", "crop", "delete 1 row"),
+        ("OnTree", "on_tree", "delete 2 rows"),
+        ("Tree", "tree", "from 1 row"),
+    ],
+)
+@virtual
+async def test_purge_leaves_only_the_application_s_items(view, name, said, before):
+    m, plain = models(field=view == "Tree"), models()
+    world = await grown(m, getattr(m, view), m.Tree, m.Apple)
+    if before != "declared":
+        world.use([plain.Tree, plain.Apple])
+    if before == "dropped":
+        await drop(world.deployment(), name)
+    stored = everything(world)
+    assert said in "\n".join(await drop(world.deployment(), name, purge=True, dry_run=True))
+    assert everything(world) == stored
+
+    await drop(world.deployment(), name, purge=True)
+    assert sorted(row["SK"] for row in world.raw()) == ["APPLE", "APPLE", "TREE"]
+    assert world.raw_row("TREE#t", "TREE") == {"PK": "TREE#t", "SK": "TREE", "tree": "t"}
+    assert world.state_rows("FLEET#ANCHOR") == world.state_rows("FLEET#MUTATION") == []
+
+
+@virtual
+async def test_purge_strips_a_row_that_holds_more_and_lists_what_it_cannot_tell():
+    m = models()
+    world = await grown(m, m.Crop, m.Tree)
+    theirs = {"PK": "CROP#u", "SK": "CROP", "settings": "precious"}
+    world.put(world.raw_row("CROP#t", "CROP") | {"remark": "mine"}, theirs)
+    deleted, stripped, left = await drop(world.deployment(), "crop", purge=True)
+    assert (deleted, "CROP#t" in stripped, "CROP#u" in left) == ("deleted 0 rows", True, True)
+    assert world.raw_row("CROP#t", "CROP") == {"PK": "CROP#t", "SK": "CROP", "remark": "mine"}
+    assert world.raw_row("CROP#u", "CROP") == theirs
+
+
+@virtual
+async def test_purge_spares_the_rows_that_a_renamed_view_has_taken():
+    old, new = models(), models(name="harvest")
+    world = await grown(old, old.Crop, old.Tree)
+    world.use([new.Crop])
+    await drop(world.deployment(), "crop")
+    await world.rebuild()
+    assert "cannot tell" in (await drop(world.deployment(), "crop", purge=True))[-1]
+    assert crop(world) == (2, 20)
+
+
+@pytest.mark.parametrize(("view", "name"), [("Crop", "crop"), ("OnTree", "on_tree")])
+@virtual
+async def test_purge_removes_lifetime_values_only_with_reset(view, name):
+    m = models(lifetime=True)
+    world = await grown(m, getattr(m, view), m.Tree)
+    world.use([m.Apple])
+    stored = everything(world)
+    with pytest.raises(tr.SetupError, match="--reset"):
+        await drop(world.deployment(), name, purge=True)
+    assert everything(world) == stored
+    await drop(world.deployment(), name, purge=True, reset=True)
+    assert (crop(world), on_trees(world)) == (None, [])
+
+
+@virtual
+async def test_drop_forgets_an_absent_owner_s_lifetime_values_only_with_reset():
+    m = models()
+
+    class Tree(tr.Entity, table=orchard, pk="TREE#{tree}", sk="TREE"):
+        tree: tr.Attr[str]
+        ever: tr.Derived[int] = tr.derived(lambda: tr.count(m.Apple, mode="mutation", lifetime=True))
+
+    m.Tree = Tree
+    world = await grown(m, Tree, m.Apple)
+    await world.client().delete(Tree, {"tree": "t"})
+    with pytest.raises(tr.SetupError, match="--reset"):
+        await drop(world.deployment(), "tree")
+    await drop(world.deployment(), "tree", reset=True)
+    assert world.state_rows("FLEET#ANCHOR") == []
+
+
+@virtual
+async def test_purge_takes_the_members_of_both_modes_from_a_row_once():
+    world = ClientWorld()
+    assert await world.catch_up()
+    await world.client().transact(Create(customer()), Create(order()))
+    assert await world.catch_up()
+    lines = await drop(world.deployment(), "customer", purge=True, reset=True)
+    assert ["1 row" in line for line in lines[-2:]] == [False, True]
+    (row,) = [row for row in world.raw() if row.get("name") == "Customer c"]
+    assert set(row) - {"PK", "SK", "type"} == {"customerId", "name"}
+
+
+@virtual
+async def test_a_client_that_still_has_a_purged_view_does_not_start_it_again():
+    m = models()
+    world = await grown(m, m.Crop, m.Tree)
+    client = world.client()
+    await client.create(m.Apple(id="before"))
+    await drop(world.deployment(), "crop", purge=True)
+    with pytest.raises(NeedsRebuild):
+        await client.create(m.Apple(id="after"))
+
+
+@virtual
+async def test_status_and_the_dry_run_show_the_record():
+    old, new = models(), models(unit="ounces")
+    world = ClientWorld([old.Crop])
+    world.put(*apples(old, 2))
+
+    async def assert_shown(standing, advice):
+        (status,) = (await read_status(world.deployment())).projections
+        assert (status.name, status.mutation_members) == ("crop", standing)
+        assert advice in status.reason if advice else not status.reason
+
+    await assert_shown("not built", "tailrace rebuild crop")
+    assert "mutation members: not built\n    would create 1 row" in await dry_run(world)
+    await world.rebuild()
+    await assert_shown("built", "")
+    assert "mutation members: built\nin all" in await dry_run(world)
+    world.use([new.Crop])
+    await assert_shown("built for other models", "weight")
+    assert "would change 1 row" in await dry_run(world)
+    world.use([old.Apple])
+    await assert_shown("built for other models", "tailrace drop crop")
+
+
+@virtual
+async def test_the_dry_run_says_what_reset_would_forget_and_that_it_is_needed():
+    old, new = models(lifetime=True), models(lifetime=True, unit="ounces")
+    world = await grown(old, old.Crop, old.Tree)
+    await world.client().delete(old.Apple, {"id": "0"})
+    deployment = world.deployment()
+    (line,) = await describe_reset(deployment, deployment.projections)
+    assert line.startswith("crop: forgetting what has left the table in 1 row")
+    world.use([new.Crop])
+    assert "would be refused: weight holds" in await dry_run(world)
+    assert "would be refused" not in await dry_run(world, reset=True)
+
+
+@virtual
+async def test_the_refusal_and_the_dry_run_count_what_adopting_would_do():
+    m = models()
+    world = ClientWorld([m.OnTree])
+    world.put(*apples(m, 4), {"PK": "ON#t", "SK": "APPLE#0", "theirs": 1})
+    world.put(*({"PK": "ON#t", "SK": f"APPLE#{id}", "theirs": 1} for id in "yz"))
+    refusal = (await world.refusals())["on_tree"]
+    assert "create 3, change 1 and delete 2 rows" in refusal
+    assert "to change: (PK='ON#t', SK='APPLE#0')" in refusal
+    text = await dry_run(world)
+    assert all(f"would {what}" in text for what in ("create 3", "change 1", "delete 2", "be refused"))
+    assert "would be refused" not in await dry_run(world, adopt=True)
+    await world.rebuild(adopt=True)
+    assert sorted(id for _, id, _ in on_trees(world)) == list("0123")
