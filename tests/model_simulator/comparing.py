@@ -6,7 +6,7 @@ from tests.model_simulator.images import image_of
 from tests.model_simulator.ledger import fits, has_mutations, is_streamed
 from tests.model_simulator.oracle import ROWS, Expected
 from tests.model_simulator.specs import Function
-from tests.model_simulator.values import literal, same, visible
+from tests.model_simulator.values import literal, same, visible, without
 
 
 @dataclass
@@ -84,7 +84,7 @@ def _compare_rows(ledger, recount, items, result):
                 row = _with_unwritten(recount, row, key)
         if unsure and row and wanted:
             ignored = unsure | {attribute for attribute, _ in table.index}
-            wanted, row = _without(wanted, ignored), _without(row, ignored)
+            wanted, row = without(wanted, ignored), without(row, ignored)
         if not same(wanted, row):
             result.wrong[key] = _difference(key, wanted, row)
         result.least_rows += bool(key in found and expected.fed_by.get(key) and not recount.memories)
@@ -116,7 +116,7 @@ def _compare_owners(recount, items, lettered, result):
         row = {attribute: value for attribute, value in item.items() if is_derived(attribute)}
         if wanted is None or has_mutations(recount.view):
             row = empty | row  # it reads as None until it is first written
-        if not same(_without(wanted or empty, unsure), _without(row, unsure)):
+        if not same(without(wanted or empty, unsure), without(row, unsure)):
             result.wrong[key] = _difference(key, wanted or empty, row)
         result.least_rows += bool(expected.fed_by.get(key) and not recount.memories)
     result.most_rows = len(owners | expected.rows.keys())
@@ -125,9 +125,5 @@ def _compare_owners(recount, items, lettered, result):
 def _difference(key, wanted, found):
     if wanted is not None and found is not None:
         alike = {name for name in wanted.keys() & found.keys() if same(wanted[name], found[name])}
-        wanted, found = _without(wanted, alike), _without(found, alike)
+        wanted, found = without(wanted, alike), without(found, alike)
     return f"at {key} expected {literal(wanted)}, found {literal(found)}"
-
-
-def _without(row, attributes):
-    return {name: value for name, value in row.items() if name not in attributes}

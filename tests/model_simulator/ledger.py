@@ -7,7 +7,7 @@ from tests.model_simulator import keys, oracle
 from tests.model_simulator.meaning import meaning
 from tests.model_simulator.oracle import PRESENCE, ROWS, Memory, Recount, remembering
 from tests.model_simulator.specs import SUMS, Function, Models, View
-from tests.model_simulator.values import same
+from tests.model_simulator.values import same, without
 
 
 class Cause(Enum):
@@ -250,13 +250,25 @@ class Ledger:
         redefined = self._redefined(name)
         kept = {part: memory for part, memory in built.memories.items() if part not in redefined}
         if ROWS in kept and self._reframed(name):
-            # Nothing can work them out again, so they must stay as they are.
-            kept[ROWS].frozen = dict(self.recount(name, {}).expected.retained[ROWS])
+            kept[ROWS].frozen = self._reframed_rows(name)
             kept[ROWS].frozen_at = len(self.application.history)
         if self.changed(name):
             for memory in kept.values():
                 memory.earlier.append((built.models, built.models.by_name[name]))
         return kept
+
+    def _reframed_rows(self, name):
+        """A row that its source still gives takes the new attributes. Any other stays as it is."""
+        view, memory = self.models.by_name[name], self.built[name].memories[ROWS]
+        before = self.recount(name, {})
+        memory.unsure.update(before.expected.unsure)
+        standing = Recount(self.models, view, self.sources(self.models, view, {})).standing_rows()
+        redefined = before.attributes() ^ Recount(self.models, view, {}).attributes()
+        rows = dict(before.expected.rows)
+        for key in rows.keys() & standing.keys() if view.follow.events != ("removed",) else ():
+            if same(without(rows[key], redefined), without(standing[key], redefined)):
+                rows[key] = standing[key]
+        return rows
 
     def _adopt(self, view, memories):
         table = self.models.table_of(view).name

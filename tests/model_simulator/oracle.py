@@ -37,7 +37,7 @@ class Memory:
     missed: set = field(default_factory=set)  # the places in the history of the writes that it never saw
     unsure: set = field(default_factory=set)  # rows of which the manual promises nothing more
     expired: set = field(default_factory=set)  # owned rows that TTL took
-    frozen: dict = field(default_factory=dict)  # owned rows that an earlier definition wrote, by key
+    frozen: dict | None = None  # the owned rows, by key, when their definition last changed
     frozen_at: int = 0  # the length of the history then
     void: bool = False  # tailrace has said that it can no longer tell the retained part
     unknown: bool = False  # it began from something that the history of writes does not show
@@ -119,6 +119,16 @@ class Recount:
         else:
             self._share(live)
         return self.expected
+
+    def standing_rows(self):
+        """The owned rows that the items give as they are now."""
+        return {key: row for parts in self._live() for key, row in parts.items()}
+
+    def attributes(self):
+        """Those that its rows may hold, beside their key."""
+        view = self.view
+        indexed = [name for name, _ in self.table.index] if view.index else []
+        return {*indexed, *(part.attribute for part in (*view.key_fields, *view.members))}
 
     def empty_row(self, key):
         """A shared row whose last member has gone."""
@@ -275,8 +285,8 @@ class Recount:
                     memory.unsure.update(self._past(old, memory), self._past(new, memory))
                 event = event_of(old, new)
                 before, after = self._past(old, memory), self._past(new, memory)
-                if place is not None and place >= memory.frozen_at:
-                    memory.unsure.update(memory.frozen.keys() & {*before, *after})
+                if memory.frozen is not None and (place is None or place < memory.frozen_at):
+                    continue
                 yield event, is_followed(follow, event, write), before, after, place in memory.missed
 
     def _share(self, live):
@@ -327,14 +337,14 @@ class Recount:
         if not remembering(self.models, view):
             expected.rows = standing
             return
-        memory, rows, unsure = self.memories[ROWS], {}, set()
+        memory = self.memories[ROWS]
+        rows, unsure = dict(memory.frozen or {}), set()
         for event, followed, before, after, missed in self._events(memory, view.follow, view.sources):
             if missed:
                 unsure.update(before, after)
             else:
                 self._follow_owned(rows, event, followed, before, after)
         unsure |= memory.unsure
-        rows |= memory.frozen
         if {"created", "updated"} <= set(view.follow.events):
             rows |= standing
             unsure -= standing.keys()

@@ -84,3 +84,7 @@ def literal(value):
 def visible(item):
     """Without tailrace's bookkeeping."""
     return {name: value for name, value in item.items() if not name.startswith("_tr")}
+
+
+def without(row, attributes):
+    return {name: value for name, value in row.items() if name not in attributes}

@@ -90,8 +90,12 @@ class StatusTotals(tr.View, pk="STATUS#{status}", sk="TOTAL"):
     amount = tr.total(OrderById.amount)
 
 
+# Not a set literal, whose order the release would spell otherwise once this file's bytecode is cached.
+TRICOLOUR = "red", "green", "blue"
+
+
 class Tricolours(tr.View, pk="TRICOLOURS", sk="TOTAL"):
-    amount = tr.total(Order.amount, where=Order.colours.eq({"red", "green", "blue"}))
+    amount = tr.total(Order.amount, where=Order.colours.eq(set(TRICOLOUR)))
 
 
 class QueueSize(tr.View, pk="QUEUE#{queue}", sk="SIZE", mode="mutation"):

@@ -99,6 +99,8 @@ async def plan_succession(
             state = msgspec.structs.replace(state, loss=gap_note(projection, horizon))
         return Succession(state, {n: (position, "") for n, position in at_cut.items()}, None, leaves_gap)
 
+    if not scans:
+        cut = old  # nothing is loaded, so the lanes simply go on
     floor, lanes = min(old.floor, cut.floor), {}
     finished = frozenset(
         n for n in old.finished | cut.finished if old.has_finished(n) and cut.has_finished(n)

@@ -38,12 +38,16 @@ async def judge_owned(rows: ViewRows, row: Row) -> Difference | None:
     in_the_way = found is not None and STAMP not in found and rows.state.build and rows.state.phase != "new"
     if view.copy and not in_the_way and any(leaves_alone(view.copy, state, found) for state in states):
         return None
+    key = named(rows.owned.table, row.key[1:])
+    if view.copy and view.streamed and found and in_the_way:
+        wanted = states[0]
+        return Difference("wrong" if wanted else "extra", key, wanted and visible(wanted), visible(found))
     # An old handler need not repeat the key's fields as attributes.
     unstored: set[str] = set()
     if found is not None and STAMP not in found and view.streamed:
         unstored = set(view.key_attributes.values()).difference(found)
     shown = [_without(visible(state), unstored) if state else None for state in states]
-    return difference_from_all(named(rows.owned.table, row.key[1:]), shown, visible(found) if found else None)
+    return difference_from_all(key, shown, visible(found) if found else None)
 
 
 async def judge_folded(rows: ViewRows, row: Row) -> Difference | None:
@@ -128,9 +132,12 @@ class _Comparison:
             )
 
         shown = _without(visible(found), view.key.attributes)
+        if STAMP not in found and self.rows.state.phase != "new" and self._stamps_its_rows:
+            kind = "extra" if is_empty else "wrong"
+            return Difference(kind, self._label, None if is_empty else expected, visible(found))
         if STAMP not in found and is_empty and not view.mutated and view.storage == "shared":
             holds_ours = any(name in shown for aggregate in checked for name in aggregate.attributes)
-            if self.rows.state.phase != "new" or not holds_ours:
+            if not holds_ours:
                 return Difference("extra", self._label, None, visible(found))
         unchecked = set(view.written_attributes) - self._names(checked)
         shown = _without(shown, unchecked) if whole else _only(shown, self._names(checked))
@@ -142,6 +149,11 @@ class _Comparison:
         if lacks_only_zeros and self._may_omit_zeros(found):
             return replace(wrong, kind="absent")
         return replace(wrong, kind="extra") if is_empty and view.storage == "shared" else wrong
+
+    @property
+    def _stamps_its_rows(self) -> bool:
+        view = self.rows.layout.view
+        return not view.mutated and view.storage != "hosted"
 
     @property
     def _label(self) -> Values:

@@ -64,7 +64,19 @@ async def _wanted(view: ViewRows, copy: Copy, row: Row, found: Item | None) -> I
         return expected
     if not copy.outlives_source and await row.sole() is None:
         return None
+    if (standing := await row.sole()) and _differs_only_by_definition(view, copy, standing, found):
+        return standing
     return found | view.layout.owned_stamp if may_replace(view, found) else found
+
+
+def _differs_only_by_definition(view: ViewRows, copy: Copy, standing: Item, found: Item) -> bool:
+    """Whether the row is as its source gives it, but for attributes that this build adds or drops."""
+    written = set(view.layout.view.written_attributes)
+    redefined = {name for former in view.state.former for name in written ^ set(former.attributes)}
+    one, other = (
+        {n: v for n, v in visible(item).items() if n not in redefined} for item in (standing, found)
+    )
+    return bool(redefined) and not copy.archives and same(one, other)
 
 
 def _is_loaded(wanted: Item, found: Item | None) -> bool:
