@@ -215,7 +215,7 @@ async def test_a_shared_row_that_was_counted_on_while_damaged_becomes_right_by_i
     world = await counted_on_before_the_harm_is_seen(Turnover, harm)
     assert (row_of(world, Turnover)["amount"], await world.drift()) == (5, {})
     assert await world.state_is("view", "running")
-    assert await world.letters("view") == []
+    assert (await generation(world), await world.letters("view")) == (2, [])
 
 
 @pytest.mark.parametrize("harm", HARMS)
@@ -236,6 +236,41 @@ async def test_a_rebuild_before_the_harm_is_seen_does_not_lose_a_lifetime_total(
     assert list(await world.refusals()) == ["view"] * (harm is overwrite)
     await settle(world)
     assert row_of(world, Ever)["amount"] == 3
+
+
+@pytest.mark.parametrize("harm", [delete, edit])
+@virtual
+async def test_a_retained_maximum_that_was_counted_on_while_damaged_keeps_what_has_left(harm):
+    class Record(tr.View, pk="SHOP#{shop}", sk="ROW", name="view", lifetime=True):
+        shop = tr.key(Sale.shop)
+        amount = tr.maximum(Sale.amount)
+
+    world = await counted_on_before_the_harm_is_seen(Record, harm)
+    world.put(sale(3, 0))
+    await anyio.sleep(10)
+    assert (row_of(world, Record)["amount"], await world.drift()) == (2, {})
+
+
+@virtual
+async def test_a_lifetime_total_that_may_have_been_counted_twice_after_the_harm_pauses_with_a_gap():
+    world = await holding("streamed", [Ever], sale(1, 1), sale(2, 2), sale(3, 4))
+    world.delete(sale(2))
+    await settle(world)
+    node = await world.running()
+    world.store.on_write = lambda table, old, new: old and new and table == world.table and node.kill()
+    world.delete(sale(3))  # the worker dies between the row and its checkpoint
+    await anyio.sleep(5)
+    world.store.on_write = None
+    world.store.quirks.publication_delay = lambda table: 90
+    delete(world, row_of(world, Ever))
+    world.store.quirks.publication_delay = None
+    world.start("b")
+    await anyio.sleep(200)
+
+    status = await world.status("view")
+    assert (status.state, "cannot be restored exactly" in status.reason) == ("paused", True)
+    await world.rebuild()
+    assert "the gap may hide" in (await world.status("view")).note
 
 
 @virtual

@@ -64,6 +64,8 @@ async def with_retained(
     loaded = replace(loaded, adopted=old.adopted)
     if goes_on_from(view, old):
         loaded = replace(loaded, healed=old.healed)
+        # Damage that is undone after this load is checked against it for changes counted twice.
+        retained = replace(retained, first=old.retained.first)
         if any(old.retained.has(aggregate.attribute) for aggregate in retaining):
             floor, marks = applied_to_retained(old)
             loaded = replace(loaded, carried_floor=floor, carried_marks=marks)
