@@ -126,7 +126,7 @@ async def test_an_owner_at_400_kb_gets_its_count_once_it_shrinks(way):
     assert ("no room" in letter.reason, "keeps its sums" in letter.reason) == (True, False)
     assert world.get(Shop, shop="s").sales is None
     verdict = (await world.verify())["shop"]
-    assert verdict.drift or verdict.rejected or verdict.not_compared
+    assert (verdict.rejected, verdict.drift) == (1, 0)  # a repair could not mend it
 
     world.put(sale(3), shop | {"logo": "x"})
     await settle(world)

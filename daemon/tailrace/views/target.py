@@ -173,7 +173,8 @@ class ViewTarget:
         if difference.kind == "absent":
             before_cutover = self.rows.state.phase == "new" and row.key[0] != CLIENT
             return difference if before_cutover else None
-        if difference.kind == "missing" and self.rows.state.phase == "ready":
+        bare_owner = self._view.storage == "hosted" and row.key[0] == FOLDED and not difference.found
+        if (difference.kind == "missing" or bare_owner) and self.rows.state.phase == "ready":
             letters = LetterBox(self._layout.state, self._view.name)
             if any([await letters.about(kind, row.key[1:]) for kind in DERIVED_KINDS]):
                 return replace(difference, kind="rejected")
