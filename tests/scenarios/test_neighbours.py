@@ -121,6 +121,19 @@ async def test_removing_such_a_source_does_not_delete_the_neighbour(kind):
         change(sale("SETTINGS", 7))
         assert await world.catch_up()
         assert world.raw_row("SHOP#s", "SETTINGS") == SETTINGS
+    # A shared row outlasts its last member, so that one still waits for its place.
+    assert len(await world.letters("shelf")) == (kind is shared)
+
+
+@every_kind
+@virtual
+async def test_a_build_that_no_one_asked_for_goes_round_the_neighbour(kind):
+    world = await with_a_later_neighbour(kind)
+    world.put(sale(2, 3), sale("SETTINGS", 7))
+    world.stream.trim()
+    assert await world.catch_up(rebuild_on_gap=True)
+    assert (world.raw_row("SHOP#s", "SETTINGS"), world.raw_row("SHOP#s", "2")["amount"]) == (SETTINGS, 3)
+    assert [letter.kind for letter in await world.letters("shelf")] == ["blocked"]
 
 
 @pytest.mark.parametrize("attributes", [{}, {"note": "theirs"}, {"shop": "s", "id": "1"}])
