@@ -97,6 +97,6 @@ def require_no_values_left(ledger, product, comparisons, lettered, every_models)
         _MARKED.findall(repr(every_models))
     )  # a stored definition holds the values of its predicates
     for place, text in places.items():
-        sought = gone - declared if place.startswith("FLEET PROJECTION") else gone
+        sought = gone - declared if place.startswith(("FLEET PROJECTION", "FLEET#MUTATION")) else gone
         for mark in sorted(mark for mark in sought if mark in text):
             raise Failure(Kind.VALUE_LEFT_BEHIND, "", f"{mark} is in {place}")

@@ -88,7 +88,5 @@ def _require_lifetime(world, oracle):
     expired = Counter(world.application.expired_groups)
     for row in oracle.found("lifetime").values():
         group = row.get("group")
-        # A record that voided the first cut may be counted twice, but none may be lost.
-        twice = row["ever"] - created[group]
-        assert twice == 0 or (twice > 0 and world.watch.cut_was_void), (row, created)
-        assert row["unexpired"] == row["now"] + expired[group] + twice, (row, expired)
+        assert row["ever"] == created[group], (row, created)
+        assert row["unexpired"] == row["now"] + expired[group], (row, expired)

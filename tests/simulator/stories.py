@@ -161,7 +161,8 @@ class Story(Stage):
 
     async def _mend(self):
         for _ in range(5):
-            outcomes = await Command(self.world.deployment()).repair(self.verdicts)
+            # A planted stray row has no stamp, and so is no one's to delete unasked.
+            outcomes = await Command(self.world.deployment(), adopt=True).repair(self.verdicts)
             if not any(outcomes.values()):
                 break
         self.world.count(["repair"] * bool(outcomes))

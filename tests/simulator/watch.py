@@ -17,7 +17,6 @@ class Watch:
         self.changes = []  # (old, new, whether every projection was ready) for each source write
         self.following = False
         self.sibling_listed_late = False
-        self.cut_was_void = False
 
     def _see(self, table, old, new):
         partition = (old or new).get("PK", {}).get("S", "")
@@ -40,7 +39,6 @@ class Watch:
             )
 
     def _see_state(self, partition, old, new):
-        self.cut_was_void |= (new or {}).get("halt", {}).get("M", {}).get("kind") == {"S": "void"}
         if partition.startswith("LANE#") and old and new:
             for name in ("order", "cursor"):
                 self._require(new[name]["S"] >= old[name]["S"], f"the {name} of {partition} went back")

@@ -2,19 +2,28 @@
 
 from decimal import Decimal
 
+import msgspec
+
 from tailrace.dynamo.images import Image
+from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import REVISION, STAMP
 from tailrace.plan.values import Item
 
 
-def is_own_write(old: Image | None, new: Image | None) -> bool:
-    """Whether tailrace changed only its derived fields or its bookkeeping."""
-    if old is None or new is None or old.item.get(REVISION) == new.item.get(REVISION):
+def is_own_write(record: LogRecord, old: Image | None, new: Image | None) -> bool:
+    """Whether only an item's derived fields or tailrace's bookkeeping changed."""
+    if old is None or new is None:
         return False
-    theirs = [
-        field.attribute for field in new.entity.fields.values() if field.attribute and not field.derived
-    ]
-    return all(old.item.get(attribute) == new.item.get(attribute) for attribute in theirs)
+    stored = [field for field in new.entity.fields.values() if field.attribute]
+    ours = [REVISION, STAMP, *(field.attribute for field in stored if field.derived)]
+    changed = {name for name in old.item | new.item if old.item.get(name) != new.item.get(name)}
+    if not changed or not changed.issubset(ours):
+        return False
+    if STAMP in new.item or STAMP not in old.item:
+        return True
+    # A purge only takes attributes off. The application's own PutItem may change an undeclared one too.
+    before: Item = msgspec.json.decode(record.old)
+    return all(before.get(name) == wire for name, wire in msgspec.json.decode(record.new).items())
 
 
 def as_source(image: Image | None) -> Image | None:

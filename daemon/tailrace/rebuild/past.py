@@ -64,7 +64,7 @@ class PastReader:
         in_cut = self.cut.has_passed(shard, record.sequence)
         for entity in view.sources:
             old, new = images_of(entity, record)
-            if is_own_write(old, new):
+            if is_own_write(record, old, new):
                 continue
             before, _ = derive_or_fault(layout, old)
             after, _ = derive_or_fault(layout, new)

@@ -59,13 +59,13 @@ class ConsumerTarget(OutsideDynamo):
         projector = self.projector
         old, new = images_of(projector.entity, record)
         if fault := fault_of_change(record, old, new):
-            if self._might_follow(old, new, record.expired):
+            if self._might_follow(record, old, new):
                 raise BadRecord(fault)
             return None
         old = usable(old)
         event = event_between(old, new)
         images = [image for image in (old, new) if image is not None]
-        if not images or not projector.follows.wants(event, record.expired) or is_own_write(old, new):
+        if not images or not projector.follows.wants(event, record.expired) or is_own_write(record, old, new):
             return None
         if projector.where and not any(projector.where.holds(image) for image in reversed(images)):
             return None
@@ -75,14 +75,14 @@ class ConsumerTarget(OutsideDynamo):
         before, after = (None if i is None else projector.entity.instantiate(i) for i in (old, new))
         return Change(event, before, after, key, record.expired, backfill=not record.token)
 
-    def _might_follow(self, old: Image | None, new: Image | None, expired: bool) -> bool:
+    def _might_follow(self, record: LogRecord, old: Image | None, new: Image | None) -> bool:
         """An item at fault may be the entity or not, and the event depends on which."""
         events: list[Event] = []
         if new is None or usable(old) is not None:
             events.append("removed")
-        if new is not None and not is_own_write(old, new):
+        if new is not None and not is_own_write(record, old, new):
             events.append("created" if old is None else "updated")
-        return any(self.projector.follows.wants(event, expired) for event in events)
+        return any(self.projector.follows.wants(event, record.expired) for event in events)
 
     def follows(self, record: LogRecord) -> bool:
         try:

@@ -47,7 +47,7 @@ class Mapping:
         new, fault = self.of(record)
         if every_change:
             fault = fault or fault_of_change(record, before, after)
-            if fault or is_own_write(usable(before), after):
+            if fault or is_own_write(record, usable(before), after):
                 return Outcome([], fault, settles=False)
         elif same(old, new):
             # A document that the sink rejected is still absent, since it is not sent again.

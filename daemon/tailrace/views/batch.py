@@ -137,7 +137,7 @@ class ViewBatch:
                 steps = steps_between(was, now) if record.sequence > self._lane.cut else []
             else:
                 steps = live_steps(view.folded, was, now)
-                if not is_own_write(old, new):
+                if not is_own_write(record, old, new):
                     steps += retained_steps(view.folded, event_of(old, new), record.expired, was, now)
                 if record.sequence <= self._lane.cut:
                     steps = [step for step in steps if not self._is_loaded(step)]

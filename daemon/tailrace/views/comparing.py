@@ -14,6 +14,8 @@ from tailrace.views.found import found_item, tally
 from tailrace.views.rows import ViewRows
 from tailrace.views.stamps import read_row, visible
 
+BEYOND_THE_TABLE = "rows that the table does not give"
+
 
 def named(table: TablePlan, key: Key) -> dict[str, Value]:
     return {attribute.name: part for attribute, part in zip(table.key, key, strict=True)}
@@ -207,7 +209,7 @@ async def not_compared(rows: ViewRows, row: Row, aggregates: Sequence[Aggregate]
     found = found_item(row)
     if view.copy:
         left_alone = (found or not view.copy.archives) and leaves_alone(view.copy, await row.sole(), found)
-        return ["rows that the table does not give"] if left_alone else []
+        return [BEYOND_THE_TABLE] if left_alone else []
     if found is None:
         return []
     state = stored_state(rows, row)

@@ -86,10 +86,15 @@ class Layout:
     def owner_stamp(self, key: Key) -> str:
         return digest(self.state.epoch, *key)[:16]
 
+    @cached_property
+    def view_stamp(self) -> str:
+        return digest(self.view.name)[:8] if self.view.rows.tag else ""
+
     def copy_revision(self, key: Key, owner: Item) -> int:
         """An application may write back a copy that it read from another row, and that one does not count."""
         stamp = owner.get(STAMP, {}).get("M", {})
-        return revision_of(owner) if stamp.get("k") == {"S": self.owner_stamp(key)} else -1
+        of_this_view = stamp.get("n") in (None, {"S": self.view_stamp})
+        return revision_of(owner) if of_this_view and stamp.get("k") == {"S": self.owner_stamp(key)} else -1
 
     def shown(self, fields: Values, row: RowState) -> Item:
         item = encode_item(framed(self.view, fields, content(self.view.folded, row)))

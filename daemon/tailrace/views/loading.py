@@ -132,7 +132,14 @@ async def load_shared(view: ViewRows, rows: list[Row], fence: Fence) -> None:
         if layout.view.retaining:
             row = await with_retained(view, listed[key], tallied, row, old)
         copied = layout.copy_revision(key, found_item(listed[key]) or {})
-        if row.blank and not old.exists and copied < 1 and (layout.shadowed or tallied.fields is None):
+        # A copy that a new definition changes gets a new revision, by which the log shows it as ours.
+        needs_revision = copied > 0 or (copied == 0 and bool(state.former))
+        if (
+            row.blank
+            and not old.exists
+            and not needs_revision
+            and (layout.shadowed or tallied.fields is None)
+        ):
             return None  # it needs no row until its first member comes
         # Revisions run on across generations, so that a late publisher is still fenced.
         revision = max(old.revision, copied, state.revision_floor) + 1

@@ -71,17 +71,21 @@ async def _copy_to_owner(layout: Layout, key: Key, content: Item | None, revisio
     view = layout.view
     ours = layout.owner_stamp(key)
     partial = content is None or TOO_BIG in content
-    stamp = bookkeeping(Stamp(ROW_FORMAT, layout.state.epoch, k=ours, p=partial), revision)
+    stamp = bookkeeping(
+        Stamp(ROW_FORMAT, layout.state.epoch, k=ours, n=layout.view_stamp, p=partial), revision
+    )
     tags = {f"tag{place}": value for place, value in enumerate(view.rows.tag_values)}
     is_owner = f"#owner IN (:{', :'.join(tags)})" if tags else "attribute_exists(#owner)"
+    of_this_view = "(attribute_not_exists(#stamp.#n) OR #stamp.#n = :view)"
     condition = Expression(
-        f"{is_owner} AND NOT (#stamp.#k = :ours AND #rev > :rev)",
+        f"{is_owner} AND NOT (#stamp.#k = :ours AND {of_this_view} AND #rev > :rev)",
         {
             "owner": view.rows.tag[0] if view.rows.tag else view.key.attributes[0],
             "stamp": STAMP,
             "rev": REVISION,
         },
         ours=ours,
+        view=layout.view_stamp,
         rev=revision,
         **tags,
     )

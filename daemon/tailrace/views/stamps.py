@@ -39,6 +39,7 @@ class Stamp(msgspec.Struct, omit_defaults=True):
     h: str = ""  # healed
     a: int = 0  # adopted
     k: str = ""  # on an application's row: whose copy this is
+    n: str = ""  # and which view's, where a change of tag can give the row to another entity
     p: bool = False  # on an application's row: the copy is partial, for want of room
     r: int = 0  # on an owned row: how often it has been restored
     d: bool = False  # on an owned row: tailrace is about to delete it
