@@ -77,9 +77,9 @@ def run_every_command(tailrace, some_projection):
 
 
 def assert_exact(recording, policy, but=()):
-    """`but` names actions that only damage, or an odd table, would call for."""
+    """`but` has each action and table that only damage, or other models, would call for."""
     assert recording.denied_by(policy) == set()
-    assert {grant for grant in recording.unused_in(policy) if grant[0].partition(":")[2] not in but} == set()
+    assert recording.unused_in(policy) == {(f"dynamodb:{action}", table_arn(name)) for action, name in but}
 
 
 def test_the_forum_on_streams_with_a_signed_search_sink(
@@ -103,7 +103,7 @@ def test_the_forum_on_streams_with_a_signed_search_sink(
         run_every_command(tailrace, "user_feed")
         assert tailrace.json("search", "post_search", "water")["hits"]
 
-        assert_exact(recording, policy(tailrace, "--create-table"), but=["DescribeTimeToLive"])
+        assert_exact(recording, policy(tailrace, "--create-table"))
         assert recording.denied_by(policy(tailrace)) == {("dynamodb:CreateTable", table_arn(table_name))}
 
 
@@ -122,8 +122,15 @@ def test_views_in_other_tables_need_no_write_to_the_application_s(
         run_every_command(tailrace, "owner")
         granted = policy(tailrace, "--create-table")
 
-    repairs = ("BatchGetItem", "PutItem", "UpdateItem", "DeleteItem")
-    assert_exact(recording, granted, but=(*repairs, "DescribeTimeToLive"))
+    unused = {
+        "": ["BatchGetItem", "DescribeTimeToLive"],
+        "-counts": ["PutItem", "DeleteItem"],
+        "-copies": ["UpdateItem"],
+        "-history": ["UpdateItem", "DeleteItem"],
+        "-owners": ["UpdateItem"],
+    }
+    but = [(action, table_name + suffix) for suffix, actions in unused.items() for action in actions]
+    assert_exact(recording, granted, but)
     (own,) = [s["Action"] for s in granted["Statement"] if s["Resource"] == [table_arn(table_name)]]
     reads = ("BatchGetItem", "CreateTable", "DescribeTable", "DescribeTimeToLive", "GetItem", "Scan")
     assert own == [f"dynamodb:{action}" for action in reads]

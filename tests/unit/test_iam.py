@@ -50,7 +50,7 @@ def test_a_client_on_streams_only_reads_the_state_table():
     statements = json.loads(iam("--client").stdout)["Statement"]
 
     (state,) = [s["Action"] for s in statements if s["Resource"][0].endswith("/app-tailrace")]
-    assert state == ["dynamodb:GetItem", "dynamodb:Query"]
+    assert state == ["dynamodb:ConditionCheckItem", "dynamodb:GetItem", "dynamodb:Query"]
 
 
 @pytest.mark.parametrize("flag", ["--account=12", "--region=Ireland", "--region=eu-west-1:*"])
