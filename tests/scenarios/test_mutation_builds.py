@@ -14,7 +14,7 @@ from tailrace.rebuild.dropping import drop
 from tailrace.state.leases import BuildProgress
 from tailrace.testing import Harness
 from tests.support.clients import ClientWorld
-from tests.support.orchard import apples, crop, models, on_trees
+from tests.support.orchard import apples, crop, models, on_trees, orchard
 from tests.support.world import refusal, until, virtual
 
 ROW = {"PK": "CROP#t", "SK": "CROP", "tree": "t"}
@@ -678,3 +678,46 @@ async def test_with_no_state_table_new_owners_cost_no_further_scan():
         await client.create(m.Tree(tree=name))
         await client.create(m.Apple(id=name, tree=name))
     assert client._dynamo.transport.calls["Scan"] == 1
+
+
+@pytest.mark.parametrize("lifetime", [False, True])
+@pytest.mark.parametrize("stream", ["NEW_AND_OLD_IMAGES", None])
+@virtual
+async def test_a_build_that_finds_no_items_counts_those_that_older_clients_write_meanwhile(stream, lifetime):
+    m = models(lifetime=lifetime)
+    world = ClientWorld([m.Apple])
+    world.set_stream(stream)
+    older = world.client()
+    world.use([m.Crop])
+
+    async def write_after_the_scan(name, operation, body):
+        if name == "command" and operation == "PutItem" and b"FLEET#MUTATION" in body:
+            world.intercept = None
+            await older.create(m.Apple(id="0"))
+
+    world.intercept = write_after_the_scan
+    assert not await build(world)
+    assert crop(world) == (1, 10)
+
+
+@virtual
+async def test_an_absent_owner_keeps_its_lifetime_values_when_its_stream_members_go():
+    m = models()
+
+    def trees(version):
+        class Tree(tr.Entity, table=orchard, pk="TREE#{tree}", sk="TREE", schema_version=version):
+            tree: tr.Attr[str]
+            apples: tr.Derived[int] = tr.derived(lambda: tr.count(m.Apple, mode="mutation", lifetime=True))
+            if version == 1:
+                grams: tr.Derived[int] = tr.derived(lambda: tr.total(m.Apple.grams))
+
+        return Tree
+
+    m.Tree, new = trees(1), trees(2)
+    world, client = await grown(m, m.Tree, m.Apple)
+    assert await world.catch_up()
+    await client.transact(Delete(m.Apple, {"id": "0"}), Delete(m.Tree, T))
+    world.use([new, m.Apple])
+    assert await world.catch_up()
+    await world.client().create(new(tree="t"))
+    assert tree(world)[0] == 5

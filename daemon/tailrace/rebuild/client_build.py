@@ -82,6 +82,7 @@ class ViewBuild:
     async def begin(self) -> bool:
         """After the first scan: refuses, or tells the clients. False if it found nothing to build."""
         if not await self.consider():
+            self._record = msgspec.structs.replace(self._record, phase=BUILDING)
             await self._store(msgspec.structs.replace(self._record, phase=BUILT, unused=True))
             return False
         await self._store(self._record)
@@ -185,7 +186,8 @@ class ViewBuild:
 
     async def finish(self) -> None:
         await self._remove_unclaimed_anchors()
-        unused = not self.survey.has_sources and not await self._attributes_in_use()
+        met_items = self.survey.has_sources or self.survey.logged.count_keys() > 0
+        unused = not met_items and not await self._attributes_in_use()
         await self._store(
             msgspec.structs.replace(self._record, phase=BUILT, former=(), afresh=(), unused=unused)
         )
@@ -326,7 +328,10 @@ class ViewBuild:
                 break
             cleared = self._orders.reset and record.phase == BUILT
             loss = current.loss if current and not cleared else ""
-            if await store_record(self._table, msgspec.structs.replace(record, loss=loss), current):
+            # A client may have looked since this build, or a rival, found no items.
+            used = current is not None and definitions.is_built(self.rows, current) and not current.unused
+            stored = msgspec.structs.replace(record, loss=loss, unused=record.unused and not used)
+            if await store_record(self._table, stored, current):
                 break
         self._turn = self._turn or "begun"
 

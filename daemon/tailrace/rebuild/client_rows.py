@@ -118,7 +118,8 @@ class ClientBuild:
         surprising = False
         for build in self._going:
             async with self._judged(build.name):
-                if not await build.begin():
+                # If it found no items, some may still have come during the scan.
+                if not await build.begin() and self.alone:
                     self._outcomes[build.name] = None
                 surprising |= build.surprises_clients
         if surprising and not self.alone:
