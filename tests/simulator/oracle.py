@@ -176,9 +176,8 @@ class Oracle:
         }
 
     def leaders(self):
-        authors = list(self.author_stats().values())  # a row whose last member has gone is no source
-        for author in authors:
-            author |= {"PK": f"AUTHOR#{author['author']}", "SK": "STATS"}
+        # A row whose last member has gone is no source.
+        authors = [row for row in self.rows if row["PK"].startswith("AUTHOR#") and row.get("largest")]
         return {("LEADERS", "ALL"): {"leaders": _top(authors, "total", "author", "total")}} if authors else {}
 
     def mirror(self):

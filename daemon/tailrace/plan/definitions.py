@@ -1,5 +1,6 @@
 """The definition that a projection was built from, part by part, so that a change can be named."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tailrace.plan.definition_text import definition_of, part_name, with_sets_in_order
@@ -18,6 +19,7 @@ __all__ = [
 ]
 
 DEFINITION_FORMAT = 1
+_PROJECTIONS = 1024
 
 
 class StoredDefinition(NamedTuple):
@@ -53,13 +55,13 @@ def _beside(built: StoredDefinition) -> str:
 
 def changed_parts(built: StoredDefinition, projection: Projection) -> dict[str, str]:
     """How each part of the projection differs from what was built: `key`, a `part_name`, and so on."""
-    text = definition_of(projection)
+    text, meaning = _declared(projection)
     if lacks_data(built) or built.data.get("format") != DEFINITION_FORMAT:
         stored = {part: with_sets_in_order(words, projection) for part, words in built.text.items()}
         declared = {part: with_sets_in_order(words, projection) for part, words in text.items()}
     else:
         stored = built.data["parts"]
-        declared = meaning_of(projection)
+        declared = meaning
     changes = {}
     for part in sorted({*stored, *declared}):
         if part not in declared:
@@ -69,6 +71,12 @@ def changed_parts(built: StoredDefinition, projection: Projection) -> dict[str, 
         elif stored[part] != declared[part]:
             changes[part] = _difference(part, built.text.get(part, ""), text[part], projection)
     return changes
+
+
+@lru_cache(maxsize=_PROJECTIONS)
+def _declared(projection: Projection) -> tuple[dict[str, str], dict[str, str]]:
+    """A worker compares these with what is stored in every round."""
+    return definition_of(projection), meaning_of(projection)
 
 
 def _difference(part: str, before: str, now: str, projection: Projection) -> str:

@@ -64,7 +64,8 @@ async def _wanted(view: ViewRows, copy: Copy, row: Row, found: Item | None) -> I
         return expected
     if not copy.outlives_source and await row.sole() is None:
         return None
-    if (standing := await row.sole()) and _differs_only_by_definition(view, copy, standing, found):
+    standing: Item | None = await row.sole()
+    if standing and _differs_only_by_definition(view, copy, standing, found):
         return standing
     return found | view.layout.owned_stamp if may_replace(view, found) else found
 
