@@ -87,8 +87,10 @@ async def test_a_value_that_an_index_refuses_is_a_dead_letter_for_that_row_until
     (letter,) = await world.letters("view")
     assert "#2" in letter.key
     verdict = (await world.verify())["view"]
-    assert verdict.rejected + verdict.invalid_sources + len(verdict.not_compared) == 1
-    if view not in (Owned, Archived):
+    if view in (Owned, Archived):
+        assert verdict.rejected == 1
+    else:
+        assert verdict.not_compared == ["subject, which DynamoDB refuses (1 row)"]
         assert world.raw_row("SUBJECT#2", "ROW")["notes"] == 1
 
     world.put(note("2", "b"))
