@@ -66,7 +66,8 @@ def require_foreign_items_unchanged(ledger, product, tables, leftovers):
             if not any(same(form, found) for form in forms):
                 raise Failure(Kind.FOREIGN_ITEM_CHANGED, "", f"{literal(item)} is now {literal(found)}")
         for key, item in items.items():
-            if not any(fits(models, view, table.name, key) for view in models.views):
+            stripped = same(item, ledger.adopted_as_history.get((table.name, key)))
+            if not stripped and not any(fits(models, view, table.name, key) for view in models.views):
                 raise Failure(Kind.STRAY_ROW, "", literal(visible(item)))
 
 

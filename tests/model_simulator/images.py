@@ -64,7 +64,11 @@ class Image:
         values = {reading[name] for reading in agreeing or self._readings}
         if len(values) != 1:
             raise Invalid(f"the key does not tell {name}")
-        return values.pop()
+        value = values.pop()
+        kind = self._fields[name].type
+        if isinstance(value, str) and (value := keys.value_of(value, kind)) is None:
+            raise Invalid(f"{name} is not {kind}")
+        return value
 
 
 def image_of(table, entity, key, item):
@@ -80,6 +84,10 @@ def image_of(table, entity, key, item):
     readings = keys.readings(table, entity.key, types, key)
     if not readings and label is None and (entity.tag or entity.is_view or not resembles(table, entity, key)):
         return None
+    if not readings and label is not None and keys.fits_part_by_part(table, entity.key, key):
+        image = Image(entity, key, item, _text_readings(table, entity, key))
+        image.doubtful = True  # its tag may be trusted
+        return image
     image = Image(entity, key, item, readings)
     if not readings:
         image.fault = "it has the tag, or the look, of the entity, but not its key"
@@ -92,7 +100,11 @@ def image_of(table, entity, key, item):
 
 def resembles(table, entity, key):
     """Whether the key would fit if every field could be any text."""
-    return bool(keys.readings(table, entity.key, dict.fromkeys(slots(entity.key), keys.ANY_TEXT), key))
+    return bool(_text_readings(table, entity, key))
+
+
+def _text_readings(table, entity, key):
+    return keys.readings(table, entity.key, dict.fromkeys(slots(entity.key), keys.ANY_TEXT), key)
 
 
 def passes(test, image):

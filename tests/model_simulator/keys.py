@@ -1,6 +1,7 @@
 """Key templates, as the oracle reads them: a template means exactly the keys that it can produce."""
 
 import re
+from collections import defaultdict
 from decimal import Decimal, InvalidOperation
 from itertools import product
 
@@ -59,6 +60,19 @@ def reads_back(table, templates, values, key):
         if next(_split(part, pieces(template), types, table.delimiter), None) != wanted:
             return False
     return True
+
+
+def fits_part_by_part(table, templates, key):
+    """As if every field could be any text, and one that comes twice need not agree with itself."""
+    return all(
+        _readings(kind, template, defaultdict(lambda: ANY_TEXT), table.delimiter, part)
+        for (_, kind), template, part in zip(table.key, templates, key, strict=True)
+    )
+
+
+def value_of(text, kind):
+    """Of a field of an entity, from its part of a key. None if it is not of that type."""
+    return _value(text, ANY_PADDING if kind == "int" else kind, 0)
 
 
 def key_of(table, item):

@@ -56,6 +56,7 @@ class Ledger:
         self.versions = {}
         self.built = {}
         self.extras = {}  # the application's own attributes on shared rows, by table name and key
+        self.adopted_as_history = {}  # its items that may have kept their attributes in that way, likewise
 
     def version(self, name):
         return self.versions.get(name, 1)
@@ -279,6 +280,8 @@ class Ledger:
             item = self.application.neighbours.pop((table, key))
             if self.models.storage(view) == "shared" and "owner" in item:
                 self.extras[table, key] = {"owner": item["owner"]}
+            elif ROWS in memories:
+                self.adopted_as_history[table, key] = item
 
 
 def has_mutations(projection):

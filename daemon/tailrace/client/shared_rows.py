@@ -98,12 +98,14 @@ class SharedRow:
         if self.stored is not None:
             edit.expect(self.stored, rows.attributes)
         known = held or (anchor.parked if anchor else None)
-        if not known:
+        # Members that only add up events hold nothing until an anchor says otherwise.
+        unstarted = anchor and not anchor.exists and all(m.follows.tallies_events for m in rows.members)
+        if not known and not (unstarted and self.change.steps):
             # Nothing knows the values. An anchor that holds none makes sure that nothing starts from 0.
             if anchor and self.change.steps and not anchor.exists:
                 anchors.precautions.append(anchor.start())
             return
-        values = self._folded(known)
+        values = self._folded(known or {})
         if rows.is_vacant(values):
             if anchor and anchor.parked is not None:
                 anchors.required.append(anchor.remove())

@@ -136,6 +136,7 @@ class Tally:
         self._members: dict[Top, list[Member]] = {a: [] for a in aggregates if isinstance(a, Top)}
         self.summed = 0  # how many parts the sums hold
         self.fields: dict[str, Value] | None = None  # None while no item counts
+        self.proves_row = False  # an item that counts as it was created may have belonged to another row then
 
     def add(self, share: Share) -> None:
         for place, part in share.parts.items():
@@ -143,6 +144,7 @@ class Tally:
             if aggregate.follows.tallies_events:
                 continue
             self.fields = share.fields
+            self.proves_row |= not aggregate.follows.as_created
             if not isinstance(part, Member):
                 self._sums[aggregate.attribute] = EXACT.add(self._sums[aggregate.attribute], part)
                 self.summed += 1

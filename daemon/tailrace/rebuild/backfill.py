@@ -17,10 +17,11 @@ from tailrace.plan.comparison import Row
 from tailrace.plan.definitions import changed_parts
 from tailrace.plan.failures import SetupError, Superseded, TailraceError
 from tailrace.plan.projections import Plan, Projection, ProjectorPlan, ViewPlan
+from tailrace.rebuild.client_handover import lost_by_handover
 from tailrace.rebuild.cut import Cut, open_window, rate_limits
 from tailrace.rebuild.ledger import Ledger
 from tailrace.rebuild.leftovers import remove_old_bookkeeping, remove_old_rows
-from tailrace.rebuild.objections import BuildOrders, finder_for, objection
+from tailrace.rebuild.objections import BuildOrders, finder_for, loses_retained, objection
 from tailrace.rebuild.ownership import others_rows, require_unclaimed_rows
 from tailrace.rebuild.past import PastReader, read_past
 from tailrace.rebuild.redefinition import redefinition, retained_values
@@ -141,7 +142,10 @@ class Backfill:
         refusals = {}
         for ledger, view in views:
             finder = finder_for(self.deployment, cut.table, self._fleet, view.name)
-            if reason := await objection(ledger, view, self.orders, finder, cut.spill):
+            reason = await objection(ledger, view, self.orders, finder, cut.spill)
+            if not self.orders.reset and await lost_by_handover(self.deployment, cut.table, view):
+                reason = loses_retained(view.name, "what the client has kept beyond the table")
+            if reason:
                 refusals[view.name] = reason
                 await self._conclude(view.name, Refusal(reason))
         # Taking over from a handler is all or nothing.

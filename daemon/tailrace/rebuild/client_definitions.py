@@ -100,6 +100,5 @@ def _endangered(rows: MutationRows, record: MutationRecord, footprint: Footprint
     retained = set(was.retained).difference(record.afresh)
     redefined = [m for m in rows.members if "key" in changed or part_name(m) in changed]
     names = retained.intersection(name for member in redefined for name in member.attributes)
-    if "key" in changed or set(footprint.retained).difference(was.retained, was.members):
-        names |= retained.difference(rows.attributes)  # one goes and another comes, as in a rename
+    names |= retained.difference(rows.attributes, (member.attribute for member in rows.view.retaining))
     return f"{', '.join(sorted(names))} holds" if names else ""

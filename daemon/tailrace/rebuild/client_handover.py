@@ -2,15 +2,26 @@
 
 from tailrace.lanes.deployment import Deployment
 from tailrace.plan.projections import ViewPlan
+from tailrace.rebuild.client_dropping import find_client_part
 from tailrace.rebuild.dropping import drop_stream_members
 from tailrace.state.anchors import remove_anchors
 from tailrace.state.fleet import Fleet, read_fleet
-from tailrace.state.mutation_records import BUILT, MutationRecord, read_records, store_record
+from tailrace.state.generations import read_projection
+from tailrace.state.mutation_records import (
+    BUILT,
+    MutationRecord,
+    StoredKey,
+    read_record,
+    read_records,
+    store_record,
+)
 from tailrace.state.notices import wait_for_clients
+from tailrace.state.table import StateTable
 from tailrace.views.mutation_rows import client_keeps
+from tailrace.views.purging import RowFinder
 
 
-async def hand_over(deployment: Deployment) -> None:
+async def hand_over(deployment: Deployment, reset: bool = False) -> None:
     """Retires the side that a newer definition has no use for."""
     views = [view for view in deployment.projections if isinstance(view, ViewPlan)]
     if not views:
@@ -21,7 +32,10 @@ async def hand_over(deployment: Deployment) -> None:
         record = records.get(view.name)
         if record is None or not record.sources or client_keeps(view):
             continue
-        if view.schema_version > record.schema_version:
+        if view.schema_version <= record.schema_version:
+            continue
+        built = (await read_projection(table, view.name)).schema_version >= view.schema_version
+        if reset or built or not await lost_by_handover(deployment, table, view):
             # A record of no members stays, which stops clients that still have the old models.
             await store_record(table, MutationRecord(view.name, BUILT, view.schema_version), record)
             await wait_for_clients(table)
@@ -34,6 +48,22 @@ async def hand_over(deployment: Deployment) -> None:
         outdated = state.phase != "new" and view.schema_version >= state.schema_version
         if outdated and not view.streamed and not _is_declared_by_a_worker(view, fleet):
             await drop_stream_members(deployment, view.name)
+
+
+async def lost_by_handover(deployment: Deployment, table: StateTable, view: ViewPlan) -> bool:
+    """Whether the client has kept values of it that the table cannot give back, nor the daemon adopt."""
+    record = await read_record(table, view.name)
+    if record is None or not record.sources or client_keeps(view):
+        return False
+    finder = RowFinder(table, deployment.plan.table.name, deployment.settings.scan_segments)
+    was = record.footprint
+    adoptable = was.key == StoredKey.of(view.rows) and was.table == (
+        view.table.name if view.elsewhere else ""
+    )
+    adoptable &= set(was.retained) <= {name for member in view.retaining for name in member.attributes}
+    adoptable &= view.remembers or not was.keeps_history
+    part = await find_client_part(deployment, finder, view.name)
+    return bool((await part.retained(purge=not adoptable)).count)
 
 
 def obstacle(view: ViewPlan, fleet: Fleet) -> str:

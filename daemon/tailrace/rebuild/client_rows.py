@@ -41,7 +41,7 @@ async def rebuild_client_rows(
     reset: bool = False,
 ) -> dict[str, TailraceError | None]:
     """With `reset`, what outlives its sources starts again from the table."""
-    await hand_over(deployment)
+    await hand_over(deployment, reset)
     views = kept_by_client(projections)
     outcomes: dict[str, TailraceError | None] = {}
     for source in dict.fromkeys(rows.view.source for rows in views):
@@ -58,6 +58,8 @@ async def record_if_empty(deployment: Deployment) -> list[str]:
     table = await deployment.state()
     records = await read_records(table)
     unbuilt = [rows for rows in views if not is_built(rows, records.get(rows.view.name))]
+    if any(record.sources and not record.unused for r in unbuilt if (record := records.get(r.view.name))):
+        return [rows.view.name for rows in unbuilt]  # an earlier definition may have rows elsewhere
     for name in {deployment.plan.table.name, *(rows.view.table.name for rows in unbuilt)} if unbuilt else ():
         page = await deployment.dynamo.call("Scan", {"TableName": name, "Limit": 1, "ConsistentRead": True})
         if page["Items"] or page.get("LastEvaluatedKey"):

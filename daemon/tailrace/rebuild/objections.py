@@ -86,11 +86,14 @@ async def objection(
     what = "rows that outlived their source" if change.reinterprets_rows else "what has left the table"
     if change.discarded:
         what += f" in {', '.join(name for name in change.discarded if not name.startswith('_tr'))}"
+    return loses_retained(view.name, f"{what} ({retained.rows})") + FOR_EXAMPLE + ", ".join(retained.keys)
+
+
+def loses_retained(name: str, what: str) -> str:
     return (
-        f"its new definition would lose or reinterpret {what} ({retained.rows}), which the table cannot give "
-        "back. Nothing was changed. To rename a member, keep its attribute with `stored_as=`, or else undo "
-        f"the change. To start again from the table, run `tailrace rebuild {view.name} --reset`."
-        f"{FOR_EXAMPLE}{', '.join(retained.keys)}"
+        f"its new definition would lose or reinterpret {what}, which the table cannot give back. Nothing was "
+        "changed. To rename a member, keep its attribute with `stored_as=`, or else undo the change. To "
+        f"start again from the table, run `tailrace rebuild {name} --reset`."
     )
 
 

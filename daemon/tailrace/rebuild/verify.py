@@ -158,7 +158,8 @@ class Verification:
         verdict.rows = audit.rows
         verdict.invalid_sources, verdict.valid_sources = ledger.failed, ledger.passed
         verdict.not_compared = [
-            f"{what} ({rows:,} {'row' if rows == 1 else 'rows'})" for what, rows in audit.not_compared.items()
+            f"{what} ({rows:,} {'row' if rows == 1 else 'rows'})" if rows else f"{what}, if any are missing"
+            for what, rows in audit.not_compared.items()
         ]
         async for key in keys_of(ledger.failures):
             failure = ledger.failures.get(key)[0]

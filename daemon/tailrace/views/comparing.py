@@ -62,7 +62,7 @@ async def judge_folded(rows: ViewRows, row: Row) -> Difference | None:
     state = stored_state(rows, row)
     tallied = await tally(aggregates, row, tuple(moving_members(row.later)))
     right = nearest_right(aggregates, tallied.live, state, row.later, marked=bool(state.revision))
-    comparison = _Comparison(rows, aggregates, row.key[1:], right, tallied.fields is not None)
+    comparison = _Comparison(rows, aggregates, row.key[1:], right, tallied.proves_row)
     if not layout.shadowed:
         return comparison.with_item(published)
     if row.caught_up and (wrong := comparison.with_item(stored["row"]["M"] if stored else None)):
@@ -81,7 +81,7 @@ async def judge_unmarked(rows: ViewRows, aggregates: tuple[Aggregate, ...], row:
     right = nearest_right(aggregates, tallied.live, state, row.later, marked=False)
     if row.later:
         aggregates = tuple(aggregate for aggregate in aggregates if isinstance(aggregate, Sum))
-    return _Comparison(rows, aggregates, row.key[1:], right, tallied.fields is not None).with_published(found)
+    return _Comparison(rows, aggregates, row.key[1:], right, tallied.proves_row).with_published(found)
 
 
 def stored_state(rows: ViewRows, row: Row) -> RowState:
@@ -135,8 +135,9 @@ class _Comparison:
 
         shown = _without(visible(found), view.key.attributes)
         if STAMP not in found and self.rows.state.phase != "new" and self._stamps_its_rows:
-            kind = "extra" if is_empty else "wrong"
-            return Difference(kind, self._label, None if is_empty else expected, visible(found))
+            if is_empty:
+                return Difference("extra", self._label, None, visible(found))
+            return Difference("wrong", self._label, expected, visible(found))
         if STAMP not in found and is_empty and not view.mutated and view.storage == "shared":
             holds_ours = any(name in shown for aggregate in checked for name in aggregate.attributes)
             if not holds_ours:

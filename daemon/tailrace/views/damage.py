@@ -66,7 +66,7 @@ class DamageWatch:
         self.damaged: dict[Key, list[Damage]] = {}
         self._epoch = layout.state.epoch
         self._shared = view.storage == "shared"
-        self._from_source = view.copy is not None and not view.remembers
+        self._from_source = view.copy is not None and not view.copy.outlives_source
         mutated = {name for aggregate in view.mutated for name in aggregate.attributes}
         self._attributes = [STAMP, REVISION, TOO_BIG, *(set(view.written_attributes) - mutated)]
 

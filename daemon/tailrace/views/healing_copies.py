@@ -119,7 +119,9 @@ class CopyHealer:
         before = read_stamp(damage.before) or _UNSTAMPED
         standing = read_stamp(found or {}) or _UNSTAMPED
         revision = max(revision_of(damage.before), revision_of(found or {}))
-        if self.view.layout.view.remembers:
+        if self.view.layout.view.remembers and (right or copy.outlives_source):
+            if (read_stamp(damage.after or {}) or _UNSTAMPED).r > before.r:
+                return True  # our own restoring, and its source still stands
             outdated = bool(found and standing.r and revision_of(found) < revision_of(damage.before))
             if before.d:
                 # tailrace deleted it, so a copy that was restored meanwhile must go too.
@@ -153,6 +155,9 @@ class CopyHealer:
         """What to put back of a row that may outlive its source."""
         if from_source and copy.is_current:
             return from_source
+        if from_source and not copy.outlives_source and "updated" in copy.follows.events:
+            # If the item has changed since, that change decides whether it has a row.
+            return from_source if same(visible(from_source), visible(damage.before)) else None
         build = self.view.state.build
         if not damage.before or (damage.expired and not from_source):
             return None

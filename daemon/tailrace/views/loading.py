@@ -59,7 +59,7 @@ async def _wanted(view: ViewRows, copy: Copy, row: Row, found: Item | None) -> I
         lanes_missed_it = build.continuous_from > view.state.last_ready
         if expected and (copy.has_every_item or lanes_missed_it):
             return expected
-        return ([None] + [item async for item in row.past()])[-1]
+        return await _last_in_log(row)
     if expected and copy.is_current:
         return expected
     if not copy.outlives_source and await row.sole() is None:
@@ -67,7 +67,16 @@ async def _wanted(view: ViewRows, copy: Copy, row: Row, found: Item | None) -> I
     standing: Item | None = await row.sole()
     if standing and _differs_only_by_definition(view, copy, standing, found):
         return standing
-    return found | view.layout.owned_stamp if may_replace(view, found) else found
+    if not may_replace(view, found):
+        return found
+    if found.keys().isdisjoint(view.layout.view.written_attributes) and view.layout.others_attributes(found):
+        # It is no version of the row, but may have replaced one.
+        return await _last_in_log(row) or expected or found | view.layout.owned_stamp
+    return found | view.layout.owned_stamp
+
+
+async def _last_in_log(row: Row) -> Item | None:
+    return ([None] + [item async for item in row.past()])[-1]
 
 
 def _differs_only_by_definition(view: ViewRows, copy: Copy, standing: Item, found: Item) -> bool:
