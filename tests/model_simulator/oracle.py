@@ -246,11 +246,18 @@ class Recount:
                 if image.doubtful:
                     self.expected.doubtful.add(key)
                     if key in self.lettered:
+                        self._doubt_as_owner(source, parts)
                         continue
                 found.append(parts)
                 for row in parts:
                     self.expected.fed_by[row].add(key)
         return found
+
+    def _doubt_as_owner(self, source, parts):
+        """An owner's dead letter may be about its own derived fields, while it still counts for others."""
+        if self.view.hosted and source == self.view.name:
+            for row, by_member in parts.items():
+                self.expected.unsure[row].update(by_member)
 
     def _past(self, image, memory):
         """The parts of an image in the history. Where it may have been a dead letter, its rows are unsure."""
