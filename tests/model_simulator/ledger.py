@@ -123,6 +123,8 @@ class Ledger:
                 causes |= built.stops
             if not building and self.moved(name):
                 causes[Cause.GAP] = False
+            if building and self._takes_over_from_client(name):
+                causes.setdefault(Cause.FOREIGN, False)  # what the client wrote has no stamp
             if built.tampered or built.damaged:
                 causes.setdefault(Cause.FOREIGN, False)  # a row may have lost its stamp
             if built.interrupted and self.neighbours(projection):
@@ -132,6 +134,13 @@ class Ledger:
         if building and not order.adopt and self.neighbours(projection):
             causes[Cause.FOREIGN] = True
         return causes
+
+    def _takes_over_from_client(self, name):
+        before, view = self.built[name].models.by_name[name], self.models.by_name[name]
+        if not has_mutations(before):
+            return False
+        streamed = {member.attribute for member in view.kept if not member.mutation}
+        return not has_mutations(view) or any(m.mutation and m.attribute in streamed for m in before.kept)
 
     def ran(self, name, order, mark):
         """The order did not stop the projection. `mark` was the length of the history when it began."""
@@ -215,6 +224,11 @@ class Ledger:
         may, must = self.retention(name, self._redefined(name))
         if not may and self._reframed(name):
             may, _ = self.retention(name, list(self.built[name].memories))
+        if not may and ROWS in self._redefined(name):
+            # A row that the new models do not give looks like one that has outlived its item.
+            view = self.models.by_name[name]
+            standing = Recount(self.models, view, self.sources(self.models, view, {})).standing_rows()
+            may = bool(self.recount(name, {}).expected.rows.keys() - standing.keys())
         return {Cause.RETAINED: must} if may else {}
 
     def _meanings(self, name):

@@ -106,6 +106,8 @@ def fields_of_row(view: ViewPlan, key: Key) -> dict[str, Scalar] | None:
         parsed = template.parse(part)
         for slot in template.slots:
             text = parsed[slot.field]
+            if isinstance(text, str) and not slot.matches(text):
+                return None
             fields[slot.field] = slot.value(text) if isinstance(text, str) else text
     return fields if view.key.render(fields) == key else None
 

@@ -58,6 +58,13 @@ class Slot:
         """A slot for any text, unless this one is padded."""
         return self if self.width else replace(self, kind="text")
 
+    def matches(self, text: str) -> bool:
+        return self._regex.fullmatch(text) is not None
+
+    @cached_property
+    def _regex(self) -> re.Pattern[str]:
+        return re.compile(as_regex(self.pattern), re.DOTALL)
+
     def can_hold(self, character: str) -> bool:
         return any(step.takes(character) for step in self.pattern)
 
@@ -218,7 +225,7 @@ class Template:
         if not text.startswith(self.prefix):
             return None
         if texts := self._only_split(text):
-            return tuple(texts) if all(map(re.Pattern.fullmatch, self._slot_regexes, texts)) else None
+            return tuple(texts) if all(map(Slot.matches, self.slots, texts)) else None
         places = boundaries(self.pieces, text)
         if places is None:
             return None
@@ -231,10 +238,6 @@ class Template:
                 split.append(text[start:stop])
             start = stop
         return tuple(split)
-
-    @cached_property
-    def _slot_regexes(self) -> list[re.Pattern[str]]:
-        return [re.compile(as_regex(slot.pattern), re.DOTALL) for slot in self.slots]
 
     def __str__(self) -> str:
         return "".join(map(str, self.parts))

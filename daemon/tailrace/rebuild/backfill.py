@@ -301,9 +301,14 @@ def _scans(projection: Projection) -> bool:
 
 
 async def _renew_letters(ledger: Ledger, fence: Fence) -> None:
-    """The cut has judged every row afresh, so only letters about single changes outlive a generation."""
+    """The cut has judged every row afresh, so a letter outlives a generation only as the only copy."""
     async for keys in chunked(keys_of(ledger.failures), 20):
         await fence.file([failure for key in keys for failure in ledger.failures.get(key)])
+    view = ledger.projection
+    holds_rows = isinstance(view, ViewPlan) and view.copy is not None and view.remembers
     async for letter in fence.letters.letters():
-        if letter.generation < fence.generation and letter.kind != "change":
+        only_copy = letter.kind == "change"
+        if holds_rows and letter.kind == "blocked":
+            only_copy = not ledger.state.last_build.forgets(generations.EVERYTHING, letter.generation)
+        if letter.generation < fence.generation and not only_copy:
             await fence.letters.close(letter)

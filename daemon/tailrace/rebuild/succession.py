@@ -165,6 +165,9 @@ def _with_rows(
         forgotten |= {name: state.generation for name in change.introduced if name in written}
         if change.changed and change.before not in former:
             former.append(change.before)
+        if footprint.keeps_rows and not (resets or change.moved):
+            lingering = {*change.before.attributes, *change.before.lingering} - set(footprint.attributes)
+            footprint = msgspec.structs.replace(footprint, lingering=tuple(sorted(lingering)))
     if change.moved:
         written = set()  # the rows of the old key are removed before the load, and these are others
     return msgspec.structs.replace(

@@ -27,6 +27,7 @@ class Footprint(msgspec.Struct, frozen=True, omit_defaults=True):
     table: str = ""  # empty for the application's
     tag: tuple[str, ...] = ()  # of an owner: the type attribute, then its values
     attributes: tuple[str, ...] = ()
+    lingering: tuple[str, ...] = ()  # those of earlier definitions, on rows that outlived their source
     retaining: tuple[str, ...] = ()  # the attributes that hold more than the table gives
     keeps_rows: bool = False  # its owned rows do
     built_from: StoredDefinition | None = None  # kept here once the projection is dropped

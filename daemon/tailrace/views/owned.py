@@ -45,8 +45,9 @@ class OwnedRows:
     def __init__(self, layout: Layout) -> None:
         copy = layout.view.copy
         self.table = layout.view.table if copy else layout.state.layout
+        self._remembers = copy is not None and layout.view.remembers
         # Where a row can outlive its source, the log must tell our deletes from those of others.
-        self.announces_deletes = copy is not None and layout.view.remembers and layout.watched
+        self.announces_deletes = self._remembers and layout.watched
         self._layout = layout
         self._copy = copy
         self._condition = ours_or_absent(layout) if copy else None
@@ -91,7 +92,7 @@ class OwnedRows:
             except Refused as refused:
                 if 0 in refused.items:
                     raise
-                await fence.file(self._met_others(writes, refused))
+                await fence.file(await self._met_others(writes, refused, fence))
                 writes = [write for index, write in enumerate(writes, 1) if index not in refused.items]
             except ServiceError as error:
                 if not error.refuses_item or all(write.deletes for write in writes):
@@ -99,11 +100,16 @@ class OwnedRows:
                 await self._isolate(writes, error, fence, guard)
                 writes = []
 
-    def _met_others(self, writes: list[OwnedWrite], refused: Refused) -> list[Failure]:
+    async def _met_others(self, writes: list[OwnedWrite], refused: Refused, fence: Fence) -> list[Failure]:
         if any(epoch_of(item or {}) for item in refused.items.values()):
             raise another_deployment(self._layout.view.name)
         met = [writes[index - 1] for index in refused.items]
-        return [self._letter(write, obstacles.FOREIGN_ITEM) for write in met if not write.deletes]
+        return [
+            self._letter(write, obstacles.FOREIGN_ITEM)
+            for write in met
+            # A delete takes the row out of the letter that holds it, which then closes.
+            if not write.deletes or (self._remembers and await fence.letters.about("blocked", write.key))
+        ]
 
     async def _isolate(
         self, writes: list[OwnedWrite], error: ServiceError, fence: Fence, guard: Action
@@ -120,7 +126,7 @@ class OwnedRows:
             await self.write([self.delete(write.key, write.revision)], fence, guard)  # or it would be stale
 
     def _letter(self, write: OwnedWrite, reason: str) -> Failure:
-        only_copy = self._copy is not None and not self._copy.deletes
+        only_copy = self._remembers and not write.deletes
         return obstacles.blocked(write.key, reason, write.revision, write.item if only_copy else None)
 
     async def _announce(self, deletes: list[OwnedWrite], guard: Action) -> None:

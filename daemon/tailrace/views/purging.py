@@ -111,7 +111,8 @@ class Purge:
     def _removal(self, footprint: Footprint, table: TablePlan, key: Key, item: Item) -> Action:
         address = encode_key(table, key)
         names = [name for name in item if name not in address]
-        ours = [name for name in names if name in footprint.attributes or name.startswith(BOOKKEEPING_PREFIX)]
+        written = {*footprint.attributes, *footprint.lingering}
+        ours = [name for name in names if name in written or name.startswith(BOOKKEEPING_PREFIX)]
         stamped = Expression("#stamp.#e = :epoch", {"stamp": STAMP}, epoch=self.finder.state.epoch)
         if ours == names and footprint.storage != "hosted":
             self.deleted.add(table, key)
