@@ -34,7 +34,10 @@ def require_agreement(name, comparison, verdict, suspect):
     """`suspect` says that its bookkeeping may be wrong where its rows are right."""
     wrong = [*comparison.wrong.values(), *(f"{key} is a neighbour" for key in sorted(comparison.neighbours))]
     retained = comparison.expected.retained
-    if wrong and not verdict.drift and not (ROWS in retained and verdict.not_compared):
+    # A row that was just deleted, and held only retained values, is known to the log alone.
+    traceless = comparison.absent.difference(comparison.expected.fed_by) if suspect else set()
+    unprovable = (ROWS in retained and verdict.not_compared) or len(traceless) == len(wrong)
+    if wrong and not verdict.drift and not unprovable:
         raise Failure(Kind.VERIFY_MISSED, name, wrong[0])
     if verdict.drift and not wrong and not suspect:
         raise Failure(Kind.VERIFY_FALSE_ALARM, name, verdict.shown)

@@ -13,6 +13,7 @@ from tests.model_simulator.values import literal, same, visible, without
 class Comparison:
     expected: Expected
     wrong: dict = field(default_factory=dict)  # what is wrong, by key
+    absent: set = field(default_factory=set)  # the wrong rows that are not there at all
     neighbours: set = field(default_factory=set)
     uncertain: bool = False  # the oracle does not know all of its rows
     needed_letters: set = field(default_factory=set)
@@ -87,6 +88,8 @@ def _compare_rows(ledger, recount, items, result):
             wanted, row = without(wanted, ignored), without(row, ignored)
         if not same(wanted, row):
             result.wrong[key] = _difference(key, wanted, row)
+            if row is None and recount.storage == "shared":
+                result.absent.add(key)
         result.least_rows += bool(key in found and expected.fed_by.get(key) and not recount.memories)
 
 

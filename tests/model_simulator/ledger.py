@@ -42,7 +42,6 @@ class Built:
     tampered: bool = False  # since its log was last drained
     damaged: bool = False  # in a way that only `verify` can tell
     bypassed: bool = False  # since it was built, something that the client did not see has changed its rows
-    unstamped: bool = False  # a row of it has lost its stamp where no worker can see that
     interrupted: bool = False  # a build of it may have been killed, which the next worker finishes
     had_gap: bool = False
     dropped: bool = False

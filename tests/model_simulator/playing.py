@@ -446,8 +446,8 @@ class Play:
             if verdicts[name].drift:
                 self.counts["drift that only verify can tell"] += 1
                 await self._operator.carry_out(Order(rebuild=True, names=(name,), repair=True))
-            elif ledger.built[name].unstamped or await self._product.letters(name):
-                # A letter closes by a change in the log, and a delete that bypassed the outbox makes none.
+            elif ledger.built[name].bypassed:
+                # Its rows are right, but a stamp may be missing, or a letter or a shadow be left over.
                 await self._operator.carry_out(Order(rebuild=True, names=(name,)))
             ledger.built[name].damaged = False
         await self._check()

@@ -77,7 +77,6 @@ def tamper(ledger, product, step):
     built.tampered = True
     built.damaged |= not seen
     built.bypassed = True
-    built.unstamped |= how == "unstamp" and not seen
     if how != "edit":
         ledger.extras.pop((table.name, key), None)
     if how == "replace" and storage == "shared":

@@ -6,13 +6,19 @@ from dataclasses import replace
 
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.comparison import Difference, Later, Row
-from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import Key
 from tailrace.rebuild.ledger import Ledger
 from tailrace.rebuild.spill import Spill, keys_of
 from tailrace.tasks import chunked
 from tailrace.views.comparing import BEYOND_THE_TABLE
+from tailrace.views.layout import Layout
 from tailrace.views.target import ViewTarget
+
+
+def _may_lack_rows_unseen(layout: Layout) -> bool:
+    """Nothing in the table shows that a row is missing whose sources have all gone."""
+    view = layout.view
+    return view.remembers and (view.copy is not None or (view.storage == "shared" and not layout.watched))
 
 
 class Audit:
@@ -20,9 +26,8 @@ class Audit:
         self.ledger = ledger
         self.rows = 0
         self.not_compared: Counter[str] = Counter()  # rows, by what was left out
-        view = ledger.projection
-        if isinstance(view, ViewPlan) and view.copy and view.remembers:
-            self.not_compared[BEYOND_THE_TABLE] = 0  # nothing would show that such a row is missing
+        if isinstance(ledger.target, ViewTarget) and _may_lack_rows_unseen(ledger.target.rows.layout):
+            self.not_compared[BEYOND_THE_TABLE] = 0
         self.has_suspects = False
         self.caught_up = ledger.state.running
         self._target = ledger.target

@@ -26,6 +26,7 @@ class Redefinition:
     before: Footprint | None = None  # None if nothing is known to have been built
     changed: bool = False
     moved: bool = False
+    restructured: bool = False  # its rows are of another kind, as when a shared view becomes sparse
     continued: frozenset[str] = frozenset()  # the attributes that mean what they did
     reinterprets_rows: bool = False  # owned rows that outlived their source would change meaning, or go
 
@@ -46,7 +47,8 @@ def redefinition(view: ViewPlan, state: ProjectionState) -> Redefinition:
     if before is None or (moved and state.phase == "new"):
         return Redefinition(view)  # a dropped projection's rows stay
     changes = changed_parts(built, view)
-    unchanged = [a for a in view.folded if part_name(a) not in changes and not moved]
+    restructured = before.storage != view.storage
+    unchanged = [a for a in view.folded if part_name(a) not in changes and not (moved or restructured)]
     # Old rows may lack a new attribute, or keep a dropped one, and still mean what they did.
     columns = {f"attribute {name}" for name in set(before.attributes) & set(view.written_attributes)}
     reinterprets = moved or view.copy is None or not changes.keys().isdisjoint({"rows", *columns})
@@ -55,6 +57,7 @@ def redefinition(view: ViewPlan, state: ProjectionState) -> Redefinition:
         msgspec.structs.replace(before, built_from=None),
         changed=bool(changes),
         moved=moved,
+        restructured=restructured,
         continued=frozenset(name for aggregate in unchanged for name in aggregate.attributes),
         reinterprets_rows=before.keeps_rows and reinterprets,
     )

@@ -155,7 +155,7 @@ def _with_rows(
     unfinished = previous.build if previous.phase == "loading" else None
     forgotten = dict(unfinished.forgotten) if unfinished else {}
     introduced = {*change.introduced, *(unfinished.introduced if unfinished else ())}
-    if resets or change.moved or change.reinterprets_rows:
+    if resets or change.moved or change.restructured or change.reinterprets_rows:
         forgotten[EVERYTHING] = state.generation
         introduced.update(aggregate.attribute for aggregate in view.retaining)
     former = list(previous.former)
