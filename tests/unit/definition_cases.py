@@ -59,6 +59,20 @@ def price(row): return row.amount + 7
 RECORD = "@dataclasses.dataclass(frozen=True)\nclass Entry:\n    n: int\n    unit: str = 'kg'"
 ENUM = "class Unit(enum.StrEnum):\n    KG = 'kg'\n    LB = 'lb'"
 CACHE = "SEEN = {}\ndef slow(n):\n    if n not in SEEN: SEEN[n] = n + 1\n    return SEEN[n]\n"
+REGISTRY = "R = {}\ndef register(k, v): R[k] = v\nregister('x', 11)\n"
+CONFIGURED = """
+RATE = None
+def configure(value):
+    global RATE
+    RATE = value
+def rate():
+    global RATE
+    if RATE is None: RATE = 1
+    return RATE
+configure(11)
+"""
+PARSER = "import configparser\nP = configparser.ConfigParser()\n"
+ENCODER = "E = json.JSONEncoder()\n"
 LAMBDAS = "one, two = (lambda r: {'v': r.amount}), (lambda r: {'v': r.note})"
 PARTIAL = given(
     "def f(by, row, plus): return {'v': row.amount * by + plus}", "functools.partial(f, 2, plus=3)"
@@ -144,6 +158,35 @@ CHANGES = {
     "a table of rates": (mapper("R = {'a': [Decimal('1.5')]}", "R[row.note]"), "1.5", "1.6"),
     "the order of rules": (mapper("R = {'a': 1, 'b': 1}", "next(iter(R))"), "'a': 1, 'b'", "'b': 1, 'a'"),
     "a table that is also a cache": (mapper("R = {'a': 11}", "R.setdefault(row.note, 0)"), "11", "12"),
+    "a cache that is filled at import": (mapper(CACHE + "pass", "slow(1)"), "\npass", "\nslow(5)"),
+    "a registry with a fallback": (mapper(REGISTRY, "R.setdefault('x', 1)"), "11", "12"),
+    "a registry named like a local": (
+        mapper(REGISTRY + "def f():\n    R = {}\n    R['q'] = 1", "f() or R['x']"),
+        "11",
+        "12",
+    ),
+    "a configured global": (mapper(CONFIGURED, "rate()"), "11", "12"),
+    "a thread's variable": (mapper("L = threading.local()\nL.x = 11", "L.x"), "11", "12"),
+    "a parser that a helper fills": (
+        mapper(PARSER + "def fill(): P.read_dict({'a': {'x': 11}})\nfill()", "P.get('a', 'x')"),
+        "11",
+        "12",
+    ),
+    "an object that a helper fills": (
+        mapper(ENCODER + "def g(n): E.indent = n\ndef f(): g(11)\nf()", "E.encode(1)"),
+        "11",
+        "12",
+    ),
+    "an object that is handed to a helper": (
+        mapper(ENCODER + "def f(e): e.indent = 11\nf(E)", "E.encode(1)"),
+        "11",
+        "12",
+    ),
+    "a sibling's object that is changed here": (
+        mapper("from helpers import ENCODER\nENCODER.sort_keys = True", "ENCODER.encode(1)"),
+        "indent=7",
+        "indent=8",
+    ),
     "a registry": (mapper("R = {}\nR['a'] = lambda: 11", "R[row.note]()"), "11", "12"),
     "a set": (mapper("S = {'a', 'b', 'c', ('d', 1), ('e', 2)}", "row.note in S"), "'c'", "'z'"),
     "a regex": (mapper("R = re.compile('a+')", "R.sub('', row.note)"), "a+", "b+"),
@@ -203,7 +246,7 @@ NO_CHANGES = {
     "a class's unread constant": (mapper(SETTINGS, "Settings.RATE"), "OTHER = 5", "OTHER = 6"),
     "an enum's other member": (mapper(ENUM, "Unit.KG"), "'lb'", "'oz'"),
     "the first lambda of the line": (given(LAMBDAS, "two"), "r.amount", "r.id"),
-    "a warm cache": (mapper(CACHE + "pass", "slow(1)"), "\npass", "\nslow(5)"),
+    "how an empty cache is spelled": (mapper(CACHE, "slow(1)"), "SEEN = {}", "SEEN = dict()"),
     "a logger": (mapper("log = logging.getLogger(__name__)", "log.debug('x')"), "__name__", "'app'"),
     "a file beside the models": (mapper("P = pathlib.Path(__file__).parent / 'a'", "P.name"), "P", "P"),
     "the environment": (mapper("from os import environ", "environ.get('A'), 'w': os.environ"), "A", "A"),

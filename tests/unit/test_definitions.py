@@ -14,10 +14,12 @@ from tailrace.plan.corrections import misread_by_first_release
 from tailrace.plan.definitions import changed_parts, data_for, lacks_data, to_store
 from tailrace.plan.meaning import fingerprint
 from tests.unit.definition_cases import (
+    CACHE,
     CHANGES,
     HELPERS,
     LAMBDAS,
     NO_CHANGES,
+    PARSER,
     PRELUDE,
     computed,
     given,
@@ -68,7 +70,7 @@ def test_fingerprints_are_the_same_in_every_process(tmp_path, seed):
     paths = [write(tmp_path, text) for text, _, _ in (CHANGES | NO_CHANGES).values()]
     environment = os.environ | {"PYTHONHASHSEED": seed}
     found = json.loads(subprocess.check_output([sys.executable, "-c", FINGERPRINTS, *paths], env=environment))
-    assert fingerprint(found) == "4bc9cb821c6b8446"  # they are stored, so every Python version must agree
+    assert fingerprint(found) == "2433a7ffc55277a0"  # they are stored, so every Python version must agree
 
 
 def test_only_the_part_that_reads_an_edited_value_changes(tmp_path):
@@ -111,6 +113,38 @@ def test_what_a_function_keeps_as_it_runs_changes_nothing():
 def test_what_cannot_be_seen_is_refused(tmp_path, text, says):
     with pytest.raises(tr.ModelError, match=f"cannot see .*{says}.*at the top level"):
         load(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("before", "value"),
+    [(CACHE, "slow(1)"), ("L = threading.local()\ndef f(): L.used = True", "f()")],
+)
+def test_a_cache_that_is_empty_once_the_models_have_loaded_never_counts(tmp_path, before, value):
+    path = write(tmp_path, mapper(before, value))
+    namespace = {"__name__": "cached", "__file__": str(path)}
+    exec(compile(path.read_text(), str(path), "exec"), namespace)
+    built = to_store(load_plan([namespace["it"]]).projections["it"])
+    namespace["it"](None)
+    assert not changed_parts(built, load_plan([namespace["it"]]).projections["it"])
+
+
+def test_a_parser_counts_by_what_it_read_from_a_file(tmp_path):
+    def reading(rate):
+        (tmp_path / "rates.ini").write_text(f"[a]\nx = {rate}\n")
+        return load(tmp_path, mapper(f"{PARSER}P.read({str(tmp_path / 'rates.ini')!r})", "P.get('a', 'x')"))
+
+    built = to_store(reading(1))
+    assert [bool(changed_parts(built, reading(rate))) for rate in (1, 2)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "making", ["E = json.JSONEncoder(indent=READ)", "def f(): return json.JSONEncoder(indent=READ)\nE = f()"]
+)
+def test_a_library_s_object_that_is_made_from_a_file_is_refused(tmp_path, making):
+    read = "pathlib.Path(json.__file__).read_text()"
+    with pytest.raises(tr.ModelError, match=r"cannot see what E takes from a file.*into a variable"):
+        load(tmp_path, mapper(making.replace("READ", read), "E.encode(1)"))
+    assert load(tmp_path, mapper(f"TEXT = {read}\n" + making.replace("READ", "TEXT"), "E.encode(1)"))
 
 
 def test_models_typed_at_a_prompt_are_compared_too():

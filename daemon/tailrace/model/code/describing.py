@@ -7,9 +7,11 @@ import inspect
 import json
 import string
 import sys
+import threading
 from argparse import Namespace
 from collections import ChainMap, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
+from configparser import RawConfigParser
 from enum import Enum, EnumType
 from functools import cached_property, partial, partialmethod
 from pathlib import Path
@@ -27,9 +29,23 @@ from typing import Any, get_args, get_origin, is_typeddict
 
 from tailrace.model.code.bodies import Binding, Body, body_of, global_bindings, resolve, source_module
 from tailrace.model.code.classes import members_of, state_of
-from tailrace.model.code.modules import UserModules, package_of, statements_that_make, tree_of
+from tailrace.model.code.modules import (
+    UserModules,
+    helpers_called,
+    package_of,
+    statements_that_fill,
+    statements_that_make,
+    tree_of,
+)
 from tailrace.model.code.reads import RowReads
-from tailrace.model.code.syntax import Speller, dynamic_lookups, looked_up, starts_empty, written_names
+from tailrace.model.code.syntax import (
+    Speller,
+    dynamic_lookups,
+    looked_up,
+    reads_a_file,
+    starts_empty,
+    written_names,
+)
 from tailrace.model.code.values import describe_simple, library_name
 from tailrace.model.entities import Attr, Computed
 from tailrace.model.functions import FirstSeen
@@ -45,6 +61,10 @@ _RECORDS = (SimpleNamespace, Namespace, string.Template)
 
 class DynamicLookup(Exception):
     """Says what cannot be seen, since only running the code would show it."""
+
+
+class MadeFromFile(Exception):
+    """Names a library's object whose statements stay the same when the file that they read changes."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +98,9 @@ class Describer:
             return simple
         if type(value) in (*_SEQUENCES, *_MAPPINGS, set, frozenset):
             return self._content(value)
+        if type(value) is threading.local:
+            held = self._as_first_seen(Binding(vars(value), "", value))
+            return ["thread's", self._named(held, value)] if held else ["no value"]
         if isinstance(value, MethodType):
             return ["method", self.value(value.__func__), self.value(value.__self__)]
         if id(value) in self._met:
@@ -102,9 +125,14 @@ class Describer:
     def _binding(self, binding: Binding, ordered: bool = True) -> Description:
         value, name, holder = binding
         if name in self.written or isinstance(value, defaultdict):
-            if isinstance(holder, dict) and starts_empty(statements_that_make(name, holder)):
-                return ["cache"]
             value = self._as_first_seen(binding)
+            # What is in it by now was put there at import, as by a `register()`.
+            if (
+                _is_empty(value)
+                and isinstance(holder, dict)
+                and starts_empty(statements_that_make(name, holder))
+            ):
+                return ["cache"]
         unseen = len(self.unseen)
         if not ordered and type(value) is dict:
             value = {key: value[key] for key in self._in_order(value)}
@@ -119,7 +147,7 @@ class Describer:
             return [described, origin]
         return described
 
-    def _as_first_seen(self, binding: Binding) -> object:
+    def _as_first_seen(self, binding: Binding) -> Any:
         value, name, holder = binding
         if isinstance(value, dict | list | set | deque):
             value = copy.copy(value)
@@ -129,13 +157,20 @@ class Describer:
         """None if the module's source does not show where the value comes from."""
         if (id(namespace), name) in self._met:
             return ["again", self._met[id(namespace), name][0]]
-        statements = statements_that_make(name, namespace)
+        statements = statements_that_fill(name, namespace)
         if not statements:
             return self._imported_origin(name, namespace)
+        run = [
+            statement for statement in statements if not isinstance(statement, ast.FunctionDef | ast.ClassDef)
+        ]
+        if reads_a_file([*run, *helpers_called(run, namespace)]):
+            raise MadeFromFile(name)
         self._met[id(namespace), name] = len(self._met), namespace
         outer = global_bindings(namespace, frozenset(namespace))
         del outer[name]
-        return Speller(lambda node: self._outside(node, outer, set())).spell(statements)
+        spelled = Speller(lambda node: self._outside(node, outer, set())).spell(statements)
+        imported = self._imported_origin(name, namespace)
+        return spelled if imported is None else [spelled, imported]
 
     def _imported_origin(self, name: str, namespace: dict[str, Any]) -> Description:
         for node in ast.walk(tree_of(namespace.get("__file__") or "", namespace)):
@@ -308,6 +343,10 @@ class Describer:
             return [value.co_code.hex(), value.co_names, self.value(value.co_consts)]
         if get_origin(value) or package_of(kind.__module__) == "typing":
             return ["type hint", self.value([get_origin(value), *get_args(value)])]
+        if isinstance(value, RawConfigParser):
+            sections = {name: dict(value.items(name, raw=True)) for name in value.sections()}
+            interpolation = type(vars(value).get("_interpolation"))
+            return [library_name(kind), self.value([dict(value.defaults()), sections, interpolation])]
         if isinstance(value, _RECORDS) or dataclasses.is_dataclass(value):
             return [library_name(kind), self._named(state_of(value), value)]
         if (content := self._content(value)) is not None:
@@ -339,3 +378,7 @@ class Describer:
         if isinstance(declared, Member) and declared.verb in ("top", "constant"):
             return [declared.verb, self.value(declared.subject)]
         return ["member", declared.attribute(declared.name) if isinstance(declared, Member) else None]
+
+
+def _is_empty(value: object) -> bool:
+    return value is None or (isinstance(value, int | dict | list | set) and not value)

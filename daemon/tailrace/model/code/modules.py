@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 class UserModules:
@@ -63,8 +64,58 @@ def statements_that_make(name: str, namespace: dict[str, Any]) -> list[ast.stmt]
     return [statement for statement in tree.body if _makes(statement, name)]
 
 
+def statements_that_fill(name: str, namespace: dict[str, Any]) -> list[ast.stmt]:
+    """Those that make it, those that hand it to a call, and those that call a helper which does either."""
+    tree = tree_of(namespace.get("__file__") or "", namespace)
+
+    def fills(statement: ast.stmt) -> bool:
+        if isinstance(statement, _DEFINITIONS):
+            return _makes(statement, name)
+        lines = [
+            statement,
+            *(line for f in helpers_called([statement], namespace) for line in _lines(f, name)),
+        ]
+        return any(_makes(line, name) or _hands_over(line, name) for line in lines)
+
+    return list(filter(fills, tree.body))
+
+
+def helpers_called(statements: list[ast.stmt], namespace: dict[str, Any]) -> list[ast.FunctionDef]:
+    """The module's own functions that these call, directly or through each other."""
+    tree = tree_of(namespace.get("__file__") or "", namespace)
+    uncalled = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
+    called: list[ast.FunctionDef] = []
+    due = list(statements)
+    while due:
+        for node in ast.walk(due.pop()):
+            if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in uncalled:
+                called.append(uncalled.pop(node.func.id))
+                due.append(called[-1])
+    return called
+
+
+def _lines(function: ast.FunctionDef, name: str) -> list[ast.stmt]:
+    """None if the name is one of its own variables."""
+    nodes = list(ast.walk(function))
+    if any(isinstance(node, ast.Global) and name in node.names for node in nodes):
+        return function.body
+    own = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    own.update(node.arg for node in nodes if isinstance(node, ast.arg))
+    return [] if name in own else function.body
+
+
+def _hands_over(statement: ast.stmt, name: str) -> bool:
+    """To a call that is made for its effect."""
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
+            given = (*call.args, *(keyword.value for keyword in call.keywords))
+            if any(isinstance(argument, ast.Name) and argument.id == name for argument in given):
+                return True
+    return False
+
+
 def _makes(node: ast.AST, name: str) -> bool:
-    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+    if isinstance(node, _DEFINITIONS):
         return node.name == name
     if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
         return _root_name(node) == name

@@ -18,6 +18,10 @@ _DYNAMIC = {
     "importlib.import_module",
     "sys.modules",
 }
+_FILE_READERS = {
+    *("open", "read", "read_bytes", "read_text", "read_file", "from_file"),
+    *("read_csv", "read_json", "read_parquet"),
+}
 _MUTATORS = {
     *("add", "append", "appendleft", "clear", "discard", "extend", "insert", "move_to_end"),
     *("pop", "popitem", "popleft", "remove", "setdefault", "update"),
@@ -127,6 +131,11 @@ def dynamic_lookups(function: FunctionNode, global_names: Collection[str]) -> li
         if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
             used.add(f"{node.value.id}.{node.attr}")
     return sorted(used & _DYNAMIC)
+
+
+def reads_a_file(statements: list[ast.stmt]) -> bool:
+    calls = (node for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Call))
+    return any(_last_name(call.func) in _FILE_READERS for call in calls)
 
 
 def starts_empty(statements: list[ast.stmt]) -> bool:

@@ -21,7 +21,7 @@ _TOLD_BY_REPR = (
     *(ipaddress.IPv4Address, ipaddress.IPv4Network, ipaddress.IPv6Address, ipaddress.IPv6Network),
     *(operator.itemgetter, operator.attrgetter, operator.methodcaller),
 )
-_STATELESS = (object, type(threading.Lock()), type(threading.RLock()), threading.local)
+_STATELESS = (object, type(threading.Lock()), type(threading.RLock()))
 
 
 def describe_simple(value: object, folder: Path | None) -> Description:

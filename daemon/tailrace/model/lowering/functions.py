@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tailrace.model.code.describing import Describer, DynamicLookup, Subject
+from tailrace.model.code.describing import Describer, DynamicLookup, MadeFromFile, Subject
 from tailrace.model.code.modules import UserModules
 from tailrace.model.code.reads import RowReads
 from tailrace.model.entities import Computed
@@ -42,6 +42,12 @@ def lower_function(
         digest = fingerprint(describer.root(declared.function))
     except DynamicLookup as unseen:
         raise _cannot_see(str(unseen)) from None
+    except MadeFromFile as name:
+        raise Mistake(
+            f"tailrace cannot see what {name} takes from a file, so an edit would go unnoticed; read the "
+            f"file into a variable at the top level, as with `TEXT = path.read_text()`, "
+            f"and make {name} from that"
+        ) from None
     except RecursionError:
         raise Mistake(
             "it reads a value that is nested too deeply to compare between deploys; "
