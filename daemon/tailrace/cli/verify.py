@@ -12,6 +12,7 @@ from tailrace.lanes.deployment import Deployment
 from tailrace.plan.comparison import Difference
 from tailrace.plan.values import Values
 from tailrace.rebuild.backfill import Outcomes
+from tailrace.rebuild.client_preview import client_refusals
 from tailrace.rebuild.commands import Command
 from tailrace.rebuild.verify import SHOWN_DIFFERENCES, Verdict
 from tailrace.rebuild.versions import older_models, unversioned_change
@@ -74,12 +75,16 @@ async def _obstacles(deployment: Deployment, verdicts: list[Verdict]) -> list[st
     drifted = [deployment.plan.projections[verdict.projection] for verdict in verdicts if verdict.drift]
     if not drifted:
         return []
+    refusals = await client_refusals(deployment, drifted)
     try:
         fleet = await read_fleet(await deployment.state())
     except NoStateTable:
-        return []
+        return refusals
     states = [(p, fleet.state(p.name)) for p in drifted if p.streamed]
-    return [why for p, state in states if (why := older_models(p, state) or unversioned_change(p, state))]
+    refusals += [
+        why for p, state in states if (why := older_models(p, state) or unversioned_change(p, state))
+    ]
+    return refusals
 
 
 def _problem(verdict: Verdict, flood_rows: int) -> str:

@@ -1,6 +1,6 @@
 """Building the client's part of one view: from a survey, round after round, until every row is right."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -13,11 +13,13 @@ from tailrace.plan import backoff
 from tailrace.plan.comparison import FOR_EXAMPLE, Examples
 from tailrace.plan.entities import STAMP, TablePlan
 from tailrace.plan.failures import Superseded
-from tailrace.plan.values import Key
+from tailrace.plan.values import Item, Key
 from tailrace.rebuild import client_definitions as definitions
 from tailrace.rebuild.client_corrections import Correction, Corrector, Standing
 from tailrace.rebuild.client_definitions import NotAllowed
 from tailrace.rebuild.client_measuring import Timeline, read_standings
+from tailrace.rebuild.client_ownership import Claim, Consent
+from tailrace.rebuild.client_ownership import Orders as Orders
 from tailrace.rebuild.client_survey import Expected, Survey
 from tailrace.rebuild.ownership import RowChanges, foreign_rows_refusal
 from tailrace.rebuild.spill import Bag, Spill, keys_of
@@ -26,6 +28,7 @@ from tailrace.state.mutation_records import (
     BUILDING,
     BUILT,
     CHECKING,
+    Footprint,
     MutationRecord,
     note_loss,
     read_record,
@@ -42,13 +45,6 @@ _ROWS_IN_A_TRANSACTION = 20
 _OWNED_ROWS = "rows"  # stands for all of an owned view's content, among the members that start afresh
 
 
-@dataclass(frozen=True)
-class Orders:
-    adopt: bool = False
-    reset: bool = False
-    asked: bool = True  # false if a worker builds by itself
-
-
 class ViewBuild:
     def __init__(
         self,
@@ -57,6 +53,7 @@ class ViewBuild:
         record: MutationRecord | None,
         orders: Orders,
         spill: Spill,
+        dropped: Sequence[Footprint] = (),
     ) -> None:
         self.rows = rows
         self.name = rows.view.name
@@ -72,12 +69,42 @@ class ViewBuild:
             self._record = definitions.successor(rows, record, phase, orders.reset)
         self.survey = Survey(rows, self._record.former, spill)
         self._corrector = Corrector(rows, self.survey.former_attributes)
+        self._claim = Claim(rows, self._previous, dropped, orders)
+        self._doubted: Bag | None = None  # items in doubt, as an earlier scan saw them
         self._started_afresh = spill.bag()
         self._turn = ""
         self._loss_noted = False
 
     def new_survey(self) -> None:
         self.survey = Survey(self.rows, self._record.former, self._spill)
+
+    async def note_doubts(self) -> bool:
+        """Whether the scan alone would refuse the build. A row that changed during it may only look wrong."""
+        doubted = self._spill.bag()
+        async for key in keys_of(self.survey.found):
+            (item,) = self.survey.found.get(key)
+            if self._claim.missing(key, item, await self._as_scanned(key)):
+                doubted.add([(key, item)])
+        self._doubted = doubted
+        return doubted.count_keys() > 0
+
+    async def confirm_doubts(self, timeline: Timeline) -> None:
+        """Keeps those that hold at a moment which the log can place."""
+        doubted, due = self._doubted, self._spill.bag()
+        assert doubted is not None
+        async for key in keys_of(doubted):
+            due.add([(key, False)])
+        if not due.count_keys():
+            return
+        measured = await self._measure(timeline, due)
+        await timeline.catch_up()
+        self._doubted = self._spill.bag()
+        async for key in keys_of(measured):
+            ((moment, standing),) = measured.get(key)
+            expected = await self.survey.expected(key, moment)
+            correction = self._correction(key, standing, expected)
+            if not expected.uncertain and self._claim.missing(key, standing.item, correction):
+                self._doubted.add((key, item) for item in doubted.get(key))
 
     async def begin(self) -> bool:
         """After the first scan: refuses, or tells the clients. False if it found nothing to build."""
@@ -112,8 +139,7 @@ class ViewBuild:
             if not correction.changes_values:
                 continue
             if key in self.survey.found:
-                deletes = view.copy and any("Delete" in action for action in correction.actions)
-                (changes.delete if deletes else changes.change).add(view.table, key)
+                (changes.delete if correction.deletes else changes.change).add(view.table, key)
             elif view.storage != "hosted":
                 changes.create.add(view.table, key)
         return changes
@@ -158,7 +184,7 @@ class ViewBuild:
                 ((moment, standing),) = measured.get(key)
                 expected = await self.survey.expected(key, moment)
                 if not expected.uncertain:
-                    await batch.add(key, self._correction(key, standing, expected))
+                    await batch.add(key, standing.item, self._correction(key, standing, expected))
                 elif not self._was_just_written(standing, expected):
                     due.add([(key, self.rows.view.copy is None)])
             await batch.send()
@@ -178,7 +204,7 @@ class ViewBuild:
             for key, standing in (await read_standings(self._table, self.rows, keys)).items():
                 correction = self._correction(key, standing, await self.survey.expected(key))
                 if not correction.changes_values or earlier.get(key) == [standing]:
-                    await batch.add(key, correction)
+                    await batch.add(key, standing.item, correction)
                 if correction.changes_values:
                     later.add([(key, standing)])
         await batch.send()
@@ -227,13 +253,23 @@ class ViewBuild:
             footprint = self._previous.footprint
             gained = set(self.rows.attributes).difference(footprint.members, footprint.retained)
         foreign = Examples()
+        doubtful: dict[Consent, Examples] = {}
         async for key in keys_of(self.survey.found):
             correction = await self._as_scanned(key)
             (item,) = self.survey.found.get(key)
             if correction.foreign or (gained & correction.replaced and STAMP not in item):
                 foreign.add(self.rows.view.table, key)
+            elif (consent := self._claim.missing(key, item, correction)) and self._stood_still(key, item):
+                doubtful.setdefault(consent, Examples()).add(self.rows.view.table, key)
         if foreign.count:
             raise NotAllowed(foreign_rows_refusal(self.name, foreign, await self.row_changes()))
+        if doubtful:
+            consent = min(doubtful)  # to adopt settles both
+            raise NotAllowed(self._claim.refusal(consent, doubtful[consent], await self.row_changes()))
+
+    def _stood_still(self, key: Key, item: Item) -> bool:
+        """Any other row is judged when it is corrected."""
+        return self._doubted is None or self._doubted.get(key) == [item]
 
     async def _suspects(self) -> Bag:
         """By key, with whether to hold the row. One that was changing may have looked right by chance."""
@@ -357,7 +393,7 @@ class ViewBuild:
         self._started_afresh.add((key, None) for key in corrections)
         return corrections.keys()
 
-    def require_allowed(self, key: Key, correction: Correction) -> None:
+    def require_allowed(self, key: Key, item: Item | None, correction: Correction) -> None:
         if self._orders.adopt:
             return
         if correction.foreign:
@@ -368,14 +404,12 @@ class ViewBuild:
                 f"alone. Move it, or take it over with `tailrace rebuild {self.name} --adopt`."
                 f"{FOR_EXAMPLE}{foreign.keys[0]}"
             )
-        # On the application's own item, only the record shows that a value is the client's.
-        doubtful = self.rows.view.storage == "hosted" and self._record.phase == CHECKING
-        if doubtful and correction.replaced and not self._orders.asked:
-            raise NotAllowed(
-                f"{', '.join(sorted(correction.replaced))} holds values that the table does not give, and "
-                f"the application may have written them. Compare them with `tailrace verify {self.name}`, "
-                f"and replace them with `tailrace rebuild {self.name}`"
-            )
+        # A build that met no rows has the keys to itself, and a row that was once right is the client's.
+        proven = key in self._started_afresh or (self._previous is None and self._record.phase == BUILDING)
+        if not proven and (consent := self._claim.missing(key, item, correction)):
+            doubtful = Examples()
+            doubtful.add(self.rows.view.table, key)
+            raise NotAllowed(self._claim.refusal(consent, doubtful))
 
     def found_right(self, key: Key) -> None:
         self._started_afresh.add([(key, None)])
@@ -390,11 +424,11 @@ class _Batch:
     corrections: dict[Key, Correction] = field(default_factory=dict)
     size: int = 0
 
-    async def add(self, key: Key, correction: Correction) -> None:
+    async def add(self, key: Key, item: Item | None, correction: Correction) -> None:
         if not correction.actions:
             self.build.found_right(key)
             return
-        self.build.require_allowed(key, correction)
+        self.build.require_allowed(key, item, correction)
         if correction.restarts:
             await self.build.note_loss()
         self.corrections[key] = correction

@@ -30,6 +30,7 @@ class Correction:
     foreign: bool = False  # it would change what the client did not write
     replaced: frozenset[str] = frozenset()  # the members whose stored value it changes
     restarts: bool = False  # something deleted values that the table cannot give back
+    deletes: bool = False
 
 
 @dataclass
@@ -77,7 +78,7 @@ class Corrector:
         edit.deleted = wanted is None
         edit.whole = wanted is not None
         edit.sets = dict(wanted or {})
-        return Correction(_actions(edit), changes_values=True, foreign=foreign)
+        return Correction(_actions(edit), changes_values=True, foreign=foreign, deletes=edit.deleted)
 
     def _shared(
         self, key: Key, standing: Standing, expected: Expected, afresh: Collection[str]

@@ -78,7 +78,9 @@ def successor(rows: MutationRows, record: MutationRecord, phase: str, reset: boo
         )
     following = record_of(rows, phase)
     former = record.former
-    if following.footprint != record.footprint:
+    # No build has vouched for the items at a key that was still being checked, so they stay.
+    unproven = record.phase == CHECKING and following.footprint.place != record.footprint.place
+    if following.footprint != record.footprint and not unproven:
         former += (record.footprint,)
     if not reset and (endangered := _endangered(rows, record, following.footprint)):
         raise NotAllowed(
@@ -95,7 +97,8 @@ def successor(rows: MutationRows, record: MutationRecord, phase: str, reset: boo
 def _endangered(rows: MutationRows, record: MutationRecord, footprint: Footprint) -> str:
     was = record.footprint
     changed = changes(rows, record)
-    if was.keeps_history and ("key" in changed or not footprint.keeps_history):
+    drops_attributes = not set(was.attributes) <= set(footprint.attributes)
+    if was.keeps_history and ("key" in changed or drops_attributes or not footprint.keeps_history):
         return "its rows hold"
     retained = set(was.retained).difference(record.afresh)
     redefined = [m for m in rows.members if "key" in changed or part_name(m) in changed]

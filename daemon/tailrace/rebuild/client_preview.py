@@ -15,9 +15,11 @@ from tailrace.rebuild.cut import rate_limits
 from tailrace.rebuild.objections import BuildOrders
 from tailrace.rebuild.spill import open_spill
 from tailrace.state.leases import BuildProgress
-from tailrace.state.mutation_records import MutationRecord, read_records
+from tailrace.state.mutation_records import MutationRecord, read_all_dropped, read_records
 from tailrace.state.table import StateTable
 from tailrace.views.mutation_rows import MutationRows, kept_by_client
+
+_REFUSED = "would be refused: "
 
 
 async def preview_client_rows(
@@ -25,6 +27,7 @@ async def preview_client_rows(
     projections: Sequence[Projection],
     given: BuildOrders,
     sample: Sequence[tuple[Key, Item]] = (),
+    always: bool = False,
 ) -> dict[str, list[str]]:
     """Lines of text, by view. A whole scan is made only where a row could go, or the rebuild be refused."""
     views = kept_by_client(projections)
@@ -34,6 +37,7 @@ async def preview_client_rows(
     dynamo = replace(deployment.dynamo, limits=rate_limits(deployment.settings))
     table = StateTable(dynamo, deployment.state_table, epoch="")
     records = await _records(table)
+    dropped = [] if records is None else await read_all_dropped(table)
     lines = {}
     with open_spill(deployment.settings.spill_directory) as spill:
         builds = []
@@ -41,11 +45,12 @@ async def preview_client_rows(
             name = rows.view.name
             record = records.get(name) if records else None
             lines[name] = [f"mutation members: {standing_of(rows, record)}"]
-            if orders.adopt or orders.reset or not is_built(rows, record) or _has_neighbours(rows, sample):
+            vouched = record and is_built(rows, record) and not record.unused
+            if always or orders.adopt or orders.reset or not vouched or _has_neighbours(rows, sample):
                 try:
-                    builds.append(ViewBuild(table, rows, record, orders, spill))
+                    builds.append(ViewBuild(table, rows, record, orders, spill, dropped))
                 except NotAllowed as error:
-                    lines[name].append(f"would be refused: {error}")
+                    lines[name].append(f"{_REFUSED}{error}")
         if surveys := [build.survey for build in builds]:
             segments = deployment.settings.scan_segments
             if records is not None:
@@ -55,6 +60,17 @@ async def preview_client_rows(
         for build in builds:
             lines[build.name] += await _lines(build, orders)
     return lines
+
+
+async def client_refusals(deployment: Deployment, projections: Sequence[Projection]) -> list[str]:
+    """Why a plain rebuild of these would be refused."""
+    previews = await preview_client_rows(deployment, projections, BuildOrders(by_command=True), always=True)
+    return [
+        f"{name}: {line.removeprefix(_REFUSED)}"
+        for name, lines in previews.items()
+        for line in lines
+        if line.startswith(_REFUSED)
+    ]
 
 
 async def _records(table: StateTable) -> dict[str, MutationRecord] | None:
@@ -71,7 +87,8 @@ def _has_neighbours(rows: MutationRows, sample: Sequence[tuple[Key, Item]]) -> b
     view = rows.view
     if view.elsewhere or view.storage == "hosted":
         return False
-    return any(view.key.fits(key) and not rows.is_row(key, item) for key, item in sample)
+    fitting = ((key, item) for key, item in sample if view.key.fits(key))
+    return any(not rows.is_row(key, item) or (view.copy and rows.is_bare(item)) for key, item in fitting)
 
 
 async def _lines(build: ViewBuild, orders: Orders) -> list[str]:
@@ -79,7 +96,7 @@ async def _lines(build: ViewBuild, orders: Orders) -> list[str]:
     try:
         await build.consider()
     except NotAllowed as error:
-        refusals.append(f"would be refused: {without_examples(str(error))}")
+        refusals.append(f"{_REFUSED}{without_examples(str(error))}")
     changes = await build.row_changes()
     lines = [examples.sentence(f"would {verb}") for verb, examples in changes.by_verb.items()]
     if leftovers := build.survey.leftovers.count_keys():

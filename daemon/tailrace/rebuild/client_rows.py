@@ -21,6 +21,7 @@ from tailrace.state.fleet import read_fleet
 from tailrace.state.leases import BuildProgress
 from tailrace.state.mutation_records import (
     BUILT,
+    read_all_dropped,
     read_record,
     read_records,
     store_record,
@@ -106,17 +107,21 @@ class ClientBuild:
         deployment = self.deployment
         table = through(await deployment.state(), limits=rate_limits(deployment.settings))
         records = await read_records(table)
+        dropped = await read_all_dropped(table)
         fleet = await read_fleet(table)
         for rows in self.views:
             async with self._judged(rows.view.name):
                 if reason := obstacle(rows.view, fleet):
                     raise Superseded(reason)
-                self._builds.append(ViewBuild(table, rows, records.get(rows.view.name), self.orders, spill))
+                record = records.get(rows.view.name)
+                self._builds.append(ViewBuild(table, rows, record, self.orders, spill, dropped))
         if not self._going:
             return
         self._tables = await find_tables(deployment, [build.survey for build in self._going])
         timeline = await self._open_timeline(table)
         await self._scan(table)
+        if not (self.alone or self.orders.adopt):
+            await self._look_again_if_in_doubt(table, timeline)
         surprising = False
         for build in self._going:
             async with self._judged(build.name):
@@ -164,6 +169,19 @@ class ClientBuild:
         self.progress.done = 0
         await scan_anchors(table, surveys, segments)
         await scan_rows(table, surveys, segments, self._tables, self.progress)
+
+    async def _look_again_if_in_doubt(self, table: StateTable, timeline: Timeline | None) -> None:
+        """A scan is no snapshot, so alone it is no ground for a refusal."""
+        doubts = [await build.note_doubts() for build in self._going]
+        if any(doubts) and timeline:
+            timeline.surveys = [build.survey for build in self._going]
+            await timeline.catch_up()
+            for build in self._going:
+                await build.confirm_doubts(timeline)
+        elif any(doubts):
+            for build in self._going:
+                build.new_survey()
+            await self._scan(table)
 
     async def _correct(self, timeline: Timeline) -> None:
         timeline.surveys = [build.survey for build in self._going]

@@ -81,6 +81,10 @@ class Footprint(msgspec.Struct, frozen=True):
     keeps_history: bool = False  # its rows outlive their sources
     owned: bool = False  # each row is written whole, from one item
 
+    @property
+    def place(self) -> tuple[str, StoredKey]:
+        return self.table, self.key
+
 
 class MutationRecord(msgspec.Struct, frozen=True):
     name: str
@@ -156,6 +160,11 @@ async def read_dropped(table: StateTable, name: str) -> tuple[Footprint, ...]:
     """Where the rows of a dropped view still stand."""
     dropped = await table.get(state_key(_DROPPED, name), _Dropped)
     return dropped.footprints if dropped else ()
+
+
+async def read_all_dropped(table: StateTable) -> list[Footprint]:
+    dropped = [from_item(item, _Dropped) async for item in table.query(_DROPPED)]
+    return [footprint for view in dropped for footprint in view.footprints]
 
 
 async def store_dropped(table: StateTable, name: str, footprints: Sequence[Footprint]) -> None:

@@ -157,6 +157,12 @@ class MutationRows:
             return True
         return all(n in self.declared or n in former or n.startswith(BOOKKEEPING_PREFIX) for n in item)
 
+    def is_bare(self, item: Item) -> bool:
+        """Whether it holds nothing but its key and that key's fields, as any item at that key might."""
+        key, fields = self.view.key, self.view.rows.fields
+        slots = (part for template in key.templates for part in template.parts if not isinstance(part, str))
+        return item.keys() <= {*key.attributes, *(fields[slot.field].attribute for slot in slots)}
+
     def _spells_key(self, key: Key, item: Item) -> bool:
         try:
             return self.view.key.render(Image(self.view.rows, key, item)) == key

@@ -1,0 +1,105 @@
+"""Whether a build may change an item that has the shape of a row. The client leaves no stamp to go by."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from tailrace.plan.comparison import FOR_EXAMPLE, Examples
+from tailrace.plan.entities import STAMP
+from tailrace.plan.values import Item, Key
+from tailrace.rebuild.client_corrections import Correction
+from tailrace.rebuild.client_definitions import footprint_of
+from tailrace.rebuild.client_survey import is_left_by
+from tailrace.rebuild.ownership import RowChanges
+from tailrace.state.mutation_records import CHECKING, Footprint, MutationRecord
+from tailrace.views.mutation_rows import MutationRows, is_count
+
+Consent = Literal["adopt", "rebuild"]
+"""What a person must ask for, before the item is changed."""
+
+
+@dataclass(frozen=True)
+class Orders:
+    adopt: bool = False
+    reset: bool = False
+    asked: bool = True  # false if a worker builds by itself
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What the state table said of a view's keys when its build began."""
+
+    rows: MutationRows
+    record: MutationRecord | None
+    dropped: Sequence[Footprint]  # of any view
+    orders: Orders
+
+    @cached_property
+    def _footprint(self) -> Footprint:
+        return footprint_of(self.rows)
+
+    @cached_property
+    def _vouched(self) -> list[Footprint]:
+        """Where a build has found the items to be the client's."""
+        record = self.record
+        if record is None or record.unused:
+            return []
+        footprints = [*record.former, *([] if record.phase == CHECKING else [record.footprint])]
+        return [footprint for footprint in footprints if footprint.table == self._footprint.table]
+
+    @cached_property
+    def covers_keys(self) -> bool:
+        return any(footprint.key == self._footprint.key for footprint in self._vouched)
+
+    def missing(self, key: Key, item: Item | None, correction: Correction) -> Consent | None:
+        view, orders = self.rows.view, self.orders
+        if (
+            orders.adopt
+            or item is None
+            or not (correction.changes_values if view.copy else correction.replaced)
+        ):
+            return None
+        if self.covers_keys or any(is_left_by(footprint, key, item) for footprint in self._vouched):
+            return "adopt" if correction.deletes and self.rows.is_bare(item) else None
+        if any(self._loses_retained(footprint, key, item, correction) for footprint in self.dropped):
+            return None if orders.reset and not self.rows.is_bare(item) else "adopt"
+        if STAMP in item and view.storage != "hosted":
+            return None
+        if view.copy:
+            return "adopt"
+        return None if orders.asked or correction.replaced <= self._counted_downwards(item) else "rebuild"
+
+    def _counted_downwards(self, item: Item) -> set[str]:
+        """Counts of removals, as the first release left them. A build only turns them round."""
+        counts = [m.attribute for m in self.rows.members if is_count(m) and m.follows.events == ("removed",)]
+        return {name for name in counts if item.get(name, {}).get("N", "").startswith("-")}
+
+    def _loses_retained(self, dropped: Footprint, key: Key, item: Item, correction: Correction) -> bool:
+        retains = dropped.keeps_history or not correction.replaced.isdisjoint(dropped.retained)
+        return retains and dropped.table == self._footprint.table and is_left_by(dropped, key, item)
+
+    def refusal(self, consent: Consent, doubtful: Examples, changes: RowChanges | None = None) -> str:
+        """`changes` are given while nothing has been written."""
+        name = self.rows.view.name
+        examples = [f"in doubt: {', '.join(doubtful.keys)}"]
+        if consent == "rebuild":
+            return (
+                f"{doubtful.rows} with its members held values that the table does not give, and the "
+                f"application may have written them. Compare them with `tailrace verify {name}`, and replace "
+                f"them with `tailrace rebuild {name}`.{FOR_EXAMPLE}{examples[0]}"
+            )
+        text = f"it would delete or overwrite {doubtful.rows} that tailrace may not have written"
+        if any(footprint.keeps_history or footprint.retained for footprint in self.dropped):
+            text += ", or that a dropped view has retained"
+        if changes:
+            create, change, delete = (f"{verb} {one.count:,}" for verb, one in changes.by_verb.items())
+            text += f". Nothing was changed. Adopting would {create}, {change} and {delete} rows"
+            examples += [f"to {v}: {', '.join(one.keys)}" for v, one in changes.by_verb.items() if one.keys]
+        # A new key would clear the rows at one that was built.
+        other_key = "" if self.covers_keys else " or change the view's key"
+        return (
+            f"{text}. If they are the application's own, move them{other_key}. If they are derived, compare "
+            f"them with `tailrace verify {name}`, and take them over with `tailrace rebuild {name} --adopt"
+            f"{' --reset' * self.orders.reset}`.{FOR_EXAMPLE}{'; '.join(examples)}"
+        )

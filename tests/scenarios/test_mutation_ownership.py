@@ -1,0 +1,119 @@
+"""The client stamps nothing, so a build changes a standing item only if something shows whose it is."""
+
+import pytest
+
+import tailrace as tr
+from tailrace.rebuild.client_preview import client_refusals
+from tailrace.rebuild.client_rows import record_if_empty
+from tailrace.rebuild.dropping import drop
+from tests.scenarios.test_mutation_builds import ROW, build, grown, remove, traffic
+from tests.support.clients import ClientWorld
+from tests.support.orchard import apples, crop, models, on_trees
+from tests.support.world import virtual
+
+
+def on_tree(id, **attributes):
+    return {"PK": "ON#t", "SK": f"APPLE#{id}", "tree": "t", "id": id, **attributes}
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("init", [True, False])
+@pytest.mark.parametrize(
+    ("theirs", "counts"),
+    [
+        (on_tree("mine"), "create 2, change 0 and delete 1"),
+        (on_tree("mine", grams=5), "create 2, change 0 and delete 1"),
+        (on_tree("0", grams=77), "create 1, change 1 and delete 0"),
+    ],
+)
+@virtual
+async def test_a_first_build_deletes_and_overwrites_only_with_adopt(theirs, counts, init, stream):
+    m = models()
+    world = ClientWorld([m.OnTree])
+    if init:
+        await record_if_empty(world.deployment())
+    if not stream:
+        world.set_stream(None)
+    world.put(*apples(m, 2), theirs)
+    before = world.raw()
+    await world.catch_up()
+    refused = await build(world)
+    assert counts in refused
+    assert theirs["SK"] in refused
+    assert "`tailrace rebuild on_tree --adopt`" in refused
+    assert world.raw() == before
+    assert not await build(world, adopt=True)
+    assert on_trees(world) == [("t", "0", 10), ("t", "1", 10)]
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@virtual
+async def test_rows_that_are_right_need_no_flag_while_clients_write(stream):
+    m = models()
+    world = ClientWorld([m.Crop, m.OnTree])
+    if not stream:
+        world.set_stream(None)
+    await world.client().create(m.Apple(id="first"))
+    async with traffic(world, m, 0.05 if stream else 3):
+        assert await world.catch_up()
+    assert not await build(world)
+
+
+@virtual
+async def test_only_a_rebuild_that_was_asked_for_corrects_a_counter_that_has_no_record():
+    m = models()
+    world = ClientWorld([m.Crop])
+    world.put(*apples(m, 2), ROW | {"apples": 777, "weight": 20})
+    assert not await world.catch_up()
+    assert crop(world) == (777, 20)
+    assert not await build(world)
+    assert crop(world) == (2, 20)
+
+
+@virtual
+async def test_a_built_view_deletes_a_row_of_nothing_but_key_fields_only_with_adopt():
+    m = models()
+    world, _ = await grown(m, m.OnTree, count=2)
+    remove(world, "APPLE#1", "APPLE")
+    assert not await build(world)
+    world.put(theirs := on_tree("mine"))
+    assert "create 0, change 0 and delete 1" in await build(world)
+    deployment = world.deployment()
+    assert "--adopt" in (await client_refusals(deployment, deployment.projections))[0]
+    assert theirs in world.raw()
+    assert not await build(world, adopt=True)
+    assert on_trees(world) == [("t", "0", 10)]
+
+
+@virtual
+async def test_a_new_key_does_not_take_the_items_that_stand_there():
+    old, new = models(sk="PEAR"), models(schema_version=2)
+    world, _ = await grown(old, old.OnTree, count=1)
+    world.put(theirs := on_tree("mine", grams=5))
+    world.use([new.OnTree])
+    assert "--adopt" in await build(world)
+    assert theirs in world.raw()
+
+
+@pytest.mark.parametrize("flag", ["reset", "adopt"])
+@pytest.mark.parametrize("owned", [True, False])
+@virtual
+async def test_what_a_dropped_view_retained_goes_only_when_asked(owned, flag):
+    m = models(lifetime=True)
+    world, client = await grown(m, m.OnTree if owned else m.Crop, count=2)
+    await client.delete(m.Apple, {"id": "0"})
+    await drop(world.deployment(), "on_tree" if owned else "crop")
+
+    class Rows(tr.View, pk="ON#{tree}", sk="APPLE#{id}", mode="mutation"):
+        tree, id, grams = tr.key(m.Apple.tree), tr.key(m.Apple.id), tr.copy(m.Apple.grams)
+
+    class Counts(tr.View, pk="CROP#{tree}", sk="CROP", mode="mutation"):
+        tree, apples, weight = tr.key(m.Apple.tree), tr.count(m.Apple), tr.total(m.Apple.grams)
+
+    world.use([Rows if owned else Counts])
+    before = world.raw()
+    assert not await world.catch_up()
+    assert "--adopt" in await build(world)
+    assert world.raw() == before
+    assert not await build(world, **{flag: True})
+    assert len(on_trees(world)) == 1 if owned else crop(world) == (1, 10)
