@@ -69,8 +69,7 @@ def require_foreign_items_unchanged(ledger, product, tables, leftovers):
             if not any(same(form, found) for form in forms):
                 raise Failure(Kind.FOREIGN_ITEM_CHANGED, "", f"{literal(item)} is now {literal(found)}")
         for key, item in items.items():
-            stripped = same(item, ledger.adopted_as_history.get((table.name, key)))
-            if not stripped and not any(fits(models, view, table.name, key) for view in models.views):
+            if not any(fits(models, view, table.name, key) for view in models.views):
                 raise Failure(Kind.STRAY_ROW, "", literal(visible(item)))
 
 
@@ -101,6 +100,8 @@ def require_no_values_left(ledger, product, comparisons, lettered, every_models)
         _MARKED.findall(repr(every_models))
     )  # a stored definition holds the values of its predicates
     for place, text in places.items():
+        if place.startswith("FLEET WORKER"):
+            continue  # a killed worker's last refusal names keys, until its heartbeat is forgotten
         sought = gone - declared if place.startswith(("FLEET PROJECTION", "FLEET#MUTATION")) else gone
         for mark in sorted(mark for mark in sought if mark in text):
             raise Failure(Kind.VALUE_LEFT_BEHIND, "", f"{mark} is in {place}")

@@ -97,7 +97,10 @@ def _with_unwritten(recount, row, key):
     """The client and the daemon each write their own members, once they have something to count."""
     if row is None:
         return recount.empty_row(key)
-    return recount.content({}) | row
+    if any(member.attribute in row for member in recount.view.kept if not member.mutation):
+        return recount.content({}) | row
+    indexed = {name for name, _ in recount.table.index}
+    return recount.content({}) | {n: v for n, v in recount.empty_row(key).items() if n in indexed} | row
 
 
 def _compare_owners(recount, items, lettered, result):

@@ -55,7 +55,7 @@ class Ledger:
         self.versions = {}
         self.built = {}
         self.extras = {}  # the application's own attributes on shared rows, by table name and key
-        self.adopted_as_history = {}  # its items that may have kept their attributes in that way, likewise
+        self.adopted_as_history = {}  # its items that a history has adopted, by table and key
 
     def version(self, name):
         return self.versions.get(name, 1)
@@ -294,7 +294,7 @@ class Ledger:
             if self.models.storage(view) == "shared" and "owner" in item:
                 self.extras[table, key] = {"owner": item["owner"]}
             elif ROWS in memories:
-                self.adopted_as_history[table, key] = item
+                self.adopted_as_history[self.models.table_of(view), key] = item
 
 
 def has_mutations(projection):
@@ -311,4 +311,5 @@ def fits(models, view, table_name, key):
     table = models.table_of(view)
     if view.hosted or table.name != table_name:
         return False
-    return bool(keys.readings(table, view.key, models.key_types(view), key))
+    readings = keys.readings(table, view.key, models.key_types(view), key)
+    return any(keys.reads_back(table, view.key, values, key) for values in readings)

@@ -8,6 +8,7 @@ from tests.model_simulator.ledger import Cause, Order
 from tests.model_simulator.product import Refused
 from tests.model_simulator.rendering import render
 from tests.model_simulator.specs import Function
+from tests.model_simulator.values import same
 
 _MOST_ATTEMPTS = 10
 
@@ -37,6 +38,7 @@ class Operator:
         """Until nothing stops it."""
         ledger = self.ledger
         for _ in range(_MOST_ATTEMPTS):
+            self.reclaim()
             names = order.names or tuple(ledger.models.by_name)
             due = {name: ledger.due(name, order) for name in names}
             mark = len(ledger.application.history)
@@ -52,6 +54,13 @@ class Operator:
             self._counts[f"stopped: {cause.name.lower()}"] += 1
             order = await self._remedy(order, name, cause)
         raise Failure(Kind.NEEDLESS_REFUSAL, name, f"its advice leads nowhere: {stops[name]}")
+
+    def reclaim(self):
+        """An item that was adopted as history is the application's again once a purge has stripped it."""
+        ledger = self.ledger
+        for (table, key), item in list(ledger.adopted_as_history.items()):
+            if same(item, self.product.get(table, key)):
+                ledger.application.neighbours[table.name, key] = ledger.adopted_as_history.pop((table, key))
 
     def evict(self, view=None):
         """The application deletes its items from among a view's rows, or from among all."""

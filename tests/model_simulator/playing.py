@@ -275,12 +275,13 @@ class Play:
         built.had_gap = False
         if not retains:
             built.memories = {}
-        if purge and not retains:
+        if purge:
             ledger.disown(ledger.models, projection)
             self._require_purged(projection)
         await self._check()
 
     def _require_purged(self, view):
+        self._operator.reclaim()
         models = self._ledger.models
         table = models.table_of(view)
         for key, item in self._product.items(table).items():
@@ -361,6 +362,7 @@ class Play:
         if not drained:
             await self._operator.catch_up()
         await self._product.stop_daemon()
+        self._operator.reclaim()
         await self._check_notes()
         comparisons, lettered = await self._compare()
         damaged = {name for name, built in ledger.built.items() if built.damaged}

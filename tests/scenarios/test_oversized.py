@@ -1,5 +1,7 @@
 """Rows that outgrow DynamoDB's 400 KB."""
 
+from decimal import Decimal
+
 import pytest
 
 import tailrace as tr
@@ -65,3 +67,56 @@ async def test_an_owner_with_no_room_for_its_list_keeps_its_count_and_is_reporte
     world.put(Page(book="b", number=1, text="x" * 90_000))
     assert await world.catch_up()
     assert (world.get(Hosted, book="b").count, len(await world.letters("pages"))) == (1, 1)
+
+
+class Essay(tr.Entity, table=table, pk="ESSAY#{id}", sk="ESSAY"):
+    id: Attr[str]
+    author: Attr[str]
+    size: Attr[Decimal]
+    text: Attr[str] = tr.attr(default="")
+
+
+@virtual
+async def test_removed_members_that_outgrow_their_row_hold_up_no_other_row():
+    class Text(tr.Item[Essay]):
+        text = tr.copy(Essay.text)
+
+    class Best(tr.View, pk="BEST#{author}", sk="BEST"):
+        author = tr.key(Essay.author)
+        essays = tr.count(Essay)
+        longest = tr.top(3, Text, by=Essay.size, lifetime=True)
+
+    world = World([Best])
+    for n in range(3):
+        world.put(essay := Essay(id=str(n), author="ann", size=Decimal(n), text="x" * 150_000))
+        assert await world.catch_up()
+        world.delete(essay)
+    world.put(Essay(id="short", author="bob", size=Decimal(1), text="y"))
+    assert await world.catch_up()
+    await world.rebuild("best")
+
+    (letter,) = await world.letters("best")
+    assert "--reset" in await world.redrive(letter)
+    ann = world.raw_row("BEST#ann", "BEST")
+    assert (ann["essays"], "longest" in ann) == (0, False)
+    assert world.raw_row("BEST#bob", "BEST")["longest"] == [{"text": "y"}]
+
+    await world.rebuild("best", reset=True)
+    assert (world.raw_row("BEST#ann", "BEST")["longest"], await world.letters("best")) == ([], [])
+
+
+@virtual
+async def test_a_total_beyond_dynamodbs_numbers_is_a_dead_letter_until_it_is_within_them():
+    class Sizes(tr.View, pk="SIZES", sk="ALL"):
+        total = tr.total(Essay.size)
+
+    essays = [Essay(id=str(n), author="ann", size=Decimal("9e125")) for n in range(2)]
+    world = World([Sizes])
+    world.put(*essays)
+    assert await world.catch_up()
+    (letter,) = await world.letters("sizes")
+    assert "beyond DynamoDB's numbers" in letter.reason
+
+    world.delete(essays[0])
+    assert await world.catch_up()
+    assert (world.raw_row("SIZES", "ALL")["total"], await world.letters("sizes")) == (Decimal("9e125"), [])

@@ -29,12 +29,14 @@ def with_lost_values(
         else:
             tops[name] = best_images(aggregate, [*tops.get(name, []), *before.retained.tops[name]])
     members = row.retained.members + before.retained.members - after.retained.members
+    overflowed = row.retained.overflowed or before.retained.overflowed
     floor, marks = applied_to_retained(before)
     for shard, at in row.carried_marks.items():
         marks[shard] = max(at, marks.get(shard, 0))
     return replace(
         row,
-        retained=Retained(sums, tops, members, row.retained.first | before.retained.first),
+        retained=Retained(sums, tops, members, row.retained.first | before.retained.first, overflowed),
+        too_big=row.too_big or overflowed,
         carried_floor=max(floor, row.carried_floor),
         carried_marks=marks,
     )

@@ -24,6 +24,7 @@ class Retained:
     tops: dict[str, list[Member]] = field(default_factory=dict)
     members: int = 0
     first: dict[int, int] = field(default_factory=dict)  # the first record that added to it, by shard
+    overflowed: bool = False  # the row had no room for some list's members, so it shows no list any more
 
     def has(self, attribute: str) -> bool:
         return attribute in self.sums or attribute in self.tops
@@ -107,6 +108,19 @@ def best_images(top: Top, newest_first: Iterable[Member]) -> list[Member]:
 
 def without_lists(row: RowState) -> RowState:
     return replace(row, tops={}, too_big=True)
+
+
+def with_less_retained(row: RowState) -> RowState:
+    """Gives up the last member of the longest retained list."""
+    tops = row.retained.tops
+    longest = max(tops, key=lambda name: len(tops[name]))
+    return replace(
+        row, retained=replace(row.retained, tops=tops | {longest: tops[longest][:-1]}, overflowed=True)
+    )
+
+
+def is_out_of_range(total: Decimal) -> bool:
+    return total.copy_abs() > _LARGEST
 
 
 def storable_sum(total: Decimal) -> Decimal:

@@ -22,7 +22,8 @@ from tailrace.rebuild.cut import Cut, open_window, rate_limits
 from tailrace.rebuild.ledger import Ledger
 from tailrace.rebuild.leftovers import remove_old_bookkeeping, remove_old_rows
 from tailrace.rebuild.objections import BuildOrders, finder_for, loses_retained, objection
-from tailrace.rebuild.ownership import others_rows, require_unclaimed_rows
+from tailrace.rebuild.overlaps import overlap_refusal
+from tailrace.rebuild.ownership import others_rows, predecessor, require_unclaimed_rows
 from tailrace.rebuild.past import PastReader, read_past
 from tailrace.rebuild.redefinition import redefinition, retained_values
 from tailrace.rebuild.spill import keys_of, open_spill
@@ -127,6 +128,9 @@ class Backfill:
                     )
                 require_unclaimed_rows(projection, plan, fleet)
                 await self.deployment.target(projection, state, table).check()
+                if dropped := predecessor(projection, fleet):
+                    state = await generations.inherit(table, state, dropped)
+                    self._fleet = await read_fleet(table)
             except (SetupError, Superseded) as error:
                 await self._conclude(projection.name, error)
             else:
@@ -142,7 +146,9 @@ class Backfill:
         refusals = {}
         for ledger, view in views:
             finder = finder_for(self.deployment, cut.table, self._fleet, view.name)
-            reason = await objection(ledger, view, self.orders, finder, cut.spill)
+            reason = await overlap_refusal(
+                ledger, view, self.deployment.plan, self._fleet, self.orders.reset
+            ) or await objection(ledger, view, self.orders, finder, cut.spill)
             if not self.orders.reset and await lost_by_handover(self.deployment, cut.table, view):
                 reason = loses_retained(view.name, "what the client has kept beyond the table")
             if reason:

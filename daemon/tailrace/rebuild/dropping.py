@@ -61,7 +61,7 @@ async def drop(
         for footprint in footprints:
             await removal.remove(footprint, lambda table_name, key: (table_name, *key) in judged)
     if not dry_run:
-        await amend(table, state, footprint=None, former=[])
+        await amend(table, state, footprint=None, former=[], abandoned=[])
     return lines + removal.lines(dry_run)
 
 
@@ -88,10 +88,8 @@ def _footprints(deployment: Deployment, state: ProjectionState) -> list[Footprin
     current = state.rows
     if current is None and isinstance(declared, ViewPlan) and declared.streamed:
         current = footprint_of(declared)
-    if current is None:
-        return []
-    footprints = [current]
-    for former in state.former:
+    footprints = [current] if current else []
+    for former in (*state.former, *state.abandoned):
         same = next((one for one in footprints if one.same_rows(former)), None)
         if same is None:
             footprints.append(former)
@@ -103,12 +101,15 @@ def _footprints(deployment: Deployment, state: ProjectionState) -> list[Footprin
 
 async def _retained(finder: RowFinder, state: ProjectionState, purged: list[Footprint]) -> Examples:
     """What would be lost. Shadows go with the projection's state, even where its rows stay."""
-    footprint = purged[0] if purged else state.rows
-    found = Examples()
-    if footprint is None or (not purged and footprint.storage not in ("hosted", "vanishing")):
-        return found
+    at_stake = purged or [rows for rows in [state.rows] if rows and rows.storage in ("hosted", "vanishing")]
+    found = [await _retained_under(finder, state.name, footprint) for footprint in at_stake]
+    return max(found, key=lambda examples: examples.count, default=Examples())
+
+
+async def _retained_under(finder: RowFinder, name: str, footprint: Footprint) -> Examples:
     if not footprint.keeps_rows:
-        return await retained_values(finder, state.name, footprint, list(footprint.retaining))
+        return await retained_values(finder, name, footprint, list(footprint.retaining))
+    found = Examples()
 
     async def see(table: TablePlan, items: list[tuple[Key, Item]]) -> None:
         for key, item in items:

@@ -86,7 +86,10 @@ async def objection(
     what = "rows that outlived their source" if change.reinterprets_rows else "what has left the table"
     if change.discarded:
         what += f" in {', '.join(name for name in change.discarded if not name.startswith('_tr'))}"
-    return loses_retained(view.name, f"{what} ({retained.rows})") + FOR_EXAMPLE + ", ".join(retained.keys)
+    reason = loses_retained(view.name, f"{what} ({retained.rows})")
+    if state.phase == "ready" and change.before and not change.needs_build:
+        reason += f" If every item still gives what it gave, run `tailrace run --accept-change {view.name}`."
+    return reason + FOR_EXAMPLE + ", ".join(retained.keys)
 
 
 def loses_retained(name: str, what: str) -> str:

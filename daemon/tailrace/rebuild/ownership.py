@@ -24,8 +24,19 @@ def takes_new_ground(projection: Projection, state: ProjectionState) -> bool:
 
 
 def others_footprints(fleet: Fleet, name: str) -> list[Footprint]:
-    states = [state for state in fleet.projections.values() if state.name != name and state.phase != "new"]
-    return [state.rows for state in states if state.rows]
+    """Those whose rows no purge of this projection may take. A dropped one still keeps its history."""
+    others = [(state, state.rows) for state in fleet.projections.values() if state.name != name]
+    return [rows for state, rows in others if rows and (state.phase != "new" or rows.remembers)]
+
+
+def predecessor(projection: Projection, fleet: Fleet) -> ProjectionState | None:
+    """The dropped projection whose rows a new one takes over, as when a class is renamed."""
+    state = fleet.state(projection.name)
+    if not isinstance(projection, ViewPlan) or state.phase != "new" or state.rows:
+        return None
+    wanted = footprint_of(projection)
+    dropped = [other for other in fleet.projections.values() if other.phase == "new"]
+    return next((other for other in dropped if other.rows and other.rows.same_rows(wanted)), None)
 
 
 def require_unclaimed_rows(projection: Projection, plan: Plan, fleet: Fleet) -> None:
@@ -40,11 +51,14 @@ def require_unclaimed_rows(projection: Projection, plan: Plan, fleet: Fleet) -> 
             and other.rows
             and other.rows.same_rows(wanted)
         ):
-            raise SetupError(
-                f"its rows belong to {other.name}, which these models lack. If it was only renamed, give it "
-                f'name="{other.name}". To replace {other.name}, run `tailrace disable {other.name}` and '
-                f"`tailrace drop {other.name}`"
-            )
+            raise SetupError(rows_belong_to(other.name))
+
+
+def rows_belong_to(other: str) -> str:
+    return (
+        f"its rows belong to {other}, which these models lack. If it was only renamed, give it "
+        f'name="{other}". To replace {other}, run `tailrace disable {other}` and `tailrace drop {other}`'
+    )
 
 
 @dataclass

@@ -17,11 +17,13 @@ from tailrace.rebuild.cut import rate_limits
 from tailrace.rebuild.ledger import Ledger
 from tailrace.rebuild.leftovers import remove_old_rows
 from tailrace.rebuild.objections import BuildOrders, at_risk, finder_for, objection
-from tailrace.rebuild.ownership import others_rows, row_changes
+from tailrace.rebuild.overlaps import overlap_refusal
+from tailrace.rebuild.ownership import others_rows, predecessor, row_changes
 from tailrace.rebuild.redefinition import Redefinition, redefinition
 from tailrace.rebuild.spill import Spill, open_spill
 from tailrace.state.fleet import Fleet
 from tailrace.state.footprints import footprint_of
+from tailrace.state.generations import as_heir
 from tailrace.state.table import StateTable
 from tailrace.views.purging import Purge, RowFinder
 
@@ -37,6 +39,8 @@ async def preview(
         ledgers = []
         for view in views:
             state = fleet.state(view.name)
+            if dropped := predecessor(view, fleet):
+                state = as_heir(state, dropped)
             ledgers.append(Ledger(view, state, deployment.target(view, state, table), spill))
 
         async def see(scanned: TablePlan, items: list[tuple[Key, msgspec.Raw]]) -> None:
@@ -47,12 +51,14 @@ async def preview(
 
         for scanned in {one.name: one for one in (source, *(view.table for view in views))}.values():
             await reads.scan(dynamo, scanned, deployment.settings.scan_segments, partial(see, scanned))
-        return {
-            view.name: await _lines(
-                ledger, view, orders, finder_for(deployment, table, fleet, view.name), spill
-            )
-            for ledger, view in zip(ledgers, views, strict=True)
-        }
+        lines = {}
+        for ledger, view in zip(ledgers, views, strict=True):
+            finder = finder_for(deployment, table, fleet, view.name)
+            lines[view.name] = await _lines(ledger, view, orders, finder, spill)
+            reason = await overlap_refusal(ledger, view, deployment.plan, fleet, orders.reset)
+            if reason := reason or await objection(ledger, view, orders, finder, spill):
+                lines[view.name].append(f"would be refused: {without_examples(reason)}")
+        return lines
 
 
 async def _lines(
@@ -71,8 +77,6 @@ async def _lines(
         purge = Purge(finder)
         await remove_old_rows(purge, ledger, view, (*ledger.state.former, change.before))
         lines += [f"under its earlier key: {line}" for line in purge.lines(dry_run=True)]
-    if reason := await objection(ledger, view, orders, finder, spill):
-        lines.append(f"would be refused: {without_examples(reason)}")
     return lines
 
 

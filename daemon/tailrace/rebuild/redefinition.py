@@ -36,6 +36,21 @@ class Redefinition:
         return [name for name in (self.before.retaining if self.before else ()) if name not in self.continued]
 
     @property
+    def needs_build(self) -> str:
+        """Why it cannot be accepted: only a build looks at whose rows it takes, and what they retain."""
+        before = self.before
+        if before is None:
+            return ""
+        if self.moved or self.restructured:
+            return "its rows get another key, table or kind, so it is rebuilt"
+        if not {name for member in self.view.folded for name in member.attributes} <= set(before.attributes):
+            return "a new member would take back items that it never counted, so it is rebuilt"
+        now = footprint_of(self.view)
+        if (before.retaining, before.keeps_rows) != (now.retaining, now.keeps_rows):
+            return "it begins or ceases to keep what has left the table, so it is rebuilt"
+        return ""
+
+    @property
     def introduced(self) -> list[str]:
         return [a.attribute for a in self.view.retaining if a.attribute not in self.continued]
 
@@ -43,10 +58,16 @@ class Redefinition:
 def redefinition(view: ViewPlan, state: ProjectionState) -> Redefinition:
     before = state.rows
     built = before.built_from if before and before.built_from else state.built_from
-    moved = before is not None and not before.same_rows(footprint_of(view))
-    if before is None or (moved and state.phase == "new"):
-        return Redefinition(view)  # a dropped projection's rows stay
+    if before is None:
+        return Redefinition(view)
     changes = changed_parts(built, view)
+    now = footprint_of(view)
+    if state.build is None and "key" not in changes:
+        # It was read from the first release's text, in which a key's own words can mislead.
+        before = msgspec.structs.replace(before, key=now.key, table=now.table, tag=now.tag)
+    moved = not before.same_rows(now)
+    if moved and state.phase == "new":
+        return Redefinition(view)  # a dropped projection's rows stay
     restructured = before.storage != view.storage
     unchanged = [a for a in view.folded if part_name(a) not in changes and not (moved or restructured)]
     # Old rows may lack a new attribute, or keep a dropped one, and still mean what they did.
@@ -69,12 +90,12 @@ async def retained_values(finder: RowFinder, name: str, footprint: Footprint, na
 
     async def see_rows(table: TablePlan, items: list[tuple[Key, Item]]) -> None:
         for key, item in items:
-            if _retains(item, names):
+            if retains(item, names):
                 found.add(table, key)
 
     async def see_shadows(table: TablePlan, items: list[tuple[Key, Item]]) -> None:
         for _, item in items:
-            if "row" in item and _retains(item["row"]["M"], names):
+            if "row" in item and retains(item["row"]["M"], names):
                 found.add(None, shadow_of(item))
 
     if names and footprint.storage == "shared":
@@ -84,7 +105,7 @@ async def retained_values(finder: RowFinder, name: str, footprint: Footprint, na
     return found
 
 
-def _retains(item: Item, names: list[str]) -> bool:
+def retains(item: Item, names: list[str]) -> bool:
     stamp = read_stamp(item)
     if stamp is None:
         return False

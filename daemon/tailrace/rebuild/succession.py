@@ -168,12 +168,16 @@ def _with_rows(
         if footprint.keeps_rows and not (resets or change.moved):
             lingering = {*change.before.attributes, *change.before.lingering} - set(footprint.attributes)
             footprint = msgspec.structs.replace(footprint, lingering=tuple(sorted(lingering)))
+    abandoned = list(previous.abandoned)
+    if previous.rows and not change.before:
+        abandoned.append(msgspec.structs.replace(previous.rows, built_from=None))
     if change.moved:
         written = set()  # the rows of the old key are removed before the load, and these are others
     return msgspec.structs.replace(
         state,
         footprint=footprint,
         former=tuple(former),
+        abandoned=tuple(one for one in abandoned if not one.same_rows(footprint)),
         dropped=tuple(sorted(written - {*footprint.attributes, *view.key.attributes, *state.attributes})),
         last_build=msgspec.structs.replace(
             state.last_build, forgotten=forgotten, introduced=tuple(sorted(introduced))

@@ -2,15 +2,21 @@
 
 from collections.abc import Collection
 
+import msgspec
+import structlog
+
 from tailrace.lanes.deployment import Deployment, select
 from tailrace.plan.definitions import changed_parts, data_for, lacks_data, shared_attributes, to_store
 from tailrace.plan.failures import UsageError
 from tailrace.plan.projections import Projection, ViewPlan
+from tailrace.rebuild.redefinition import redefinition
 from tailrace.rebuild.succession import stored_text
 from tailrace.state.fleet import read_fleet
 from tailrace.state.footprints import footprint_of
 from tailrace.state.generations import Halt, ProjectionState, amend
 from tailrace.state.table import StateTable
+
+log = structlog.get_logger()
 
 
 def older_models(projection: Projection, state: ProjectionState) -> str:
@@ -48,7 +54,10 @@ async def settle_definitions(deployment: Deployment, accepted: Collection[str]) 
             and state.phase == "ready"
             and projection.schema_version > built.schema_version
         ):
-            await _accept(deployment, table, state, projection)
+            if isinstance(projection, ViewPlan) and (reason := redefinition(projection, state).needs_build):
+                log.warning("the change cannot be accepted", projection=projection.name, reason=reason)
+            else:
+                await _accept(deployment, table, state, projection)
         elif problem := unversioned_change(projection, state):
             if not state.disabled:
                 problems.append(problem)
@@ -69,14 +78,17 @@ async def _accept(
         "attributes": sorted({*state.attributes, *shared_attributes(projection)}),
     }
     if isinstance(projection, ViewPlan) and (before := state.rows):
-        # Rows keep their old form, so a later rebuild must still know what it was.
         footprint = footprint_of(projection)
-        fields["footprint"] = footprint
-        fields["former"] = [*state.former, before]
-        if before.same_rows(footprint):
-            fields["dropped"] = sorted(
-                {*state.dropped, *before.attributes} - {*footprint.attributes, *projection.key.attributes}
-            )
+        gone = {*before.attributes, *before.lingering} - {*footprint.attributes, *projection.key.attributes}
+        lingering = tuple(sorted(gone)) if footprint.keeps_rows else ()
+        fields["footprint"] = msgspec.structs.replace(footprint, lingering=lingering)
+        if projection.storage == "hosted":
+            # A derived field that is no longer declared is the application's from now on.
+            fields["attributes"] = shared_attributes(projection)
+        else:
+            # Rows keep their old form, so a later rebuild must still know what it was.
+            fields["former"] = [*state.former, before]
+            fields["dropped"] = sorted({*state.dropped, *gone} - set(footprint.attributes))
     if isinstance(projection, ViewPlan) and await _leaves_rows_uncounted(
         deployment, table, state, projection
     ):

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import msgspec
 
@@ -22,6 +23,8 @@ from tailrace.state.table import (
     storable,
     to_item,
 )
+
+_PROJECTIONS = 512
 
 
 class Results(msgspec.Struct, frozen=True):
@@ -75,7 +78,7 @@ async def read_fleet(table: StateTable) -> Fleet:
         if kind == "META":
             fleet.epoch = from_item(item, Meta).epoch
         elif kind == "PROJECTION":
-            fleet.projections[name] = from_item(item, ProjectionState)
+            fleet.projections[name] = _projection_state(msgspec.json.encode(item))
         elif kind == "WORKER":
             fleet.workers[name] = from_item(item, Heartbeat)
         elif kind == "RESULTS":
@@ -84,6 +87,12 @@ async def read_fleet(table: StateTable) -> Fleet:
             head = from_item(item, RegistryHead)
             fleet.logs[head.log] = head
     return fleet
+
+
+@lru_cache(maxsize=_PROJECTIONS)
+def _projection_state(item: bytes) -> ProjectionState:
+    """Every worker reads these in every round, and they are large and seldom change."""
+    return from_item(msgspec.json.decode(item), ProjectionState)
 
 
 async def store_results(table: StateTable, name: str, **results: float) -> None:

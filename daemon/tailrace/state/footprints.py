@@ -38,8 +38,14 @@ class Footprint(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def _place(self) -> tuple[object, ...]:
-        key = [[part if isinstance(part, str) else (part.field, part.width) for part in t] for t in self.key]
-        return self.table, key, self.tag[:2]
+        """A field is known by its place in the key, so that a new name for it moves nothing."""
+        fields = list(dict.fromkeys(part.field for t in self.key for part in t if not isinstance(part, str)))
+        key = [[p if isinstance(p, str) else (fields.index(p.field), p.width) for p in t] for t in self.key]
+        return self.table, key, self.tag[:1], set(self.tag[1:])
+
+    @property
+    def remembers(self) -> bool:
+        return self.keeps_rows or bool(self.retaining)
 
     def shape(self, table: TablePlan) -> KeyShape | None:
         """None if the table no longer has such a key."""

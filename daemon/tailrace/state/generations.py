@@ -90,6 +90,7 @@ class ProjectionState(msgspec.Struct, frozen=True):
     last_build: Build = Build()
     footprint: Footprint | None = None
     former: tuple[Footprint, ...] = ()  # of earlier definitions, whose rows the next load removes
+    abandoned: tuple[Footprint, ...] = ()  # of those that were dropped, whose rows stay until a purge
     loss: str = ""  # why what outlives its source may be incomplete
     leftovers: str = ""  # rows of an earlier definition that could not be removed
     revision_floor: int = 0  # new shadows start above this revision
@@ -235,12 +236,33 @@ async def forget(table: StateTable, name: str) -> ProjectionState:
             last_build=Build(previous.generation + 1),
             footprint=footprint,
             former=previous.former,
+            abandoned=previous.abandoned,
         )
         try:
             await raise_generation(table, previous, state)
         except Superseded:
             continue
         return state
+
+
+def as_heir(heir: ProjectionState, dropped: ProjectionState) -> ProjectionState:
+    """The state of a new projection that takes over a dropped one's rows, as if it were that one."""
+    generation = max(heir.generation, dropped.generation) + 1
+    return msgspec.structs.replace(
+        heir,
+        generation=generation,
+        last_ready=dropped.last_ready,
+        last_build=Build(generation),
+        footprint=dropped.footprint,
+        former=dropped.former,
+    )
+
+
+async def inherit(table: StateTable, heir: ProjectionState, dropped: ProjectionState) -> ProjectionState:
+    state = as_heir(heir, dropped)
+    await raise_generation(table, heir, state)
+    await amend(table, dropped, footprint=None, former=[])
+    return state
 
 
 async def raise_floor(table: StateTable, name: str) -> ProjectionState:

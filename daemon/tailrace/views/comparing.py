@@ -10,7 +10,7 @@ from tailrace.plan.comparison import Difference, Row, difference, difference_fro
 from tailrace.plan.entities import STAMP, TOO_BIG, TablePlan
 from tailrace.plan.projections import PRESENCE, Aggregate, Copy, Sum, Top
 from tailrace.plan.values import Item, Key, Value, Values
-from tailrace.views.found import found_item, tally
+from tailrace.views.found import CLIENT, found_item, tally
 from tailrace.views.rows import ViewRows
 from tailrace.views.stamps import read_row, visible
 
@@ -77,7 +77,11 @@ async def judge_unmarked(rows: ViewRows, aggregates: tuple[Aggregate, ...], row:
         return None
     found = found_item(row)
     tallied = await tally(aggregates, row)
-    state = replace(read_row(aggregates, found or {}), retained=stored_state(rows, row).retained)
+    if row.key[0] == CLIENT:
+        # A stamp says nothing of these members, even if the daemon once kept them.
+        state = read_row(aggregates, _without(found or {}, [STAMP]))
+    else:
+        state = replace(read_row(aggregates, found or {}), retained=stored_state(rows, row).retained)
     right = nearest_right(aggregates, tallied.live, state, row.later, marked=False)
     if row.later:
         aggregates = tuple(aggregate for aggregate in aggregates if isinstance(aggregate, Sum))

@@ -27,7 +27,7 @@ async def restore_lists(view: ViewRows, key: Key) -> str:
     tops = [aggregate for aggregate in layout.view.folded if isinstance(aggregate, Top)]
 
     async def decide(key: Key, row: RowState) -> RowState | None:
-        if not row.too_big or row.generation != view.state.generation:
+        if not row.too_big or row.retained.overflowed or row.generation != view.state.generation:
             return None
         row = replace(row, too_big=False, revision=row.revision + 1)
         row = await refilled(layout, view.source, key, fields, row, [t for t in tops if t.members != "none"])
@@ -43,6 +43,8 @@ async def restore_lists(view: ViewRows, key: Key) -> str:
     # A row with no members is whole enough, even if DynamoDB refuses its key fields.
     if not failures or (not layout.shadowed and not tops and not any(rows[key].sums.values())):
         return ""
+    if rows[key].retained.overflowed or not rows[key].too_big:
+        return failures[0].reason
     return "the row is still too big, or an index still does not take it"
 
 

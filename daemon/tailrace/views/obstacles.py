@@ -11,11 +11,19 @@ FOREIGN_ITEM = (
     "an item that tailrace did not write stands at this row's key, and is left alone; move that item, "
     "change the view's key, or replace it with `tailrace rebuild --adopt`"
 )
-_WITHOUT_LISTS = (
+WITHOUT_LISTS = (
     "the row would pass DynamoDB's 400 KB, or holds a value that an index of the table does not take, so it "
     "keeps its sums and has dropped the rest; they come back once that member is mended or removed"
 )
-_NO_ROOM = (
+OVERFLOWED = (
+    "the members that its lists keep of removed items would pass DynamoDB's 400 KB, so the row keeps its "
+    "sums and shows no list; copy less into them, and run `tailrace rebuild --reset`"
+)
+OUT_OF_RANGE = (
+    "a total is beyond DynamoDB's numbers, so the row shows the nearest that it holds; mend the items whose "
+    "values are that large"
+)
+NO_ROOM = (
     "the row has no room for its derived fields within DynamoDB's 400 KB, or an index of the table does not "
     "take them; they come back once it shrinks"
 )
@@ -30,8 +38,7 @@ def blocked(key: Key, reason: str, version: int, row: Item | None = None) -> Fai
     return Failure("blocked", reason, standing_row(key, _payload(row or {})), version)
 
 
-def incomplete(key: Key, version: int, sums_shown: bool) -> Failure:
-    reason = _WITHOUT_LISTS if sums_shown else _NO_ROOM
+def incomplete(key: Key, reason: str, version: int) -> Failure:
     return Failure("too_big", reason, standing_row(key, _payload({})), version)
 
 

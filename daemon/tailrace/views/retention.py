@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tailrace.effects.contributions import Member
 from tailrace.effects.folding import Tally
 from tailrace.effects.healing import applied_to_retained
-from tailrace.effects.row_state import ZERO, Retained, RowState, best_images, retaining_nothing
+from tailrace.effects.row_state import ZERO, Retained, RowState, best_images, retaining_nothing, without_lists
 from tailrace.effects.splitting import PastChange, Split
 from tailrace.plan.comparison import Row
 from tailrace.plan.projections import PRESENCE, Aggregate, Sum, Top
@@ -77,7 +77,10 @@ async def with_retained(
         retained = await _split(view, row, whole, loaded, retained)
         if not found_item(row, shadow=view.layout.shadowed) or old.foreign:
             loaded = replace(loaded, adopted=view.state.generation)
-    return replace(loaded, retained=_seeded(view, build, retained, tallied))
+    loaded = replace(loaded, retained=_seeded(view, build, retained, tallied))
+    if old.retained.overflowed and any(isinstance(aggregate, Top) for aggregate in kept):
+        return without_lists(replace(loaded, retained=replace(loaded.retained, overflowed=True)))
+    return loaded
 
 
 def _carried(retaining: tuple[Aggregate, ...], carried: list[Aggregate], old: Retained) -> Retained:

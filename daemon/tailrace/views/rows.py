@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from tailrace.effects.row_state import NOTHING_RETAINED, RowState, retaining_nothing
+from tailrace.effects.row_state import NOTHING_RETAINED, RowState, is_out_of_range, retaining_nothing
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Top
 from tailrace.plan.values import Key, Values
@@ -61,8 +61,8 @@ class ViewRows:
             shown = await publish(layout, key, fields[key], row, key in adopted)
             if shown is Shown.FOREIGN:
                 failures.append(obstacles.blocked(key, obstacles.FOREIGN_ITEM, row.revision))
-            elif shown in (Shown.SUMS, Shown.NOTHING):
-                failures.append(obstacles.incomplete(key, row.revision, shown is Shown.SUMS))
+            elif reason := _why_incomplete(row, shown):
+                failures.append(obstacles.incomplete(key, reason, row.revision))
 
         await for_each(rows, one, self.settings.write_concurrency if layout.shadowed else 1)
         if layout.shadowed:
@@ -81,3 +81,11 @@ class ViewRows:
             rows |= await self.shared.read(absent)
             absent = [key for key in absent if not rows[key].exists]
         return rows
+
+
+def _why_incomplete(row: RowState, shown: Shown) -> str:
+    if shown is Shown.NOTHING:
+        return obstacles.NO_ROOM
+    if shown is Shown.SUMS:
+        return obstacles.OVERFLOWED if row.retained.overflowed else obstacles.WITHOUT_LISTS
+    return obstacles.OUT_OF_RANGE if any(is_out_of_range(row.total(name)) for name in row.sums) else ""

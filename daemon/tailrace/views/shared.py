@@ -7,7 +7,7 @@ from tailrace.dynamo import actions, reads
 from tailrace.dynamo.actions import Expression
 from tailrace.dynamo.calls import Action, Refused, ServiceError
 from tailrace.dynamo.codec import ITEM_BYTES, item_size
-from tailrace.effects.row_state import RowState, without_lists
+from tailrace.effects.row_state import RowState, with_less_retained, without_lists
 from tailrace.plan.entities import REVISION, STAMP
 from tailrace.plan.failures import Superseded
 from tailrace.plan.values import Key, Values
@@ -144,8 +144,11 @@ class SharedRows:
         change = actions.assignment(item, () if layout.shadowed else layout.removable)
         action = actions.update(layout.fold_table.name, address, change, self._unchanged(before))
         size = actions.weigh(action)
-        if size > ITEM_BYTES and not after.too_big and item_size(item | address) > ITEM_BYTES:
-            return self._write(key, fields, before, without_lists(after), _WITHOUT_LISTS)
+        if size > ITEM_BYTES and item_size(item | address) > ITEM_BYTES:
+            if not after.too_big:
+                return self._write(key, fields, before, without_lists(after), _WITHOUT_LISTS)
+            if any(after.retained.tops.values()):
+                return self._write(key, fields, before, with_less_retained(after), plainness)
         return _Write(key, before, after, action, size, plainness)
 
     def _unchanged(self, row: RowState) -> Expression:

@@ -32,6 +32,7 @@ class Stamp(msgspec.Struct, omit_defaults=True):
     rs: dict[str, str] = {}  # the retained part of each sum that has one
     rt: dict[str, str] = {}  # the live and the retained members of each top that retains, as JSON
     rc: int = 0  # how many parts are retained
+    ro: bool = False  # retained members have overflowed
     rw: dict[str, str] = {}  # the first record that was retained, by shard
     cf: int = 0  # carried floor
     cw: dict[str, str] = {}  # carried watermarks
@@ -116,6 +117,7 @@ def stamp_of(aggregates: Sequence[Aggregate], row: RowState) -> Stamp:
         rs={name: plain(amount) for name, amount in retained.sums.items()},
         rt={name: _spell_top(row.tops.get(name), members) for name, members in retained.tops.items()},
         rc=retained.members,
+        ro=retained.overflowed,
         rw=_spelled(retained.first),
         cf=row.carried_floor,
         cw=_spelled(row.carried_marks),
@@ -157,6 +159,7 @@ def read_row(aggregates: Sequence[Aggregate], item: Item) -> RowState:
             {name: _members(top.retained) for name, top in stored_tops.items()},
             stamp.rc,
             _numbered(stamp.rw),
+            stamp.ro,
         ),
         too_big=TOO_BIG in item,
         carried_floor=stamp.cf,

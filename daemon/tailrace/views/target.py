@@ -29,7 +29,7 @@ from tailrace.views.loading import load_owned, load_shared
 from tailrace.views.mending import restore_lists, unblock
 from tailrace.views.publishing import needs_copy
 from tailrace.views.rows import ROWS_AT_ONCE, ViewRows
-from tailrace.views.stamps import epoch_of
+from tailrace.views.stamps import epoch_of, visible
 
 
 class ViewTarget:
@@ -45,7 +45,10 @@ class ViewTarget:
         self._gained = {name for aggregate in self._view.folded for name in aggregate.attributes}
         written = rows.state.rows
         self._moved = written is None or not written.same_rows(footprint_of(self._view))
+        self._shared_before: set[str] = set()  # what it wrote there, if its rows are shared no longer
         if written and not self._moved:
+            if written.storage == "shared" and self._view.storage != "shared":
+                self._shared_before = {*written.attributes, *rows.state.dropped, *self._view.key.attributes}
             self._gained -= {*written.attributes, *rows.state.attributes, *rows.state.dropped}
 
     def batch(self, lane: Tracking) -> ViewBatch:
@@ -128,6 +131,8 @@ class ViewTarget:
             return "lost"
         if epoch or view.storage == "hosted":
             # The application may write back the derived fields that it has read.
+            if self._shared_before and not self._shared_before.issuperset(visible(item)):
+                return "foreign"  # it is to be replaced whole, and holds someone else's attributes
             new_to_us = not (epoch and self._moved) and any(name in item for name in self._gained)
             return "foreign" if new_to_us else None
         return "foreign" if self._layout.holds_folded(item) else None
