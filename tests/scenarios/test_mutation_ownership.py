@@ -117,3 +117,24 @@ async def test_what_a_dropped_view_retained_goes_only_when_asked(owned, flag):
     assert world.raw() == before
     assert not await build(world, **{flag: True})
     assert len(on_trees(world)) == 1 if owned else crop(world) == (1, 10)
+
+
+@pytest.mark.parametrize("flag", ["reset", "adopt"])
+@virtual
+async def test_the_history_of_a_dropped_stream_view_goes_only_when_asked(flag):
+    m = models(mode="stream", lifetime=True)
+    world = ClientWorld([m.OnTree])
+    world.put(*apples(m, 2))
+    assert await world.catch_up()
+    remove(world, "APPLE#0", "APPLE")
+    assert await world.catch_up()
+    await drop(world.deployment(), "on_tree")
+
+    class Rows(tr.View, pk="ON#{tree}", sk="APPLE#{id}", mode="mutation"):
+        tree, id, grams = tr.key(m.Apple.tree), tr.key(m.Apple.id), tr.copy(m.Apple.grams)
+
+    world.use([Rows])
+    assert "--adopt" in await build(world)
+    assert len(on_trees(world)) == 2
+    assert not await build(world, **{flag: True})
+    assert len(on_trees(world)) == 1

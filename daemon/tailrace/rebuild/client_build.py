@@ -1,6 +1,6 @@
 """Building the client's part of one view: from a survey, round after round, until every row is right."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -18,7 +18,7 @@ from tailrace.rebuild import client_definitions as definitions
 from tailrace.rebuild.client_corrections import Correction, Corrector, Standing
 from tailrace.rebuild.client_definitions import NotAllowed
 from tailrace.rebuild.client_measuring import Timeline, read_standings
-from tailrace.rebuild.client_ownership import Claim, Consent
+from tailrace.rebuild.client_ownership import Claim, Consent, Retainers
 from tailrace.rebuild.client_ownership import Orders as Orders
 from tailrace.rebuild.client_survey import Expected, Survey
 from tailrace.rebuild.ownership import RowChanges, foreign_rows_refusal
@@ -28,7 +28,6 @@ from tailrace.state.mutation_records import (
     BUILDING,
     BUILT,
     CHECKING,
-    Footprint,
     MutationRecord,
     note_loss,
     read_record,
@@ -53,7 +52,7 @@ class ViewBuild:
         record: MutationRecord | None,
         orders: Orders,
         spill: Spill,
-        dropped: Sequence[Footprint] = (),
+        retainers: Retainers,
     ) -> None:
         self.rows = rows
         self.name = rows.view.name
@@ -69,7 +68,7 @@ class ViewBuild:
             self._record = definitions.successor(rows, record, phase, orders.reset)
         self.survey = Survey(rows, self._record.former, spill)
         self._corrector = Corrector(rows, self.survey.former_attributes)
-        self._claim = Claim(rows, self._previous, dropped, orders)
+        self._claim = Claim(rows, self._previous, retainers, orders)
         self._doubted: Bag | None = None  # items in doubt, as an earlier scan saw them
         self._started_afresh = spill.bag()
         self._turn = ""

@@ -12,7 +12,10 @@ from tailrace.rebuild.client_corrections import Correction
 from tailrace.rebuild.client_definitions import footprint_of
 from tailrace.rebuild.client_survey import is_left_by
 from tailrace.rebuild.ownership import RowChanges
-from tailrace.state.mutation_records import CHECKING, Footprint, MutationRecord
+from tailrace.state import footprints as daemons
+from tailrace.state.fleet import read_fleet
+from tailrace.state.mutation_records import CHECKING, Footprint, MutationRecord, read_all_dropped
+from tailrace.state.table import StateTable
 from tailrace.views.mutation_rows import MutationRows, is_count
 
 Consent = Literal["adopt", "rebuild"]
@@ -27,12 +30,28 @@ class Orders:
 
 
 @dataclass(frozen=True)
+class Retainers:
+    """Where views, dropped ones too, have left what the table cannot give back."""
+
+    by_client: Sequence[Footprint] = ()
+    by_daemon: Sequence[daemons.Footprint] = ()
+
+
+async def read_retainers(table: StateTable) -> Retainers:
+    states = (await read_fleet(table)).projections.values()
+    return Retainers(
+        [one for one in await read_all_dropped(table) if one.keeps_history or one.retained],
+        [one for state in states for one in (state.rows, *state.abandoned) if one and one.remembers],
+    )
+
+
+@dataclass(frozen=True)
 class Claim:
     """What the state table said of a view's keys when its build began."""
 
     rows: MutationRows
     record: MutationRecord | None
-    dropped: Sequence[Footprint]  # of any view
+    retainers: Retainers
     orders: Orders
 
     @cached_property
@@ -62,7 +81,7 @@ class Claim:
             return None
         if self.covers_keys or any(is_left_by(footprint, key, item) for footprint in self._vouched):
             return "adopt" if correction.deletes and self.rows.is_bare(item) else None
-        if any(self._loses_retained(footprint, key, item, correction) for footprint in self.dropped):
+        if self._loses_retained(key, item, correction):
             return None if orders.reset and not self.rows.is_bare(item) else "adopt"
         if STAMP in item and view.storage != "hosted":
             return None
@@ -75,9 +94,18 @@ class Claim:
         counts = [m.attribute for m in self.rows.members if is_count(m) and m.follows.events == ("removed",)]
         return {name for name in counts if item.get(name, {}).get("N", "").startswith("-")}
 
-    def _loses_retained(self, dropped: Footprint, key: Key, item: Item, correction: Correction) -> bool:
-        retains = dropped.keeps_history or not correction.replaced.isdisjoint(dropped.retained)
-        return retains and dropped.table == self._footprint.table and is_left_by(dropped, key, item)
+    def _loses_retained(self, key: Key, item: Item, correction: Correction) -> bool:
+        table, replaced = self._footprint.table, correction.replaced
+        for left in self.retainers.by_client:
+            retains = left.keeps_history or replaced.intersection(left.retained)
+            if retains and left.table == table and is_left_by(left, key, item):
+                return True
+        for stamped in self.retainers.by_daemon if STAMP in item else ():
+            retains = stamped.keeps_rows or replaced.intersection(stamped.retaining)
+            shape = stamped.shape(self.rows.view.table)
+            if retains and stamped.table == table and shape and shape.fits(key):
+                return True
+        return False
 
     def refusal(self, consent: Consent, doubtful: Examples, changes: RowChanges | None = None) -> str:
         """`changes` are given while nothing has been written."""
@@ -90,8 +118,8 @@ class Claim:
                 f"them with `tailrace rebuild {name}`.{FOR_EXAMPLE}{examples[0]}"
             )
         text = f"it would delete or overwrite {doubtful.rows} that tailrace may not have written"
-        if any(footprint.keeps_history or footprint.retained for footprint in self.dropped):
-            text += ", or that a dropped view has retained"
+        if self.retainers.by_client or self.retainers.by_daemon:
+            text += ", or that another view has retained"
         if changes:
             create, change, delete = (f"{verb} {one.count:,}" for verb, one in changes.by_verb.items())
             text += f". Nothing was changed. Adopting would {create}, {change} and {delete} rows"

@@ -10,12 +10,13 @@ from tailrace.plan.projections import Projection
 from tailrace.plan.values import Item, Key
 from tailrace.rebuild.client_build import Orders, ViewBuild
 from tailrace.rebuild.client_definitions import NotAllowed, is_built, standing_of
+from tailrace.rebuild.client_ownership import Retainers, read_retainers
 from tailrace.rebuild.client_scanning import find_tables, scan_anchors, scan_rows
 from tailrace.rebuild.cut import rate_limits
 from tailrace.rebuild.objections import BuildOrders
 from tailrace.rebuild.spill import open_spill
 from tailrace.state.leases import BuildProgress
-from tailrace.state.mutation_records import MutationRecord, read_all_dropped, read_records
+from tailrace.state.mutation_records import MutationRecord, read_records
 from tailrace.state.table import StateTable
 from tailrace.views.mutation_rows import MutationRows, kept_by_client
 
@@ -37,7 +38,7 @@ async def preview_client_rows(
     dynamo = replace(deployment.dynamo, limits=rate_limits(deployment.settings))
     table = StateTable(dynamo, deployment.state_table, epoch="")
     records = await _records(table)
-    dropped = [] if records is None else await read_all_dropped(table)
+    retainers = Retainers() if records is None else await read_retainers(table)
     lines = {}
     with open_spill(deployment.settings.spill_directory) as spill:
         builds = []
@@ -48,7 +49,7 @@ async def preview_client_rows(
             vouched = record and is_built(rows, record) and not record.unused
             if always or orders.adopt or orders.reset or not vouched or _has_neighbours(rows, sample):
                 try:
-                    builds.append(ViewBuild(table, rows, record, orders, spill, dropped))
+                    builds.append(ViewBuild(table, rows, record, orders, spill, retainers))
                 except NotAllowed as error:
                     lines[name].append(f"{_REFUSED}{error}")
         if surveys := [build.survey for build in builds]:

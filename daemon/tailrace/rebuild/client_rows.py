@@ -14,6 +14,7 @@ from tailrace.rebuild.client_build import Orders, ViewBuild
 from tailrace.rebuild.client_definitions import is_built, record_of
 from tailrace.rebuild.client_handover import hand_over, obstacle
 from tailrace.rebuild.client_measuring import Timeline
+from tailrace.rebuild.client_ownership import read_retainers
 from tailrace.rebuild.client_scanning import find_tables, scan_anchors, scan_rows
 from tailrace.rebuild.cut import open_window, rate_limits
 from tailrace.rebuild.spill import Spill, open_spill
@@ -21,7 +22,6 @@ from tailrace.state.fleet import read_fleet
 from tailrace.state.leases import BuildProgress
 from tailrace.state.mutation_records import (
     BUILT,
-    read_all_dropped,
     read_record,
     read_records,
     store_record,
@@ -107,14 +107,14 @@ class ClientBuild:
         deployment = self.deployment
         table = through(await deployment.state(), limits=rate_limits(deployment.settings))
         records = await read_records(table)
-        dropped = await read_all_dropped(table)
+        retainers = await read_retainers(table)
         fleet = await read_fleet(table)
         for rows in self.views:
             async with self._judged(rows.view.name):
                 if reason := obstacle(rows.view, fleet):
                     raise Superseded(reason)
                 record = records.get(rows.view.name)
-                self._builds.append(ViewBuild(table, rows, record, self.orders, spill, dropped))
+                self._builds.append(ViewBuild(table, rows, record, self.orders, spill, retainers))
         if not self._going:
             return
         self._tables = await find_tables(deployment, [build.survey for build in self._going])

@@ -42,11 +42,11 @@ def lower_function(
         digest = fingerprint(describer.root(declared.function))
     except DynamicLookup as unseen:
         raise _cannot_see(str(unseen)) from None
-    except MadeFromFile as name:
+    except MadeFromFile as made:
         raise Mistake(
-            f"tailrace cannot see what {name} takes from a file, so an edit would go unnoticed; read the "
+            f"tailrace cannot see what {made} takes from a file, so an edit would go unnoticed; read the "
             f"file into a variable at the top level, as with `TEXT = path.read_text()`, "
-            f"and make {name} from that"
+            f"and make {made} from that"
         ) from None
     except RecursionError:
         raise Mistake(
