@@ -4,29 +4,18 @@ The simulator is worth trusting only if it catches every one. A catch is a broke
 exact with nothing planted. A crash or a stall shows only that the planted code does not run.
 """
 
-import json
-import multiprocessing
-import os
 import re
-import shutil
-import subprocess
-import sys
-import tempfile
 from contextlib import closing
 from functools import partial
 from itertools import count, islice
 from pathlib import Path
 from typing import NamedTuple
 
-import click
-
-import tailrace
 from tests.simulator.runs import label_of, run_seed
 from tests.simulator.verdicts import Verdict
+from tests.support.planting import SeedFile, run_planted, search_command
 
-SOURCE = Path(tailrace.__file__).parent
-ROOT = Path(__file__).parents[2]
-RECORDED_SEEDS = Path(__file__).with_name("plant_seeds.json")
+RECORDED_SEEDS = SeedFile(Path(__file__).with_name("plant_seeds.json"))
 SEARCHED_SEEDS = 300
 SEEDS_TO_RECORD = 3  # any change to the requests shifts a run's faults, and then a spare saves the search
 
@@ -102,37 +91,11 @@ class Trial(NamedTuple):
     failure: str
 
 
-class PlantDoesNotRun(Exception):
-    """The planted code ended the simulator's process, as when it cannot be imported."""
-
-
-def plant(edits, folder):
-    shutil.copytree(SOURCE, folder / "tailrace")
-    for file, piece, fault in edits:
-        path = folder / "tailrace" / file
-        text = path.read_text()
-        assert text.count(piece) == 1, f"the plant no longer fits {file}, which should hold {piece!r} once"
-        path.write_text(text.replace(piece, fault))
-
-
 def trials(edits, seeds):
-    """Runs seeds on the planted code, in a process of its own, for as long as the caller reads on."""
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as errors:
-        plant(edits, Path(folder))
-        command = [sys.executable, "-m", "tests.simulator.trials", *map(str, seeds)]
-        environment = os.environ | {"PYTHONPATH": folder}
-        with subprocess.Popen(
-            command, env=environment, cwd=ROOT, stdout=subprocess.PIPE, stderr=errors
-        ) as child:
-            try:
-                for line in child.stdout:
-                    seed, verdict, failure = json.loads(line)
-                    yield Trial(seed, Verdict(verdict), failure)
-                if child.wait():
-                    errors.seek(0)
-                    raise PlantDoesNotRun(errors.read())
-            finally:
-                child.kill()
+    """Runs seeds on the planted code, for as long as the caller reads on."""
+    with closing(run_planted(edits, "tests.simulator.trials:trial", seeds)) as results:
+        for seed, verdict, failure in results:
+            yield Trial(seed, Verdict(verdict), failure)
 
 
 def catches(edits, seeds, most=1):
@@ -145,40 +108,12 @@ def catches(edits, seeds, most=1):
 
 def catches_of(name, searched=SEARCHED_SEEDS, most=1):
     """Tries the seeds that caught this plant before, and then searches."""
-    recorded = json.loads(RECORDED_SEEDS.read_text()).get(name, [])
-    caught = catches(PLANTS[name], recorded, most) if recorded else []
-    if len(caught) < most:
-        suited = (seed for seed in count() if re.match(SUITED_RUNS.get(name, ""), label_of(seed)))
-        untried = [seed for seed in islice(suited, searched) if seed not in recorded]
-        caught += catches(PLANTS[name], untried, most - len(caught))
-    return caught
+    suited = (seed for seed in count() if re.match(SUITED_RUNS.get(name, ""), label_of(seed)))
+    search = partial(catches, PLANTS[name])
+    return RECORDED_SEEDS.replay_then_search(name, search, islice(suited, searched), most)
 
 
-def record(name, seeds):
-    recorded = json.loads(RECORDED_SEEDS.read_text()) | {name: seeds}
-    lines = [f"  {json.dumps(known)}: {recorded[known]}" for known in PLANTS if known in recorded]
-    RECORDED_SEEDS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-
-
-@click.command()
-@click.option("--seeds", default=SEARCHED_SEEDS, help="How many seeds to search for each fault.")
-@click.option("--jobs", default=1, help="How many faults to try at once.")
-@click.option("--refresh", is_flag=True, help="Record the seeds that catch each fault, to be tried first.")
-@click.argument("names", nargs=-1, type=click.Choice(list(PLANTS)))
-def main(seeds, jobs, refresh, names):
-    names, missed = names or list(PLANTS), 0
-    search = partial(catches_of, searched=seeds, most=SEEDS_TO_RECORD if refresh else 1)
-    with multiprocessing.Pool(jobs) as pool:
-        for name, caught in zip(names, pool.imap(search, names), strict=True):
-            if not caught:
-                missed += 1
-                click.echo(f"{name}: NOT CAUGHT")
-                continue
-            click.echo(f"{name}: seed {caught[0].seed}: {caught[0].failure}")
-            if refresh:
-                record(name, [trial.seed for trial in caught])
-    raise SystemExit(bool(missed))
-
+main = search_command(PLANTS, catches_of, RECORDED_SEEDS, SEARCHED_SEEDS, SEEDS_TO_RECORD)
 
 if __name__ == "__main__":
     main()

@@ -1,9 +1,8 @@
-import json
-
 import pytest
 
-from tests.simulator.plants import PLANTS, RECORDED_SEEDS, PlantDoesNotRun, catches, catches_of, trials
+from tests.simulator.plants import PLANTS, RECORDED_SEEDS, catches, catches_of, trials
 from tests.simulator.verdicts import Verdict
+from tests.support.planting import PlantDoesNotRun
 
 SEEDS = range(2)
 
@@ -25,7 +24,7 @@ def test_the_simulator_catches_a_planted_fault(name):
 
 
 def test_every_plant_has_recorded_seeds():
-    recorded = json.loads(RECORDED_SEEDS.read_text())
+    recorded = RECORDED_SEEDS.read()
     assert recorded.keys() == PLANTS.keys(), "run `python -m tests.simulator.plants --refresh`"
 
 

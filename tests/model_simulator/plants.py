@@ -1,0 +1,176 @@
+"""python -m tests.model_simulator.plants: takes one fix at a time out of a copy of the real code.
+
+Each plant brings back a wrong result that the first release gave. The simulator gets no hint: it runs its
+plain seeds in order. A catch is a failure of the kind that the plant expects, on a seed that passes with
+nothing planted.
+"""
+
+from contextlib import closing
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.model_simulator.describing import describe
+from tests.model_simulator.failures import Kind
+from tests.model_simulator.runs import run_seed
+from tests.model_simulator.scenarios import invent
+from tests.model_simulator.shrinking import shrink
+from tests.support.planting import SeedFile, run_planted, search_command
+
+RECORDED_SEEDS = SeedFile(Path(__file__).with_name("plant_seeds.json"))
+SEARCHED_SEEDS = 400
+SEEDS_TO_RECORD = 1  # only a change to the generator moves a catch, and that would move a spare too
+NO_CATCH = (Kind.CRASHED, Kind.STALLED, Kind.MODELS_REFUSED)  # these show only that the code does not run
+
+
+class Plant:
+    def __init__(self, expected, *edits):
+        self.expected = expected
+        self.edits = edits
+
+
+PLANTS = {
+    "a rebuild takes over a neighbour": Plant(
+        Kind.MISSING_REFUSAL,
+        ("rebuild/objections.py", "if self.adopt:", 'if self.adopt or state.phase != "new":'),
+    ),
+    "a view of only key fields takes a foreign row": Plant(
+        Kind.MISSING_REFUSAL,
+        (
+            "rebuild/objections.py",
+            'if "foreign" in others and',
+            'if "foreign" in others and (not view.copy or view.copy.columns) and',
+        ),
+        (
+            "views/loading.py",
+            "and may_replace(view, found)\n",
+            "and (may_replace(view, found) or not copy.columns)\n",
+        ),
+    ),
+    "old rows stay after a change of key": Plant(
+        Kind.STRAY_ROW,
+        ("rebuild/leftovers.py", "in moved_from(view, former):", "in ():"),
+    ),
+    "a dead letter keeps undeclared attributes": Plant(
+        Kind.VALUE_LEFT_BEHIND,
+        ("state/letters.py", "if self.reading is None or", "if True or"),
+    ),
+    "a redefined member keeps what it retained under the old meaning": Plant(
+        Kind.MISSING_REFUSAL,
+        ("rebuild/redefinition.py", "part_name(a) not in changes", "a.attribute in before.attributes"),
+    ),
+    "a lifetime count misses the creations in a gap": Plant(
+        Kind.WRONG_ROW,
+        (
+            "views/retention.py",
+            "retained = await _across_a_gap(",
+            "stale = {a.attribute for a in kept} & old.sums.keys() & old.retained.sums.keys()\n"
+            "        loaded = replace(loaded, sums=loaded.sums | {name: old.sums[name] for name in stale})\n"
+            "        retained = await _across_a_gap(",
+        ),
+    ),
+    "a count of removals goes down": Plant(
+        Kind.WRONG_ROW,
+        (
+            "effects/steps.py",
+            "_retaining(place, image)",
+            '_retaining(place, -1 if event == "removed" and not getattr(aggregate, "field", 1) else image)',
+        ),
+    ),
+    "verify passes an edited member that outlives its source": Plant(
+        Kind.VERIFY_MISSED,
+        ("views/comparing.py", " or row.retained.has(aggregate.attribute)", ""),
+    ),
+    "a bare rebuild delivers to a consumer again": Plant(
+        Kind.WRONG_DELIVERY,
+        ("rebuild/objections.py", "in self.named", "in self.named or (self.by_command and not self.named)"),
+    ),
+    "a counter whose row was deleted stays wrong": Plant(
+        Kind.WRONG_ROW,
+        (
+            "views/damage.py",
+            "if self._same(after, before):",
+            "if self._same(after, before) or (self._shared and after is None and not record.expired):",
+        ),
+        ("views/lane_folds.py", "row.sums[a.attribute] < 0", "False"),
+    ),
+    "a second deployment takes the rows": Plant(
+        Kind.MISSING_REFUSAL,
+        ("rebuild/objections.py", "if self.by_command:", "if True:"),
+    ),
+    "an item without its tag is skipped in silence": Plant(
+        Kind.MISSING_LETTER,
+        ("plan/recognition.py", "elif tag is None and", "elif False and"),
+    ),
+    "a view's empty row counts as a source": Plant(
+        Kind.WRONG_ROW,
+        ("dynamo/derived_items.py", "if not members or", "if True or"),
+    ),
+    "verify counts bookkeeping as rows": Plant(
+        Kind.VERIFY_MISCOUNTED,
+        ("rebuild/audit.py", "await self._target.is_shown(row)", "1"),
+    ),
+    "verify calls rows missing in a view that follows only some events": Plant(
+        Kind.VERIFY_FALSE_ALARM,
+        ("views/comparing.py", "copy.has_every_item if found is None", "True if found is None"),
+    ),
+    "an edited module constant goes unseen": Plant(
+        Kind.MISSING_REFUSAL,
+        (
+            "model/code/describing.py",
+            "described = self.value(value)",
+            "described = self.value(0 if type(value) is int else value)",
+        ),
+    ),
+}
+
+
+class Trial(NamedTuple):
+    seed: int
+    kind: str | None  # the name of its failure's kind, if it failed
+    failure: str
+
+
+class Example(NamedTuple):
+    """A failing scenario, shrunk."""
+
+    kind: str
+    steps: int
+    projections: int
+    text: str
+
+
+def trial(seed):
+    failure = run_seed(seed).failure
+    return Trial(seed, failure and failure.kind.name, str(failure or "")[:200])
+
+
+def example(seed):
+    scenario, failure = shrink(invent(seed))
+    text = f"{describe(scenario)}\n\n{failure}"
+    return Example(failure.kind.name, len(scenario.steps), len(scenario.models.projections), text)
+
+
+def catches(plant, seeds, most=1):
+    """The first trials that catch the fault."""
+    with closing(run_planted(plant.edits, "tests.model_simulator.plants:trial", seeds)) as results:
+        failed = (tried for tried in map(Trial._make, results) if tried.kind == plant.expected.name)
+        return list(islice((tried for tried in failed if run_seed(tried.seed).failure is None), most))
+
+
+def catches_of(name, searched=SEARCHED_SEEDS, most=1):
+    """Tries the seeds that caught this plant before, and then searches."""
+    return RECORDED_SEEDS.replay_then_search(name, partial(catches, PLANTS[name]), range(searched), most)
+
+
+def shrunk(plant, seed):
+    """The small example of a seed that fails on the planted code."""
+    (result,) = run_planted(plant.edits, "tests.model_simulator.plants:example", [seed])
+    return Example(*result)
+
+
+main = search_command(PLANTS, catches_of, RECORDED_SEEDS, SEARCHED_SEEDS, SEEDS_TO_RECORD)
+
+if __name__ == "__main__":
+    main()

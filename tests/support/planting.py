@@ -1,0 +1,121 @@
+"""Planting a fault in a copy of the source, and finding the seeds that catch it.
+
+A fault is a list of edits: a file, a piece of it, and what to put there.
+"""
+
+import gc
+import json
+import multiprocessing
+import os
+import pkgutil
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import click
+
+import tailrace
+
+SOURCE = Path(tailrace.__file__).parent
+ROOT = Path(__file__).parents[2]
+
+
+class PlantDoesNotRun(Exception):
+    """The planted code ended the simulator's process, as when it cannot be imported."""
+
+
+def plant(edits, folder):
+    shutil.copytree(SOURCE, folder / "tailrace")
+    for file, piece, fault in edits:
+        path = folder / "tailrace" / file
+        text = path.read_text()
+        assert text.count(piece) == 1, f"the plant no longer fits {file}, which should hold {piece!r} once"
+        path.write_text(text.replace(piece, fault))
+
+
+def run_planted(edits, function, seeds):
+    """Yields what "module:function" returns for each seed on the planted code, while the caller reads on.
+
+    It runs in a process of its own, so the results travel as JSON.
+    """
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as errors:
+        plant(edits, Path(folder))
+        command = [sys.executable, "-m", __name__, function, *map(str, seeds)]
+        search_path = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
+        environment = os.environ | {"PYTHONPATH": search_path}
+        with subprocess.Popen(
+            command, env=environment, cwd=ROOT, stdout=subprocess.PIPE, stderr=errors
+        ) as child:
+            try:
+                yield from map(json.loads, child.stdout)
+                if child.wait():
+                    errors.seek(0)
+                    raise PlantDoesNotRun(errors.read())
+            finally:
+                child.kill()
+
+
+@dataclass(frozen=True)
+class SeedFile:
+    """The seeds that have caught each plant, by its name."""
+
+    path: Path
+
+    def read(self):
+        return json.loads(self.path.read_text())
+
+    def record(self, name, seeds, order):
+        recorded = self.read() | {name: seeds}
+        lines = [f"  {json.dumps(known)}: {recorded[known]}" for known in order if known in recorded]
+        self.path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+    def replay_then_search(self, name, catches, candidates, most):
+        """`catches(seeds, most)` gives the first trials among those seeds that catch the plant."""
+        recorded = self.read().get(name, [])
+        caught = catches(recorded, most) if recorded else []
+        if len(caught) < most:
+            caught += catches([seed for seed in candidates if seed not in recorded], most - len(caught))
+        return caught
+
+
+def search_command(plants, catches_of, seed_file, searched, seeds_to_record):
+    """The command line of a simulator's plants."""
+
+    @click.command()
+    @click.option("--seeds", default=searched, help="How many seeds to search for each fault.")
+    @click.option("--jobs", default=1, help="How many faults to try at once.")
+    @click.option(
+        "--refresh", is_flag=True, help="Record the seeds that catch each fault, to be tried first."
+    )
+    @click.argument("names", nargs=-1, type=click.Choice(list(plants)))
+    def main(seeds, jobs, refresh, names):
+        names, missed = names or list(plants), 0
+        search = partial(catches_of, searched=seeds, most=seeds_to_record if refresh else 1)
+        with multiprocessing.Pool(jobs) as pool:
+            for name, caught in zip(names, pool.imap(search, names), strict=True):
+                if not caught:
+                    missed += 1
+                    click.echo(f"{name}: NOT CAUGHT")
+                    continue
+                click.echo(f"{name}: seed {caught[0].seed}: {caught[0].failure}")
+                if refresh:
+                    seed_file.record(name, [trial.seed for trial in caught], order=plants)
+        raise SystemExit(bool(missed))
+
+    return main
+
+
+def _print_results(function, *seeds):
+    run = pkgutil.resolve_name(function)
+    gc.freeze()
+    gc.set_threshold(50_000)
+    for seed in map(int, seeds):
+        print(json.dumps(run(seed)), flush=True)
+
+
+if __name__ == "__main__":
+    _print_results(*sys.argv[1:])
