@@ -35,7 +35,7 @@ def require_agreement(name, comparison, verdict, suspect):
     wrong = [*comparison.wrong.values(), *(f"{key} is a neighbour" for key in sorted(comparison.neighbours))]
     retained = comparison.expected.retained
     # A row that was just deleted, and held only retained values, is known to the log alone.
-    traceless = comparison.absent.difference(comparison.expected.fed_by) if suspect else set()
+    traceless = comparison.absent - comparison.expected.proven if suspect else set()
     unprovable = (ROWS in retained and verdict.not_compared) or len(traceless) == len(wrong)
     if wrong and not verdict.drift and not unprovable:
         raise Failure(Kind.VERIFY_MISSED, name, wrong[0])

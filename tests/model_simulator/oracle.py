@@ -53,6 +53,7 @@ class Expected:
     left_out: set = field(default_factory=set)  # the keys of the items that must be dead letters
     doubtful: set = field(default_factory=set)  # and of those that may be
     retained: dict = field(default_factory=lambda: defaultdict(list))  # by member: what has left the table
+    proven: set = field(default_factory=set)  # the shared rows that the table alone shows to be due
     fed_by: dict = field(default_factory=lambda: defaultdict(set))  # the keys of each row's live sources
 
 
@@ -313,6 +314,7 @@ class Recount:
             for key, by_member in parts.items():
                 for name, part in by_member.items():
                     if follows.get(name, Follow()).tracks_table:
+                        expected.proven.add(key)
                         entries[key][name].append(part)
         for key, by_member in entries.items():
             if self.storage != "sparse" or by_member[PRESENCE.name]:

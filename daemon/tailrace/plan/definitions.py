@@ -1,5 +1,6 @@
 """The definition that a projection was built from, part by part, so that a change can be named."""
 
+import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from tailrace.plan.projections import Projection, ViewPlan
 
 __all__ = [
     "StoredDefinition",
+    "alike_but_for_mode",
     "changed_parts",
     "data_for",
     "definition_of",
@@ -20,6 +22,7 @@ __all__ = [
 
 DEFINITION_FORMAT = 1
 _PROJECTIONS = 1024
+_MODE = re.compile(r" by (stream|mutation)$")
 
 
 class StoredDefinition(NamedTuple):
@@ -85,6 +88,16 @@ def _difference(part: str, before: str, now: str, projection: Projection) -> str
     if part == "mapper" or "() " in now:
         return f"{part} depends on a function, value, field or key that has changed"
     return f"{part} depends on a key whose fields, attributes or delimiter have changed"
+
+
+def alike_but_for_mode(built: StoredDefinition, view: ViewPlan) -> set[str]:
+    """The attributes whose members read the same in either mode, and `rows` if an owned view's do."""
+    before, now = (
+        {part: _MODE.sub("", words) for part, words in text.items()}
+        for text in (built.text, definition_of(view))
+    )
+    alike = [part for part, words in now.items() if before.get(part) == words]
+    return {name for part in alike for name in part.removeprefix("attribute ").split(", ")}
 
 
 def shared_attributes(projection: Projection) -> tuple[str, ...]:

@@ -161,6 +161,8 @@ class Corrector:
             edit.deleted = True
             return _actions(edit)
         names = [*footprint.members, *(footprint.retained if reset else ())]
+        if current and not footprint.hosted and not footprint.keeps_history:
+            names += [name for name in footprint.attributes if name not in footprint.retained]
         edit.sets = {name: None for name in names if name in item and not (current and name in rows.declared)}
         return _actions(edit) if edit.sets else []
 

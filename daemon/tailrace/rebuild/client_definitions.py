@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from tailrace.plan.definitions import changed_parts, part_name, to_store
+from tailrace.plan.definitions import alike_but_for_mode, changed_parts, part_name, to_store
 from tailrace.plan.failures import SetupError
 from tailrace.state.mutation_records import BUILT, CHECKING, Footprint, MutationRecord, StoredKey
 from tailrace.views.mutation_rows import MutationRows, is_live
@@ -103,5 +103,5 @@ def _endangered(rows: MutationRows, record: MutationRecord, footprint: Footprint
     retained = set(was.retained).difference(record.afresh)
     redefined = [m for m in rows.members if "key" in changed or part_name(m) in changed]
     names = retained.intersection(name for member in redefined for name in member.attributes)
-    names |= retained.difference(rows.attributes, (member.attribute for member in rows.view.retaining))
+    names |= retained.difference(rows.attributes, alike_but_for_mode(record.built_from, rows.view))
     return f"{', '.join(sorted(names))} holds" if names else ""

@@ -1,9 +1,11 @@
 """A view that changes mode: the daemon and the client must never both count one change."""
 
 from tailrace.lanes.deployment import Deployment
+from tailrace.plan.definitions import alike_but_for_mode
 from tailrace.plan.projections import ViewPlan
 from tailrace.rebuild.client_dropping import find_client_part
-from tailrace.rebuild.dropping import drop_stream_members
+from tailrace.rebuild.objections import loses_retained
+from tailrace.rebuild.stream_retirement import retire_stream_members
 from tailrace.state.anchors import remove_anchors
 from tailrace.state.fleet import Fleet, read_fleet
 from tailrace.state.generations import read_projection
@@ -47,7 +49,7 @@ async def hand_over(deployment: Deployment, reset: bool = False) -> None:
         state = fleet.state(view.name)
         outdated = state.phase != "new" and view.schema_version >= state.schema_version
         if outdated and not view.streamed and not _is_declared_by_a_worker(view, fleet):
-            await drop_stream_members(deployment, view.name)
+            await retire_stream_members(deployment, table, fleet, view, reset)
 
 
 async def lost_by_handover(deployment: Deployment, table: StateTable, view: ViewPlan) -> bool:
@@ -60,8 +62,8 @@ async def lost_by_handover(deployment: Deployment, table: StateTable, view: View
     adoptable = was.key == StoredKey.of(view.rows) and was.table == (
         view.table.name if view.elsewhere else ""
     )
-    adoptable &= set(was.retained) <= {name for member in view.retaining for name in member.attributes}
-    adoptable &= view.remembers or not was.keeps_history
+    continued = alike_but_for_mode(record.built_from, view)
+    adoptable &= continued.issuperset(was.retained) and (not was.keeps_history or "rows" in continued)
     part = await find_client_part(deployment, finder, view.name)
     return bool((await part.retained(purge=not adoptable)).count)
 
@@ -71,6 +73,8 @@ def obstacle(view: ViewPlan, fleet: Fleet) -> str:
     state = fleet.state(view.name)
     if not view.streamed and _is_declared_by_a_worker(view, fleet):
         return "workers with other models still keep it in stream mode; stop them first"
+    if not view.streamed and state.phase != "new" and view.schema_version >= state.schema_version:
+        return loses_retained(view.name, "what the daemon has kept beyond the table")
     if view.streamed and state.phase != "new" and state.schema_version < view.schema_version:
         return "its mutation members wait for the rebuild of its stream members"
     return ""

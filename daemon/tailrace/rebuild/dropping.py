@@ -50,7 +50,7 @@ async def drop(
         )
     removal = Purge(finder)
     if not dry_run:
-        state = await _forget(table, name)
+        state = await forget_state(table, name)
         await client_part.forget()
         removal.guard = while_dropped(table, state)
     if not purge:
@@ -63,16 +63,6 @@ async def drop(
     if not dry_run:
         await amend(table, state, footprint=None, former=[], abandoned=[])
     return lines + removal.lines(dry_run)
-
-
-async def drop_stream_members(deployment: Deployment, name: str) -> None:
-    """For a view that the client takes over. What the client kept of it already goes on."""
-    table = await deployment.state()
-    fleet = await read_fleet(table)
-    retained = await _retained(finder_for(deployment, table, fleet, name), fleet.state(name), [])
-    if retained.count:
-        raise _needs_reset(name, retained)
-    await _forget(table, name)
 
 
 def _needs_reset(name: str, retained: Examples) -> SetupError:
@@ -102,11 +92,11 @@ def _footprints(deployment: Deployment, state: ProjectionState) -> list[Footprin
 async def _retained(finder: RowFinder, state: ProjectionState, purged: list[Footprint]) -> Examples:
     """What would be lost. Shadows go with the projection's state, even where its rows stay."""
     at_stake = purged or [rows for rows in [state.rows] if rows and rows.storage in ("hosted", "vanishing")]
-    found = [await _retained_under(finder, state.name, footprint) for footprint in at_stake]
+    found = [await retained_under(finder, state.name, footprint) for footprint in at_stake]
     return max(found, key=lambda examples: examples.count, default=Examples())
 
 
-async def _retained_under(finder: RowFinder, name: str, footprint: Footprint) -> Examples:
+async def retained_under(finder: RowFinder, name: str, footprint: Footprint) -> Examples:
     if not footprint.keeps_rows:
         return await retained_values(finder, name, footprint, list(footprint.retaining))
     found = Examples()
@@ -120,7 +110,7 @@ async def _retained_under(finder: RowFinder, name: str, footprint: Footprint) ->
     return found
 
 
-async def _forget(table: StateTable, name: str) -> ProjectionState:
+async def forget_state(table: StateTable, name: str) -> ProjectionState:
     state = await forget(table, name)
     await retire_lanes(table, state)
     letters = LetterBox(table, name)
