@@ -42,9 +42,12 @@ class Trimming:
 
     async def trim(self, earlier: Fleet) -> bool:
         """Says whether there were drained rows, deleted or not. `earlier` may be of any age."""
-        if (outbox := await stored_outbox(self._deployment, earlier)) is None:
+        deployment = self._deployment
+        # Clients may have filled one for a view that no worker ever followed.
+        outbox = await find_outbox(deployment.dynamo, deployment.state_table, deployment.plan.table)
+        if outbox is None:
             return False
-        table, states = await self._deployment.state(), followers(earlier, outbox)
+        table, states = await deployment.state(), followers(earlier, outbox)
         reached = [await passed(table, state, outbox) for state in states] or [
             [head.number for head in (await outbox.heads(range(outbox.buckets))).values()]
         ]
