@@ -89,7 +89,7 @@ def require_no_values_left(ledger, product, comparisons, lettered, every_models)
     for view in models.views:
         table = models.table_of(view)
         for key, item in product.items(table).items():
-            if view.hosted or fits(models, view, table.name, key):
+            if (view.hosted and key in application.items) or fits(models, view, table.name, key):
                 places[f"{table.name} {key}"] = repr(
                     [v for name, v in item.items() if name.startswith("_tr")]
                 )

@@ -322,6 +322,9 @@ class Play:
             name, table = view.name.lower(), ledger.models.table_of(view)
             items = product.items(table)
             standing = ledger.recount(name, {}).expected.rows.keys() - ledger.neighbours(view)
+            if view.hosted:
+                owner = ledger.models.entity(view.name)
+                standing = {key for key in standing if image_of(table, owner, key, items.get(key))}
             if has_mutations(view) or not any("_tr" in items.get(key, ()) for key in standing):
                 continue
             await product.init("rival")

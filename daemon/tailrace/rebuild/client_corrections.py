@@ -69,16 +69,25 @@ class Corrector:
 
     def _owned(self, key: Key, item: Item | None, expected: Item | None, afresh: bool) -> Correction:
         foreign = item is not None and not self.rows.is_row(key, item, self.former)
-        if self.rows.owned_row_is_right(item, expected, afresh or foreign):
+        outdated = not foreign and self._lacks_only_new_attributes(item, expected)
+        if not outdated and self.rows.owned_row_is_right(item, expected, afresh or foreign):
             return Correction()
         assert self.rows.view.copy
-        wanted = expected if "created" in self.rows.view.copy.follows.events else None
+        wanted = expected if outdated or "created" in self.rows.view.copy.follows.events else None
         edit = self._edit(key, item)
         edit.expect(item, self.rows.attributes)
         edit.deleted = wanted is None
         edit.whole = wanted is not None
         edit.sets = dict(wanted or {})
         return Correction(_actions(edit), changes_values=True, foreign=foreign, deletes=edit.deleted)
+
+    def _lacks_only_new_attributes(self, item: Item | None, expected: Item | None) -> bool:
+        """Then its source still gives the row, even in a view that does not follow every change."""
+        copy = self.rows.view.copy
+        if not (item and expected and self.former and copy) or copy.archives:
+            return False
+        differing = [name for name in expected if not alike(expected[name], item.get(name))]
+        return bool(differing) and not any(name in self.former for name in differing)
 
     def _shared(
         self, key: Key, standing: Standing, expected: Expected, afresh: Collection[str]

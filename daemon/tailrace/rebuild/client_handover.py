@@ -46,9 +46,7 @@ async def hand_over(deployment: Deployment, reset: bool = False) -> None:
         return
     fleet = await read_fleet(table)
     for view in views:
-        state = fleet.state(view.name)
-        outdated = state.phase != "new" and view.schema_version >= state.schema_version
-        if outdated and not view.streamed and not _is_declared_by_a_worker(view, fleet):
+        if awaits_retirement(view, fleet):
             await retire_stream_members(deployment, table, fleet, view, reset)
 
 
@@ -73,11 +71,18 @@ def obstacle(view: ViewPlan, fleet: Fleet) -> str:
     state = fleet.state(view.name)
     if not view.streamed and _is_declared_by_a_worker(view, fleet):
         return "workers with other models still keep it in stream mode; stop them first"
-    if not view.streamed and state.phase != "new" and view.schema_version >= state.schema_version:
+    if awaits_retirement(view, fleet):
         return loses_retained(view.name, "what the daemon has kept beyond the table")
     if view.streamed and state.phase != "new" and state.schema_version < view.schema_version:
         return "its mutation members wait for the rebuild of its stream members"
     return ""
+
+
+def awaits_retirement(view: ViewPlan, fleet: Fleet) -> bool:
+    """Whether the daemon's members are left over. After `hand_over`, only retained values keep them so."""
+    state = fleet.state(view.name)
+    outdated = state.phase != "new" and view.schema_version >= state.schema_version
+    return outdated and not view.streamed and not _is_declared_by_a_worker(view, fleet)
 
 
 def _is_declared_by_a_worker(view: ViewPlan, fleet: Fleet) -> bool:

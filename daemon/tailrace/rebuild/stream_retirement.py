@@ -32,7 +32,7 @@ async def retire_stream_members(
         purge = Purge(finder, while_dropped(table, state))
         if not before.same_rows(footprint_of(view)):
             await purge.remove(before)
-        elif before.storage != "owned":
+        elif not (view.copy and before.storage == "owned"):
             await _strip(purge, view, before)
     await amend(table, await forget_state(table, view.name), footprint=None)
 

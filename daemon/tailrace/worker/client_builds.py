@@ -11,7 +11,7 @@ from tailrace.plan.comparison import without_examples
 from tailrace.plan.failures import TailraceError
 from tailrace.rebuild.client_build import Orders
 from tailrace.rebuild.client_definitions import NotAllowed, changes, is_built, only_adds_members
-from tailrace.rebuild.client_handover import hand_over, obstacle
+from tailrace.rebuild.client_handover import awaits_retirement, hand_over, obstacle
 from tailrace.rebuild.client_rows import ClientBuild
 from tailrace.state.fleet import read_fleet, remove_heartbeat, write_heartbeat
 from tailrace.state.leases import BuildProgress, Heartbeat
@@ -64,9 +64,9 @@ class ClientBuilds:
         self._waiting = False
         records = await read_records(table)
         due = [rows for rows in self._views if self._is_due(rows, records.get(rows.view.name))]
-        if not due:
-            return True
         fleet = await read_fleet(table)
+        # Its own members may be built, while those that the daemon kept cannot be retired.
+        due += [rows for rows in self._views if rows not in due and awaits_retirement(rows.view, fleet)]
         due = [rows for rows in due if not fleet.state(rows.view.name).disabled]
         for rows in list(due):
             if reason := obstacle(rows.view, fleet):
