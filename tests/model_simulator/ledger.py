@@ -124,6 +124,8 @@ class Ledger:
                 causes[Cause.GAP] = False
             if building and self._takes_over_from_client(name):
                 causes.setdefault(Cause.FOREIGN, False)  # what the client wrote has no stamp
+            if building and (order.reset or self.changed(name)) and self._has_bare_rows(name):
+                causes.setdefault(Cause.FOREIGN, False)  # nothing shows that such a row is the client's
             if built.tampered or built.damaged:
                 causes.setdefault(Cause.FOREIGN, False)  # a row may have lost its stamp
             if built.interrupted and self.neighbours(projection):
@@ -133,6 +135,10 @@ class Ledger:
         if building and not order.adopt and self.neighbours(projection):
             causes[Cause.FOREIGN] = True
         return causes
+
+    def _has_bare_rows(self, name):
+        view = self.built[name].models.by_name[name]
+        return has_mutations(view) and not view.kept
 
     def _takes_over_from_client(self, name):
         before, view = self.built[name].models.by_name[name], self.models.by_name[name]
