@@ -137,8 +137,9 @@ class Ledger:
         return causes
 
     def _has_bare_rows(self, name):
-        view = self.built[name].models.by_name[name]
-        return has_mutations(view) and not view.kept
+        """Whether the client may have written rows that hold nothing but their key's fields."""
+        models = self.built[name].models
+        return has_mutations(view := models.by_name[name]) and models.storage(view) == "owned"
 
     def _takes_over_from_client(self, name):
         before, view = self.built[name].models.by_name[name], self.models.by_name[name]
