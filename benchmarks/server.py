@@ -107,8 +107,8 @@ class Replay(MemoryDynamo):
         self._scanned = self._workload.creates(self._workload.popular(items))
         return len(self._workload.serials)
 
-    def commit(self, changes: Any, *, by_ttl: bool = False) -> None:
-        super().commit(changes, by_ttl=by_ttl)
+    def commit(self, changes: Any, *, by_ttl: bool = False, transaction: bool = False) -> None:
+        super().commit(changes, by_ttl=by_ttl, transaction=transaction)
         if changes and changes[-1].table.name == TABLE:
             self._written_at = self.clock()
 
