@@ -46,15 +46,14 @@ def test_list_and_show_give_reasons_and_payloads_as_plain_text(tailrace, letters
     assert tailrace.json("dlq", "show", "--only", "thread") == []
 
 
-def test_redrive_closes_the_letters_of_mended_rows_and_keeps_the_rest(tailrace, forum, letters):
+def test_the_letters_of_mended_rows_close_and_redrive_keeps_the_rest(tailrace, forum, letters):
     forum.put(post("a", 1, score=7))
     tailrace.catch_up()
+    assert (len(letters), len(tailrace.json("dlq", "list"))) == (4, 2)
 
-    first = tailrace.call("dlq", "redrive", "--all", expect=1).stdout
-    again = tailrace.call("dlq", "redrive", "--all", expect=1).stdout
+    redriven = tailrace.call("dlq", "redrive", "--all", expect=1).stdout
 
-    assert first.endswith("2 dead letters redriven, 2 left\n")
-    assert again.endswith("0 dead letters redriven, 2 left\n")
+    assert redriven.endswith("0 dead letters redriven, 2 left\n")
     assert forum.get("STATS#a", "STATS")["scoreSum"] == 7
     assert all("binary" in letter["reason"] for letter in tailrace.json("dlq", "list"))
 

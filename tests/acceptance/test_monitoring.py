@@ -63,7 +63,7 @@ def test_only_metrics_that_exist_are_named(path):
 
 @pytest.fixture(scope="module")
 def ask(emulator_url, tmp_path_factory):
-    """Queries a Prometheus that scrapes two workers, which have met one bad post and one spoilt row."""
+    """Queries a Prometheus that scrapes two workers, which have met one bad post and one stray row."""
     folder, port = tmp_path_factory.mktemp("prometheus"), free_port()
     with (
         Tailrace(emulator_url, "monitored") as tailrace,
@@ -85,7 +85,7 @@ def ask(emulator_url, tmp_path_factory):
         with Server(command, port, "GET /-/ready") as prometheus:
             tailrace.built()
             traffic.spoil_a_score()
-            table.delete({"PK": "CARD#u1", "SK": "CARD"})
+            table.put({"PK": "CARD#nobody", "SK": "CARD"})  # a row that is deleted would be put right
             tailrace.call("verify", "profile_card", expect=1)
             promtool("check", "metrics", text=workers[0].get("/metrics")[1])
 

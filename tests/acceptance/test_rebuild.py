@@ -35,7 +35,9 @@ def test_a_table_filled_before_its_stream_was_enabled_ends_exact_beside_a_writer
         daemon = tailrace.start("run", "--flush-seconds=0.5")
         tailrace.built()
         eventually(lambda: daemon.metric("records_total", projection="thread_stats") > 50)
-        assert tailrace.call("verify").stdout.count(": exact") == len(VIEWS)
+        verified = tailrace.call("verify").stdout
+        assert verified.count(": exact") == len(VIEWS) - 1
+        assert "doc_history: no drift in what was compared" in verified
         assert tailrace.call("rebuild").stdout.splitlines() == [f"{view}: rebuilt" for view in VIEWS]
         eventually(lambda: daemon.metric("rebuild_duration_seconds", projection="thread"))
     tailrace.catch_up()
@@ -74,9 +76,13 @@ def test_verify_shows_missing_extra_and_wrong_rows_and_repair_makes_them_right(t
     ]
     assert tailrace.projections()["thread_stats"]["drift_rows"] == 1
 
-    repaired = [p["name"] for p in tailrace.json("verify", "--repair")["projections"] if p["repaired"]]
+    def repaired(*flags, expect=0):
+        report = tailrace.json("verify", "--repair", *flags, expect=expect)
+        return {p["name"] for p in report["projections"] if p["repaired"]}
 
-    assert set(repaired) == found.keys()
+    assert repaired(expect=1) == {"thread_stats", "profile_card"}
+    assert forum.items()["FOLLOWED#x", "BY#y"] == stray
+    assert repaired("--adopt") == {"followed_by"}
     forum.assert_exact()
     assert tailrace.json("verify")["ok"]
 

@@ -195,6 +195,7 @@ async def test_latest_holds_the_highest_version_and_history_holds_all():
 @virtual
 async def test_one_row_holds_both_kinds_of_field_and_verify_checks_each():
     world, client = await shop_with_customers()
+    assert await world.catch_up()  # a build still under way would mend the row before verify saw it
     await world.running()
     await client.create(order("o", 7))
     await client.wait(await client.create(order("p", 5)), Spending)
