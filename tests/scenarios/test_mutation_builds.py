@@ -326,6 +326,35 @@ async def test_a_count_of_removals_that_the_first_release_took_downwards_is_turn
     assert crop(world) == (4, 10)
 
 
+@pytest.mark.parametrize(
+    ("on", "stored", "order", "right"),
+    [
+        ("removed", (-3, -30), "reset", (1, 10)),
+        ("removed", (3, 30), "adopt", (4, 40)),
+        (("updated", "removed"), (-3, 0), "reset", (1, 10)),
+        (("updated", "removed"), (0, 7), "reset", (1, 10)),
+    ],
+)
+@virtual
+async def test_a_sum_of_events_with_no_record_waits_for_a_person(on, stored, order, right):
+    m = models(on=on)
+    world = ClientWorld([m.Crop])
+    world.put(m.Apple(id="0"), ROW | {"apples": stored[0], "weight": stored[1]})
+
+    assert not await world.catch_up()
+    refused = await build(world)
+    with pytest.raises(NeedsRebuild, match="tailrace rebuild crop"):
+        await world.client().delete(m.Apple, {"id": "0"})
+
+    assert "rebuild crop --reset" in refused
+    assert "rebuild crop --adopt" in refused
+    assert crop(world) == stored
+    assert not await build(world, **{order: True})
+    await world.client().delete(m.Apple, {"id": "0"})
+    assert not await build(world)
+    assert crop(world) == right
+
+
 # Rows that something removed.
 
 

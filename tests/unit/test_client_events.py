@@ -2,6 +2,8 @@
 
 import pytest
 
+from tailrace.rebuild.client_rows import record_if_empty
+from tailrace.views.mutation_rows import kept_by_client
 from tests.support.clients import ClientWorld
 from tests.support.orchard import crop, models, on_trees
 from tests.support.world import virtual
@@ -11,6 +13,8 @@ async def after_a_season(view, **options):
     """Apple 0 grows and falls, 1 grows, 2 moves to tree u, and 3 stays as it is."""
     m = models(**options)
     world = ClientWorld([getattr(m, view)])
+    if any(rows.event_sums for rows in kept_by_client(world.deployment().projections)):
+        await record_if_empty(world.deployment())
     client = world.client()
     for n in range(4):
         await client.create(m.Apple(id=str(n), grams=1))

@@ -127,6 +127,11 @@ class Readiness:
                 f"the mutation members of {name} are being built; try again when that is done, "
                 f"or if it has stopped, run `tailrace rebuild {name}`"
             )
+        if record is None and rows.event_sums:
+            raise NeedsRebuild(
+                f"the mutation members of {name} have not been built, and the table cannot vouch for "
+                f"{', '.join(rows.event_sums)}; run `tailrace rebuild {name}`"
+            )
         built = record is not None and record.phase == BUILT
         if record and built and not record.unused:
             self._inspections.pop(name, None)

@@ -128,6 +128,8 @@ class ViewBuild:
             self._record = msgspec.structs.replace(self._record, afresh=afresh)
         if not self._orders.adopt:
             await self._require_own_rows()
+            if self._replaced is None and not self._orders.reset:
+                await self._require_explained_sums()
         return True
 
     async def row_changes(self) -> RowChanges:
@@ -265,6 +267,15 @@ class ViewBuild:
         if doubtful:
             consent = min(doubtful)  # to adopt settles both
             raise NotAllowed(self._claim.refusal(consent, doubtful[consent], await self.row_changes()))
+
+    async def _require_explained_sums(self) -> None:
+        unexplained = Examples()
+        async for key in keys_of(self.survey.found):
+            (item,) = self.survey.found.get(key)
+            if self.rows.is_row(key, item) and self._claim.holds_unexplained_sum(key, item):
+                unexplained.add(self.rows.view.table, key)
+        if unexplained.count:
+            raise NotAllowed(self._claim.unexplained_sums_refusal(unexplained))
 
     def _stood_still(self, key: Key, item: Item) -> bool:
         """Any other row is judged when it is corrected."""

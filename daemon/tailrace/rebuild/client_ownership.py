@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from tailrace.dynamo.codec import decode
 from tailrace.plan.comparison import FOR_EXAMPLE, Examples
 from tailrace.plan.entities import STAMP
 from tailrace.plan.values import Item, Key
@@ -16,7 +17,7 @@ from tailrace.state import footprints as daemons
 from tailrace.state.fleet import read_fleet
 from tailrace.state.mutation_records import CHECKING, Footprint, MutationRecord, read_all_dropped
 from tailrace.state.table import StateTable
-from tailrace.views.mutation_rows import MutationRows, is_count
+from tailrace.views.mutation_rows import MutationRows, counts_removals
 
 Consent = Literal["adopt", "rebuild"]
 """What a person must ask for, before the item is changed."""
@@ -81,7 +82,7 @@ class Claim:
             return None
         if self.covers_keys or any(is_left_by(footprint, key, item) for footprint in self._vouched):
             return "adopt" if correction.deletes and self.rows.is_bare(item) else None
-        if self._loses_retained(key, item, correction):
+        if self._is_retained(key, item, correction.replaced):
             return None if orders.reset and not self.rows.is_bare(item) else "adopt"
         if STAMP in item and view.storage != "hosted":
             return None
@@ -91,17 +92,31 @@ class Claim:
 
     def _counted_downwards(self, item: Item) -> set[str]:
         """Counts of removals, as the first release left them. A build only turns them round."""
-        counts = [m.attribute for m in self.rows.members if is_count(m) and m.follows.events == ("removed",)]
+        counts = [m.attribute for m in self.rows.members if counts_removals(m)]
         return {name for name in counts if item.get(name, {}).get("N", "").startswith("-")}
 
-    def _loses_retained(self, key: Key, item: Item, correction: Correction) -> bool:
-        table, replaced = self._footprint.table, correction.replaced
+    def holds_unexplained_sum(self, key: Key, item: Item) -> bool:
+        """Clients of this release move such a sum only under a record, so the first release may have."""
+        names = [name for name in self.rows.event_sums if "N" in item.get(name, {}) and decode(item[name])]
+        return any(not self._is_retained(key, item, frozenset([name])) for name in names)
+
+    def unexplained_sums_refusal(self, found: Examples) -> str:
+        name = self.rows.view.name
+        return (
+            f"the state table has no record of {', '.join(self.rows.event_sums)} on {found.rows}. tailrace "
+            "0.1.0 added up wrongly a sum whose `on=` lacks created, and the table cannot give it back. "
+            f"Start it again with `tailrace rebuild {name} --reset`, or if you know it to be right, keep it "
+            f"with `tailrace rebuild {name} --adopt`.{FOR_EXAMPLE}{', '.join(found.keys)}"
+        )
+
+    def _is_retained(self, key: Key, item: Item, attributes: frozenset[str]) -> bool:
+        table = self._footprint.table
         for left in self.retainers.by_client:
-            retains = left.keeps_history or replaced.intersection(left.retained)
+            retains = left.keeps_history or attributes.intersection(left.retained)
             if retains and left.table == table and is_left_by(left, key, item):
                 return True
         for stamped in self.retainers.by_daemon if STAMP in item else ():
-            retains = stamped.keeps_rows or replaced.intersection(stamped.retaining)
+            retains = stamped.keeps_rows or attributes.intersection(stamped.retaining)
             shape = stamped.shape(self.rows.view.table)
             if retains and stamped.table == table and shape and shape.fits(key):
                 return True

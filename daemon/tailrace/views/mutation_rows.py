@@ -48,6 +48,10 @@ def is_count(member: Aggregate) -> bool:
     return isinstance(member, Sum) and member.field is None
 
 
+def counts_removals(member: Aggregate) -> bool:
+    return is_count(member) and member.follows.events == ("removed",)
+
+
 def order_attribute(member: Aggregate) -> str | None:
     """For a `latest` that many items share: the attribute that a write must compare with."""
     if not isinstance(member, Top) or member.is_list or member.feed.one_to_one:
@@ -79,6 +83,15 @@ class MutationRows:
     @cached_property
     def sums(self) -> tuple[str, ...]:
         return tuple(member.attribute for member in self.members if isinstance(member, Sum))
+
+    @cached_property
+    def event_sums(self) -> tuple[str, ...]:
+        """Sums that the first release added up otherwise, with nothing in the value to show it.
+
+        A count of removals does show it, by its sign.
+        """
+        sums = [m for m in self.members if isinstance(m, Sum) and m.follows.tallies_events]
+        return tuple(m.attribute for m in sums if not counts_removals(m))
 
     @cached_property
     def attributes(self) -> tuple[str, ...]:
@@ -236,7 +249,7 @@ def _as_just_created(member: Aggregate, from_table: Item) -> Assigned:
 def _as_retained(member: Aggregate, stored: Assigned, from_table: Item) -> Assigned:
     if isinstance(member, Sum):
         total = stored[member.attribute] or encode(0)
-        if is_count(member) and member.follows.events == ("removed",) and "N" in total:
+        if counts_removals(member) and "N" in total:
             total = encode(abs(decode(total)))  # the first release counted removals downwards
         return {member.attribute: total}
     order = order_attribute(member)
