@@ -13,7 +13,7 @@ from tests.model_simulator.images import image_of
 from tests.model_simulator.ledger import Cause, Ledger, Order, fits, has_mutations, is_streamed
 from tests.model_simulator.meaning import meaning
 from tests.model_simulator.operating import Operator
-from tests.model_simulator.oracle import ROWS, remembering
+from tests.model_simulator.oracle import remembering
 from tests.model_simulator.product import Refused
 from tests.model_simulator.specs import Function, View
 from tests.model_simulator.values import literal, same, visible
@@ -264,8 +264,8 @@ class Play:
         try:
             await self._product.drop(name, purge)
         except Refused as refusal:
-            # A drop has no models to tell an owned view's retained rows from its live ones.
-            if not (retains or ROWS in built.memories) or "--reset" not in str(refusal):
+            # A drop does not read the log, so it cannot tell that nothing has left the table.
+            if not built.memories or "--reset" not in str(refusal):
                 raise Failure(Kind.NEEDLESS_REFUSAL, name, f"drop: {refusal}") from None
             self.counts["stopped: retained"] += 1
             await self._check()

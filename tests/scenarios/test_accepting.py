@@ -1,5 +1,7 @@
 """`--accept-change` saves a rebuild, but none of the looks that a build takes before it writes."""
 
+import pytest
+
 import tailrace as tr
 from tailrace import Attr
 from tests.scenarios.models import Sale, sale, table
@@ -42,6 +44,77 @@ async def test_a_renamed_lifetime_total_is_refused_all_the_same():
     reason = (await world.refusals("ever"))["ever"]
     assert ("stored_as=" in reason, "--accept-change" in reason) == (True, False)
     assert world.raw_row("EVER", "ALL")["ever"] == 30
+
+
+class Sold(tr.Item[Sale]):
+    amount = tr.copy(Sale.amount)
+
+
+MEMBERS = {
+    "count": lambda **options: tr.count(Sale, **options),
+    "total": lambda **options: tr.total(Sale.amount, **options),
+    "maximum": lambda **options: tr.maximum(Sale.amount, **options),
+    "minimum": lambda **options: tr.minimum(Sale.amount, **options),
+    "top 1": lambda **options: tr.top(1, Sold, by=Sale.amount, **options),
+    "top 2": lambda **options: tr.top(2, Sold, by=Sale.amount, **options),
+}
+
+
+def keeping(member, version, **options):
+    class Kept(tr.View, pk="KEPT", sk="ALL", schema_version=version):
+        value = MEMBERS[member](**options)
+
+    return [Kept]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "right", "mode"),
+    [
+        ("count", "total", 12, "stream"),
+        ("count", "total", 12, "mutation"),
+        ("count", "maximum", 7, "stream"),
+        ("maximum", "count", 2, "stream"),
+        ("maximum", "minimum", 5, "stream"),
+        ("maximum", "top 1", [{"amount": 7}], "stream"),
+        ("top 1", "top 2", [{"amount": 7}, {"amount": 5}], "stream"),
+    ],
+)
+@virtual
+async def test_a_member_of_another_kind_is_rebuilt_all_the_same(old, new, right, mode):
+    world = World(keeping(old, 1, mode=mode))
+    world.put(sale(1, 5), sale(2, 7))
+    assert await world.catch_up()
+    world.use(keeping(new, 2, mode=mode))
+
+    assert await world.catch_up(accept=["kept"])
+    assert world.raw_row("KEPT", "ALL")["value"] == right
+
+
+@pytest.mark.parametrize(("new", "options"), [("total", {"lifetime": True}), ("count", {"on": "removed"})])
+@virtual
+async def test_a_retained_count_is_never_taken_for_something_else(new, options):
+    world = await after_two_of_three_sales_went(keeping("count", 1, lifetime=True))
+    world.use(keeping(new, 2, **options))
+
+    assert not await world.catch_up(accept=["kept"])
+    reason = (await world.refusals("kept"))["kept"]
+    assert ("--reset" in reason, "--accept-change" in reason) == (True, False)
+    assert world.raw_row("KEPT", "ALL")["value"] == 3
+
+
+@virtual
+async def test_a_new_mutation_member_is_built_all_the_same():
+    class More(tr.View, pk="KEPT", sk="ALL", name="kept", schema_version=2, mode="mutation"):
+        value = tr.count(Sale)
+        amount = tr.total(Sale.amount)
+
+    world = World(keeping("count", 1, mode="mutation"))
+    world.put(sale(1, 5), sale(2, 7))
+    assert await world.catch_up()
+    world.use([More])
+
+    assert await world.catch_up(accept=["kept"])
+    assert world.raw_row("KEPT", "ALL")["amount"] == 12
 
 
 @virtual

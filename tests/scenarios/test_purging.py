@@ -184,9 +184,23 @@ async def test_history_and_lifetime_values_are_purged_only_with_reset(view):
     assert "ann" not in repr(world.state_rows())
 
 
+@pytest.mark.parametrize(("where", "purge"), [(None, True), (User.email.truthy(), False)])
 @virtual
-async def test_a_lifetime_view_that_nothing_has_left_is_purged_without_reset():
-    world = await built([shared(lifetime=True)], ANN)
+async def test_a_removal_that_no_worker_has_read_is_not_lost_to_a_drop(where, purge):
+    view = shared(lifetime=True, where=where)
+    world = await built([view], ANN)
+    world.delete(ANN)
+
+    with pytest.raises(SetupError, match="--reset"):
+        await drop(world.deployment(), "card", purge=purge)
+
+    assert await world.catch_up()
+    assert [row.users for row in world.rows(view)] == [1]
+
+
+@virtual
+async def test_a_lifetime_view_with_no_value_is_purged_without_reset():
+    world = await built([shared(on="removed")], ANN)
     await drop(world.deployment(), "card", purge=True)
     assert keys(world) == ["USER#ann"]
 

@@ -151,7 +151,11 @@ class Story(Stage):
             await self._mend()
         self._busy, world.faults.calm = False, True
         await self._drain()
-        if missed := wrong_rows(world).keys() - (set() if under_traffic else alarms.keys()):
+        wrong = set(wrong_rows(world))
+        if any(name == "author_stats" for name, *_ in wrong):
+            # Leaders follows that view's rows as they stand, so drift there shows here until it is repaired.
+            wrong.discard(("leaders", "LEADERS", "ALL"))
+        if missed := wrong - (set() if under_traffic else alarms.keys()):
             # Drift can make a row look right, until a change that was still on its way is applied.
             assert missed <= planted - alarms.keys(), f"{missed} is still wrong: {wrong_rows(world)}"
             assert missed <= (await self._alarms()).keys(), f"verify missed {missed}: {wrong_rows(world)}"

@@ -648,3 +648,56 @@ async def test_a_stream_that_was_unread_for_a_day_is_a_gap(models):
 
     (problem,) = (await check(world)).problems
     assert "gap: a shard has been unread for 24.0 hours" in problem
+
+
+# Builds that would be refused
+
+
+async def with_a_renamed_lifetime_count(models, mode, gone):
+    world = World(models(ORDER, tally(f"lifetime=True, mode={mode!r}")))
+    world.put(order(1), order(2), order(3))
+    assert await world.catch_up()
+    world.delete(*map(order, gone))
+    assert await world.catch_up()
+    world.use(models(ORDER, tally(f"lifetime=True, mode={mode!r}, schema_version=2", "n = tr.count(Order)")))
+    return world
+
+
+@pytest.mark.parametrize("mode", ["stream", "mutation"])
+@virtual
+async def test_a_definition_that_would_lose_lifetime_values_is_a_problem(models, mode):
+    world = await with_a_renamed_lifetime_count(models, mode, gone=[1])
+
+    (problem,) = (await check(world)).problems
+
+    assert "tailrace rebuild tally --reset" in problem
+    assert not await world.catch_up()
+
+
+@virtual
+async def test_it_is_none_while_nothing_has_left_the_table(models):
+    world = await with_a_renamed_lifetime_count(models, "stream", gone=[])
+
+    await assert_clean(world)
+    assert await world.catch_up()
+
+
+@virtual
+async def test_past_the_sample_it_is_a_warning_that_names_the_dry_run(models):
+    world = await with_a_renamed_lifetime_count(models, "stream", gone=[1])
+
+    found = await check(world, sample=1)
+
+    assert any("tailrace rebuild tally --dry-run" in warning for warning in found.warnings)
+
+
+@virtual
+async def test_mutation_members_that_changed_under_the_same_version_are_a_problem(models):
+    world = World(models(ORDER, tally('mode="mutation"')))
+    world.put(order(1))
+    assert await world.catch_up()
+    world.use(models(ORDER, tally('mode="mutation"', "orders = tr.total(Order.due)")))
+
+    (problem,) = (await check(world)).problems
+
+    assert "Raise schema_version" in problem

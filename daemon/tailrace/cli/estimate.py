@@ -24,6 +24,7 @@ from tailrace.rebuild.cut import rate_limits
 from tailrace.rebuild.objections import BuildOrders
 from tailrace.rebuild.preview import preview
 from tailrace.rebuild.redefinition import redefinition
+from tailrace.rebuild.versions import require_versions
 from tailrace.settings import Settings
 from tailrace.sinks.mapping import Mapping
 from tailrace.sources.streams import LIFETIME
@@ -65,7 +66,9 @@ class Load:
 async def describe_reset(deployment: Deployment, projections: Sequence[Projection]) -> list[str]:
     orders = BuildOrders(True, reset=True)
     views = [p for p in projections if isinstance(p, ViewPlan) and p.streamed]
-    previews = await preview(deployment, await _fleet(deployment), views, orders) if views else {}
+    fleet = await _fleet(deployment)
+    require_versions(projections, fleet)
+    previews = await preview(deployment, fleet, views, orders) if views else {}
     both = [*previews.items(), *(await preview_client_rows(deployment, projections, orders)).items()]
     forgetting = [(name, line) for name, lines in both for line in lines if "would forget" in line]
     return [f"{name}: {line.replace('would forget', 'forgetting', 1)}" for name, line in forgetting]
@@ -76,6 +79,7 @@ async def estimate_rebuild(
 ) -> str:
     plan, settings = deployment.plan, deployment.settings
     sample, fleet = await take_sample(deployment), await _fleet(deployment)
+    require_versions(projections, fleet)
     loads = {projection.name: load_of(deployment, projection, sample) for projection in projections}
     views = [p for p in projections if isinstance(p, ViewPlan) and _needs_preview(p, fleet, sample, orders)]
     previews = await preview(deployment, fleet, views, orders) if views else {}

@@ -50,8 +50,8 @@ async def _rebuild(invocation: Invocation, names: tuple[str, ...], adopt: bool, 
         if any(projection.streamed and projection.source == "streams" for projection in projections):
             # With a mistyped table, this stops before a state table is made for it.
             await deployment.log("streams")
-        if reset:
-            say(*await describe_reset(deployment, projections))
+        if reset and (forgetting := await describe_reset(deployment, projections)):
+            say(*forgetting)
         async with showing(command.progress):
             outcomes = await command.rebuild(projections)
         table = await deployment.state()

@@ -95,7 +95,7 @@ def _problem(verdict: Verdict, flood_rows: int) -> str:
             if verdict.rejected == 1
             else f"{verdict.rejected:,} are absent as dead letters"
         )
-        return f"{absent}; `tailrace dlq list` shows why"
+        return f"{absent}; `tailrace dlq list` shows why, unless the letters were discarded"
     if verdict.misplaced:
         return f"{counted(verdict.misplaced, 'row')} cannot get right derived fields: {verdict.first_fault}"
     return _flood(verdict, flood_rows)

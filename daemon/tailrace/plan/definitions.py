@@ -12,6 +12,7 @@ __all__ = [
     "StoredDefinition",
     "alike_but_for_mode",
     "changed_parts",
+    "changes_kind",
     "data_for",
     "definition_of",
     "lacks_data",
@@ -22,6 +23,8 @@ __all__ = [
 
 DEFINITION_FORMAT = 1
 _PROJECTIONS = 1024
+_VERB = re.compile(r"count|sum|(top|bottom) \S+")
+_EVENTS = re.compile(r" when [a-z/]+( not TTL)? from ")
 _MODE = re.compile(r" by (stream|mutation)$")
 
 
@@ -88,6 +91,21 @@ def _difference(part: str, before: str, now: str, projection: Projection) -> str
     if part == "mapper" or "() " in now:
         return f"{part} depends on a function, value, field or key that has changed"
     return f"{part} depends on a key whose fields, attributes or delimiter have changed"
+
+
+def changes_kind(built: StoredDefinition, view: ViewPlan) -> bool:
+    """Whether a member now makes something else of what its items give, as when a count becomes a total."""
+    text = definition_of(view)
+    parts = {part_name(aggregate) for aggregate in view.aggregates} & built.text.keys()
+    return any(_kind(part, built.text[part]) != _kind(part, text[part]) for part in parts)
+
+
+def _kind(part: str, words: str) -> tuple[str, str, bool]:
+    """Its verb with size and direction, the events that it follows, and whether it is a plain value."""
+    verb = _VERB.match(words)
+    events = _EVENTS.search(words)
+    fills_attribute = f" {part.removeprefix('attribute ')}=" in words
+    return verb[0] if verb else "", events[0] if events else "", fills_attribute
 
 
 def alike_but_for_mode(built: StoredDefinition, view: ViewPlan) -> set[str]:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from tailrace.plan.definitions import alike_but_for_mode, changed_parts, part_name, to_store
+from tailrace.plan.definitions import alike_but_for_mode, changed_parts, changes_kind, part_name, to_store
 from tailrace.plan.failures import SetupError
 from tailrace.state.mutation_records import BUILT, CHECKING, Footprint, MutationRecord, StoredKey
 from tailrace.views.mutation_rows import MutationRows, is_live
@@ -62,7 +62,28 @@ def standing_of(rows: MutationRows, record: MutationRecord | None) -> Standing:
     return "being checked" if record.phase == CHECKING else "being built"
 
 
-def only_adds_members(rows: MutationRows, record: MutationRecord) -> bool:
+def unversioned_members(rows: MutationRows, record: MutationRecord) -> str:
+    """Why no worker builds them: nothing says which models are newer, so two could undo each other."""
+    version = rows.view.schema_version
+    if version != record.schema_version or _only_adds_members(rows, record):
+        return ""
+    return (
+        f"its mutation members have changed, but its schema version is still {version}: "
+        f"{'; '.join(changes(rows, record).values())}. Raise schema_version, "
+        f"or run `tailrace rebuild {rows.view.name}`"
+    )
+
+
+def can_be_accepted(rows: MutationRows, record: MutationRecord) -> bool:
+    """Whether clients can go on from the rows as they are, if each item gives what it gave."""
+    was = record.footprint
+    now = footprint_of(rows)
+    same_rows = (was.place, was.owned, was.keeps_history) == (now.place, now.owned, now.keeps_history)
+    same_members = now.owned or (set(now.members) <= set(was.members) and now.retained == was.retained)
+    return same_rows and same_members and not changes_kind(record.built_from, rows.definition)
+
+
+def _only_adds_members(rows: MutationRows, record: MutationRecord) -> bool:
     known = {*record.footprint.members, *record.footprint.retained}
     added = {part_name(member) for member in rows.members if known.isdisjoint(member.attributes)}
     return added >= changes(rows, record).keys()

@@ -14,13 +14,12 @@ from tailrace.rebuild.client_ownership import Retainers, read_retainers
 from tailrace.rebuild.client_scanning import find_tables, scan_anchors, scan_rows
 from tailrace.rebuild.cut import rate_limits
 from tailrace.rebuild.objections import BuildOrders
+from tailrace.rebuild.preview import REFUSED
 from tailrace.rebuild.spill import open_spill
 from tailrace.state.leases import BuildProgress
 from tailrace.state.mutation_records import MutationRecord, read_records
 from tailrace.state.table import StateTable
 from tailrace.views.mutation_rows import MutationRows, kept_by_client
-
-_REFUSED = "would be refused: "
 
 
 async def preview_client_rows(
@@ -51,7 +50,7 @@ async def preview_client_rows(
                 try:
                     builds.append(ViewBuild(table, rows, record, orders, spill, retainers))
                 except NotAllowed as error:
-                    lines[name].append(f"{_REFUSED}{error}")
+                    lines[name].append(f"{REFUSED}{error}")
         if surveys := [build.survey for build in builds]:
             segments = deployment.settings.scan_segments
             if records is not None:
@@ -67,10 +66,10 @@ async def client_refusals(deployment: Deployment, projections: Sequence[Projecti
     """Why a plain rebuild of these would be refused."""
     previews = await preview_client_rows(deployment, projections, BuildOrders(by_command=True), always=True)
     return [
-        f"{name}: {line.removeprefix(_REFUSED)}"
+        f"{name}: {line.removeprefix(REFUSED)}"
         for name, lines in previews.items()
         for line in lines
-        if line.startswith(_REFUSED)
+        if line.startswith(REFUSED)
     ]
 
 
@@ -97,7 +96,7 @@ async def _lines(build: ViewBuild, orders: Orders) -> list[str]:
     try:
         await build.consider()
     except NotAllowed as error:
-        refusals.append(f"{_REFUSED}{without_examples(str(error))}")
+        refusals.append(f"{REFUSED}{without_examples(str(error))}")
     changes = await build.row_changes()
     lines = [examples.sentence(f"would {verb}") for verb, examples in changes.by_verb.items()]
     if leftovers := build.survey.leftovers.count_keys():

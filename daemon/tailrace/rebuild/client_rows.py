@@ -11,7 +11,7 @@ from tailrace.plan.entities import TablePlan
 from tailrace.plan.failures import SetupError, Superseded, TailraceError
 from tailrace.plan.projections import Projection
 from tailrace.rebuild.client_build import Orders, ViewBuild
-from tailrace.rebuild.client_definitions import is_built, record_of
+from tailrace.rebuild.client_definitions import can_be_accepted, is_built, record_of
 from tailrace.rebuild.client_handover import hand_over, obstacle
 from tailrace.rebuild.client_measuring import Timeline
 from tailrace.rebuild.client_ownership import read_retainers
@@ -72,11 +72,13 @@ async def record_if_empty(deployment: Deployment) -> list[str]:
 
 
 async def accept_client_changes(deployment: Deployment, names: Collection[str]) -> None:
-    """Goes on under a raised schema version with the rows as they are."""
+    """Goes on under a raised schema version with the rows as they are. Any other view is built as usual."""
     table = await deployment.state()
     for rows in kept_by_client(p for p in deployment.projections if p.name in names):
         record = await read_record(table, rows.view.name)
-        if record and record.phase == BUILT and rows.view.schema_version > record.schema_version:
+        if not record or record.phase != BUILT or rows.view.schema_version <= record.schema_version:
+            continue
+        if can_be_accepted(rows, record):
             accepted = msgspec.structs.replace(record_of(rows, BUILT), loss=record.loss)
             await store_record(table, accepted, record)
 

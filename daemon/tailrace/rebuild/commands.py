@@ -10,13 +10,13 @@ import anyio
 from tailrace.dynamo.tables import create_table
 from tailrace.lanes.deployment import Deployment
 from tailrace.plan import backoff
-from tailrace.plan.failures import Superseded, UsageError
+from tailrace.plan.failures import Superseded
 from tailrace.plan.projections import Projection
 from tailrace.rebuild.backfill import Backfill, Outcomes, groups
 from tailrace.rebuild.client_rows import client_keeps, rebuild_client_rows
 from tailrace.rebuild.objections import BuildOrders
 from tailrace.rebuild.verify import Verdict, Verification
-from tailrace.rebuild.versions import older_models, unversioned_change
+from tailrace.rebuild.versions import require_versions
 from tailrace.rebuild.waiting import loaded_state
 from tailrace.state.fleet import read_fleet, remove_heartbeat, write_heartbeat
 from tailrace.state.leases import PROTOCOL, BuildProgress, Heartbeat
@@ -51,11 +51,8 @@ class Command:
         except NoStateTable:
             await create_table(deployment.dynamo, state_layout(deployment.state_table))
             table = await deployment.state()
-        fleet = await read_fleet(table)
+        require_versions(projections, await read_fleet(table))
         streamed = sorted((p for p in projections if p.streamed), key=deployment.plan.depth)
-        states = [(p, fleet.state(p.name)) for p in streamed]
-        if problems := [why for p, s in states if (why := older_models(p, s) or unversioned_change(p, s))]:
-            raise UsageError("\n".join(problems))
         outcomes: Outcomes = dict.fromkeys(p.name for p in projections)
         async with self._announced(table):
             for _, level in groupby(streamed, deployment.plan.depth):

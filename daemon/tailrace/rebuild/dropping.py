@@ -11,7 +11,7 @@ from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import Item, Key
 from tailrace.rebuild.client_dropping import find_client_part
 from tailrace.rebuild.objections import finder_for
-from tailrace.rebuild.redefinition import retained_values
+from tailrace.rebuild.redefinition import find_rows, may_come_to_retain
 from tailrace.rebuild.spill import open_spill
 from tailrace.state.checkpoints import retire_lanes
 from tailrace.state.fleet import read_fleet, results_key
@@ -67,7 +67,7 @@ async def drop(
 
 def _needs_reset(name: str, retained: Examples) -> SetupError:
     return SetupError(
-        f"{name} keeps history or lifetime values in {retained.rows}, which the table cannot give "
+        f"{name} keeps history or lifetime values in {retained.rows}, which the table may not give "
         f"back and this would remove. Nothing was changed. Add --reset to remove them too"
     )
 
@@ -98,7 +98,7 @@ async def _retained(finder: RowFinder, state: ProjectionState, purged: list[Foot
 
 async def retained_under(finder: RowFinder, name: str, footprint: Footprint) -> Examples:
     if not footprint.keeps_rows:
-        return await retained_values(finder, name, footprint, list(footprint.retaining))
+        return await find_rows(finder, name, footprint, list(footprint.retaining), may_come_to_retain)
     found = Examples()
 
     async def see(table: TablePlan, items: list[tuple[Key, Item]]) -> None:

@@ -27,6 +27,8 @@ from tailrace.state.generations import as_heir
 from tailrace.state.table import StateTable
 from tailrace.views.purging import Purge, RowFinder
 
+REFUSED = "would be refused: "
+
 
 async def preview(
     deployment: Deployment, fleet: Fleet, views: Sequence[ViewPlan], orders: BuildOrders
@@ -57,7 +59,7 @@ async def preview(
             lines[view.name] = await _lines(ledger, view, orders, finder, spill)
             reason = await overlap_refusal(ledger, view, deployment.plan, fleet, orders.reset)
             if reason := reason or await objection(ledger, view, orders, finder, spill):
-                lines[view.name].append(f"would be refused: {without_examples(reason)}")
+                lines[view.name].append(f"{REFUSED}{without_examples(reason)}")
         return lines
 
 

@@ -1,12 +1,13 @@
 """What a new definition of a view does to the rows and the retained values of the last one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
 
 from tailrace.effects.contributions import fields_of_row
 from tailrace.plan.comparison import Examples
-from tailrace.plan.definitions import changed_parts, part_name
+from tailrace.plan.definitions import changed_parts, changes_kind, part_name
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import Item, Key
@@ -29,6 +30,7 @@ class Redefinition:
     restructured: bool = False  # its rows are of another kind, as when a shared view becomes sparse
     continued: frozenset[str] = frozenset()  # the attributes that mean what they did
     reinterprets_rows: bool = False  # owned rows that outlived their source would change meaning, or go
+    changes_kind: bool = False  # some member does, as when a maximum becomes a minimum
 
     @property
     def discarded(self) -> list[str]:
@@ -45,6 +47,8 @@ class Redefinition:
             return "its rows get another key, table or kind, so it is rebuilt"
         if not {name for member in self.view.folded for name in member.attributes} <= set(before.attributes):
             return "a new member would take back items that it never counted, so it is rebuilt"
+        if self.changes_kind:
+            return "a member gets another kind, size, direction or events, so it is rebuilt"
         now = footprint_of(self.view)
         if (before.retaining, before.keeps_rows) != (now.retaining, now.keeps_rows):
             return "it begins or ceases to keep what has left the table, so it is rebuilt"
@@ -81,21 +85,33 @@ def redefinition(view: ViewPlan, state: ProjectionState) -> Redefinition:
         restructured=restructured,
         continued=frozenset(name for aggregate in unchanged for name in aggregate.attributes),
         reinterprets_rows=before.keeps_rows and reinterprets,
+        changes_kind=changes_kind(built, view),
     )
 
 
 async def retained_values(finder: RowFinder, name: str, footprint: Footprint, names: list[str]) -> Examples:
     """The rows that retain anything in these attributes, or may."""
+    return await find_rows(finder, name, footprint, names, retains)
+
+
+async def find_rows(
+    finder: RowFinder,
+    name: str,
+    footprint: Footprint,
+    names: list[str],
+    matches: Callable[[Item, list[str]], bool],
+) -> Examples:
+    """Among a view's shared rows, or its shadows."""
     found = Examples()
 
     async def see_rows(table: TablePlan, items: list[tuple[Key, Item]]) -> None:
         for key, item in items:
-            if retains(item, names):
+            if matches(item, names):
                 found.add(table, key)
 
     async def see_shadows(table: TablePlan, items: list[tuple[Key, Item]]) -> None:
         for _, item in items:
-            if "row" in item and retains(item["row"]["M"], names):
+            if "row" in item and matches(item["row"]["M"], names):
                 found.add(None, shadow_of(item))
 
     if names and footprint.storage == "shared":
@@ -112,6 +128,15 @@ def retains(item: Item, names: list[str]) -> bool:
     if stamp.rs or stamp.rt:
         return not read_row((), item).retained.holding.isdisjoint(names)
     # The first release stored one value for both parts.
+    return _has_values(item, names)
+
+
+def may_come_to_retain(item: Item, names: list[str]) -> bool:
+    """For a view that will not read its log again, where any source may have gone since it last did."""
+    return read_stamp(item) is not None and (retains(item, names) or _has_values(item, names))
+
+
+def _has_values(item: Item, names: list[str]) -> bool:
     values = visible(item)
     return any(values.get(name) not in (None, 0, []) for name in names)
 

@@ -1,6 +1,6 @@
 """Models against what was built: never a silent mix of two definitions."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import msgspec
 import structlog
@@ -11,7 +11,7 @@ from tailrace.plan.failures import UsageError
 from tailrace.plan.projections import Projection, ViewPlan
 from tailrace.rebuild.redefinition import redefinition
 from tailrace.rebuild.succession import stored_text
-from tailrace.state.fleet import read_fleet
+from tailrace.state.fleet import Fleet, read_fleet
 from tailrace.state.footprints import footprint_of
 from tailrace.state.generations import Halt, ProjectionState, amend
 from tailrace.state.table import StateTable
@@ -38,6 +38,13 @@ def unversioned_change(projection: Projection, state: ProjectionState) -> str:
         f"{projection.name} has changed, but its schema version is still {state.schema_version}: "
         f"{'; '.join(changes)}. Raise schema_version, which rebuilds it, or undo the change"
     )
+
+
+def require_versions(projections: Iterable[Projection], fleet: Fleet) -> None:
+    """A rebuild takes neither older models nor a change under the same version."""
+    states = [(p, fleet.state(p.name)) for p in projections if p.streamed]
+    if problems := [why for p, s in states if (why := older_models(p, s) or unversioned_change(p, s))]:
+        raise UsageError("\n".join(problems))
 
 
 async def settle_definitions(deployment: Deployment, accepted: Collection[str]) -> None:

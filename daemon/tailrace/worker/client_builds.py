@@ -10,7 +10,7 @@ from tailrace.lanes.deployment import Deployment
 from tailrace.plan.comparison import without_examples
 from tailrace.plan.failures import TailraceError
 from tailrace.rebuild.client_build import Orders
-from tailrace.rebuild.client_definitions import NotAllowed, changes, is_built, only_adds_members
+from tailrace.rebuild.client_definitions import NotAllowed, is_built, unversioned_members
 from tailrace.rebuild.client_handover import awaits_retirement, hand_over, obstacle
 from tailrace.rebuild.client_rows import ClientBuild
 from tailrace.state.fleet import read_fleet, remove_heartbeat, write_heartbeat
@@ -98,18 +98,12 @@ class ClientBuilds:
             return {rows.view.name: TailraceError(f"unexpected {whereabouts(error)}") for rows in views}
 
     def _is_due(self, rows: MutationRows, record: MutationRecord | None) -> bool:
-        name, version = rows.view.name, rows.view.schema_version
+        name = rows.view.name
         if is_built(rows, record):
             self._note(name, "")
             return False
-        if record and version == record.schema_version and not only_adds_members(rows, record):
-            # Nothing says which models are the newer, so two workers could undo each other's builds.
-            self._note(
-                name,
-                f"its mutation members have changed, but its schema version is still {version}: "
-                f"{'; '.join(changes(rows, record).values())}. Raise schema_version, "
-                f"or run `tailrace rebuild {name}`",
-            )
+        if record and (problem := unversioned_members(rows, record)):
+            self._note(name, problem)
             return False
         return name not in self._refused or self._refused[name] != record
 

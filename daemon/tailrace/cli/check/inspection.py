@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from tailrace.cli.check.builds import check_builds
 from tailrace.cli.check.expiry import check_expiry
 from tailrace.cli.check.findings import Findings
 from tailrace.cli.check.indexes import check_indexes
@@ -47,10 +48,15 @@ async def _check_dynamodb(deployment: Deployment, sample_size: int, findings: Fi
             with findings.refusal_as_problem():
                 await check_projection(deployment, projection, fleet, application_table, findings)
 
+    read_whole = False
     if sample_size:
-        await check_sample(deployment, tables, fleet, sample_size, findings)
+        read_whole = await check_sample(deployment, tables, fleet, sample_size, findings)
     else:
         findings.notes.append("no items were read, since --sample is 0")
+
+    if fleet is not None:
+        with findings.refusal_as_problem():
+            await check_builds(deployment, fleet, read_whole, findings)
 
 
 def _check_views(deployment: Deployment, tables: Mapping[str, Description], findings: Findings) -> None:

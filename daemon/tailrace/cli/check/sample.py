@@ -32,8 +32,8 @@ async def check_sample(
     fleet: Fleet | None,
     size: int,
     findings: Findings,
-) -> None:
-    """`fleet` is None if the state table could not be read."""
+) -> bool:
+    """Whether it read every item of every table. `fleet` is None if the state table could not be read."""
     known = fleet or Fleet()
     state = StateTable(deployment.dynamo, deployment.state_table, known.epoch)
     targets = {
@@ -41,11 +41,12 @@ async def check_sample(
         for p in deployment.projections
     }
     ownership = Ownership(deployment.projections, targets)
+    unfinished = {table.name for table in declared_tables(deployment)}
     for table in declared_tables(deployment):
         if table.name not in tables or key_mismatch(table, tables[table.name]):
             continue
         with findings.refusal_as_problem():
-            items = _spread_scan(deployment.dynamo, table.name, size)
+            items = _spread_scan(deployment.dynamo, table.name, size, unfinished)
             if table is deployment.plan.table:
                 await _check_sources(deployment, targets, known, items, ownership, findings)
             else:
@@ -54,6 +55,7 @@ async def check_sample(
     # Without the state table's epoch, our own rows would look like another deployment's.
     if fleet is not None:
         ownership.report(fleet, findings)
+    return not unfinished
 
 
 def _with_real_indexes(projection: Projection, tables: Mapping[str, Description]) -> Projection:
@@ -97,8 +99,11 @@ def _as_json(item: Item) -> msgspec.Raw:
     return msgspec.Raw(msgspec.json.encode(item))
 
 
-async def _spread_scan(dynamo: Dynamo, table: str, size: int) -> AsyncIterator[Item]:
-    """Takes from each segment in turn, so that one large partition cannot fill the sample."""
+async def _spread_scan(dynamo: Dynamo, table: str, size: int, unfinished: set[str]) -> AsyncIterator[Item]:
+    """Takes from each segment in turn, so that one large partition cannot fill the sample.
+
+    A table that it reads to the end leaves `unfinished`.
+    """
     requests = [{"TableName": table, "Segment": i, "TotalSegments": _SEGMENTS} for i in range(_SEGMENTS)]
     share = -(-size // _SEGMENTS)
     while requests and size:
@@ -109,3 +114,5 @@ async def _spread_scan(dynamo: Dynamo, table: str, size: int) -> AsyncIterator[I
             yield item
         if start := page.get("LastEvaluatedKey"):
             requests.append(request | {"ExclusiveStartKey": start})
+    if not requests:
+        unfinished.discard(table)

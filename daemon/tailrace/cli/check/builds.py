@@ -1,0 +1,64 @@
+"""Builds that `run` would refuse, which a sample alone cannot show."""
+
+from tailrace.cli.check.findings import Findings
+from tailrace.lanes.deployment import Deployment
+from tailrace.plan.projections import Projection, ViewPlan
+from tailrace.rebuild.client_definitions import NotAllowed, is_built, successor, unversioned_members
+from tailrace.rebuild.client_preview import client_refusals
+from tailrace.rebuild.objections import BuildOrders
+from tailrace.rebuild.preview import REFUSED, preview
+from tailrace.rebuild.redefinition import redefinition
+from tailrace.state.fleet import Fleet
+from tailrace.state.mutation_records import BUILDING, read_records
+from tailrace.views.mutation_rows import kept_by_client
+
+
+async def check_builds(deployment: Deployment, fleet: Fleet, may_scan: bool, findings: Findings) -> None:
+    """`may_scan` says that the sample held every item, so that a whole scan costs no more."""
+    enabled = [p for p in deployment.projections if not fleet.state(p.name).disabled]
+    views = [p for p in enabled if isinstance(p, ViewPlan) and _drops_retained(p, fleet)]
+    if may_scan and views:
+        for name, lines in (await preview(deployment, fleet, views, BuildOrders())).items():
+            reasons = [line.removeprefix(REFUSED) for line in lines if line.startswith(REFUSED)]
+            findings.problems += [f"{name} cannot be rebuilt: {reason}" for reason in reasons]
+    else:
+        findings.warnings += [
+            f"the new definition of {view.name} does not go on with its history or lifetime values, so it is "
+            f"refused if any have left the table; `tailrace rebuild {view.name} --dry-run` finds out"
+            for view in views
+        ]
+    if fleet.epoch:
+        await _check_mutation_members(deployment, enabled, may_scan, findings)
+
+
+def _drops_retained(view: ViewPlan, fleet: Fleet) -> bool:
+    state = fleet.state(view.name)
+    if not view.streamed or (state.phase != "new" and view.schema_version <= state.schema_version):
+        return False
+    change = redefinition(view, state)
+    return bool(change.discarded) or change.reinterprets_rows
+
+
+async def _check_mutation_members(
+    deployment: Deployment, projections: list[Projection], may_scan: bool, findings: Findings
+) -> None:
+    views = kept_by_client(projections)
+    records = await read_records(await deployment.state()) if views else {}
+    unbuilt: list[Projection] = []
+    for rows in views:
+        name = rows.view.name
+        record = records.get(name)
+        if is_built(rows, record):
+            continue
+        try:
+            if record and record.sources:
+                successor(rows, record, BUILDING, reset=False)
+        except NotAllowed as error:
+            findings.problems.append(f"{name} cannot be rebuilt: {error}")
+            continue
+        if record and (problem := unversioned_members(rows, record)):
+            findings.problems.append(f"{name}: {problem}")
+        else:
+            unbuilt.append(rows.view)
+    if may_scan and unbuilt:
+        findings.problems += await client_refusals(deployment, unbuilt)
