@@ -18,6 +18,13 @@ RATE = 1
 OTHER = 5
 ENCODER = __import__("json").JSONEncoder(indent=7)
 def scale(n): return n * RATE
+import os
+def encode(n): return ENCODER.encode(n)
+def setting(name): return os.environ[name]
+__version__ = "v1"
+def __getattr__(name):
+    if name == "LATE": return 21
+    raise AttributeError(name)
 """
 
 
@@ -79,6 +86,42 @@ PARTIAL = given(
 )
 SETTINGS = "class Settings:\n    RATE = 1\n    OTHER = 5"
 UNREAD = ("    note:", "    year: Attr[int]\n    note:")
+PYDANTIC = (
+    "import pydantic\nclass B(pydantic.BaseModel):\n    n: int = 1\n    def f(self): return self.n * 11\n"
+)
+PLAN = """
+class Plan(enum.Enum):
+    PRO = ("p", 11)
+    def __new__(cls, value, rate):
+        member = object.__new__(cls)
+        member._value_, member.rate = value, rate
+        return member
+"""
+WRAPPER = """
+class Writer:
+    def __init__(self): self.encoder = json.JSONEncoder(indent=11)
+    def write(self, n): return self.encoder.encode(n)
+W = Writer()
+"""
+INDENTED = "json.JSONEncoder(indent=11)"
+HOLDER = "@dataclasses.dataclass\nclass C:\n    e: object\n"
+TYPED = "class D(typing.TypedDict):\n    a: int\n"
+WORDS = "S = {'aa', 'bb', 'cc', 'dd', 'ee'}\n"
+CONFIG = "C = {'rate': 11, 'db': {'port': 21, 'password': 'old'}}"
+OPTIONS = PARSER + "P.read_dict({'a': {'rate': 11, 'password': 'old'}})"
+NAMESPACE = "import types\nC = types.SimpleNamespace(rate=11, password='old')"
+ROUNDING = "import decimal\ndef setup(): decimal.getcontext().Emax = 999911\nsetup()"
+
+
+def eleven(before, value, entity="pass"):
+    """The edit makes 12 of 11."""
+    return mapper(before, value, entity), "11", "12"
+
+
+def unedited(before, value):
+    """Loading it from another folder, or with another hash seed, must be no change."""
+    return mapper(before, value), "", ""
+
 
 # The models, the text to replace in them and in their sibling `helpers`, and what replaces it.
 CHANGES = {
@@ -204,6 +247,92 @@ CHANGES = {
         "11",
         "12",
     ),
+    "a pydantic base's method": eleven(PYDANTIC + "class S(B): pass", "S().f()"),
+    "a pydantic object's method": eleven(PYDANTIC + "TAX = B()", "TAX.f()"),
+    "a pydantic object's private attribute": eleven(
+        "import pydantic\nclass B(pydantic.BaseModel):\n    _n: int = 1\n    def f(self): return self._n\n"
+        "TAX = B()\nTAX._n = 11",
+        "TAX.f()",
+    ),
+    "an attrs base's default": eleven(
+        "import attrs\n@attrs.define\nclass B:\n    n: int = 11\n@attrs.define\nclass S(B): pass", "S().n"
+    ),
+    "a class in a quoted annotation": eleven(
+        PYDANTIC + "class S(pydantic.BaseModel):\n    b: list['B']", "S(b=[{}]).b[0].f()"
+    ),
+    "an annotation that a class decorator enforces": (
+        mapper("import pydantic\n@pydantic.dataclasses.dataclass\nclass D:\n    a: int", "D(1).a"),
+        "a: int",
+        "a: float",
+    ),
+    "an annotation that a decorator enforces": (
+        mapper("import pydantic\n@pydantic.validate_call\ndef f(a: int): return a", "f(1)"),
+        "a: int",
+        "a: float",
+    ),
+    "an annotation of a class that is handed on": (
+        mapper("import msgspec\n" + TYPED, "msgspec.convert([{'a': 1}], list[D])"),
+        "a: int",
+        "a: float",
+    ),
+    "annotations that are asked for": (mapper(TYPED, "list(D.__annotations__)"), "a: int", "b: int"),
+    "slots that are asked for": eleven("class D:\n    __slots__ = ('a11',)", "D.__slots__"),
+    "subclasses that are asked for": eleven(
+        "class B: pass\nclass A(B):\n    n = 11", "B.__subclasses__()[0].n"
+    ),
+    "a class's name that is asked for": eleven("class A11: pass", "type(A11()).__name__"),
+    "an enum's name that its members print": eleven("class E11(enum.Enum):\n    A = 1", "str(E11(1))"),
+    "an enum member's attribute": eleven(PLAN, "Plan(row.note).rate"),
+    "a module's version": (mapper("import helpers", "helpers.__version__"), "v1", "v2"),
+    "a module's __getattr__": (mapper("import helpers", "helpers.LATE"), "21", "22"),
+    "decimal's context": eleven(ROUNDING, "Decimal(1) / 3"),
+    "a subclass of Decimal": eleven("class Money(Decimal): pass\nFEE = Money(11)", "FEE"),
+    "a library's object as a default": eleven(f"E = {INDENTED}\ndef f(e=E): return e.encode(1)", "f()"),
+    "a library's object as the mapper's default": (
+        given(f"E = {INDENTED}\ndef f(row, e=E): return e.encode(1)", "f"),
+        "11",
+        "12",
+    ),
+    "a library's object in a closure": (
+        given("def make(e): return lambda r: e.encode(1)", f"make({INDENTED})"),
+        "11",
+        "12",
+    ),
+    "a library's object in an object": eleven(WRAPPER, "W.write(1)"),
+    "a library's object in a record": eleven(f"{HOLDER}CFG = C({INDENTED})", "CFG.e.encode(1)"),
+    "a library's object in a class": eleven(
+        "class K:\n    N = 11\n    E = json.JSONEncoder(indent=N)", "K.E"
+    ),
+    "a library's object in the entity": eleven("", "row.E.encode(1)", f"E = {INDENTED}"),
+    "a library's object from a class decorator": eleven(
+        f"def add(kind):\n    kind.E = {INDENTED}\n    return kind\n@add\nclass K: pass", "K.E.encode(1)"
+    ),
+    "a library's object that another module changes": eleven(
+        "import helpers\nhelpers.ENCODER.indent = 11", "helpers.encode(1)"
+    ),
+    "a library's object that an importer changes": eleven(
+        "from helpers import ENCODER, encode\nENCODER.indent = 11", "encode(1)"
+    ),
+    "an element of a set that is listed": (mapper(WORDS + "W = list(S)", "W"), "'cc'", "'zz'"),
+    "the order around a listed set": (mapper(WORDS + "W = ['x', 'y', *S]", "W"), "'x', 'y'", "'y', 'x'"),
+    "the order of a list beside a set": (
+        mapper(WORDS + "FIRST = ['x', 'y']\nW = FIRST + list(S)", "W"),
+        "'x', 'y'",
+        "'y', 'x'",
+    ),
+    "sorting a listed set": (mapper(WORDS + "W = list(S)", "W"), "list(S)", "sorted(S)"),
+    "a regex from a set": (mapper(WORDS + "R = re.compile('(x)' + '|'.join(S))", "R"), "(x)", "x()"),
+    "a path from __file__": eleven("D = os.path.join(os.path.dirname(__file__), 'a11')", "D"),
+    "an entry that is read": eleven(CONFIG, "C['rate']"),
+    "an entry that appears": (mapper(CONFIG, "C.get('fee', 1)"), "'rate'", "'fee'"),
+    "an entry of a table that is used whole": (mapper(CONFIG, "C['rate'], 'w': str(C)"), "old", "new"),
+    "a namespace's attribute": eleven(NAMESPACE, "C.rate"),
+    "what a namespace's callable returns": eleven(
+        "import types\nclass F:\n    def __call__(self): return Decimal(11)\n"
+        "f = F()\nf.real = 1\nC = types.SimpleNamespace(f=f)",
+        "C.f().real",
+    ),
+    "a parser's option": eleven(OPTIONS, "P['a'].getint('rate')"),
     "a predicate's set": (view("tr.count(Sale, where=Sale.colours.eq({'r', 'g', 'b'}))"), "'g'", "'y'"),
     "the delimiter": (view("tr.count(Sale)"), 'sk="SK"', 'sk="SK", delimiter="#"'),
     "a further tag": (
@@ -260,6 +389,35 @@ NO_CHANGES = {
         "'a', 'b'",
         "'b', 'a'",
     ),
+    "a tuple from a set": unedited(WORDS + "W = tuple(S)", "row.note in W"),
+    "a list from a set": unedited("W = list(set('a b c d e'.split()))", "row.note in W"),
+    "a list from a helper's set": unedited(WORDS + "def f(): return S - {'aa'}\nW = [*f()]", "W"),
+    "a regex from a set's order": unedited(WORDS + "R = re.compile('|'.join(S))", "R.search(row.note)"),
+    "a table that a loop fills from a set": unedited(
+        WORDS + "W = {}\nfor k in S:\n    big = k.upper()\n    W[big] = 1", "list(W)"
+    ),
+    "an object that holds a table from a set": unedited(
+        WORDS
+        + "W = {k: 1 for k in S}\nclass K:\n    def __init__(s): s.w = W\n    def f(s): return s.w\nk = K()",
+        "k.f()",
+    ),
+    "a class's list from a set": unedited(WORDS + "class K:\n    W = list(S)", "K.W, 'w': K()"),
+    "the models' folder": unedited("D = os.path.dirname(__file__)\nU = f'sqlite:///{D}/a'", "D + U"),
+    "a file above the models": unedited("P = pathlib.Path(__file__).resolve().parent.parent / 'a'", "P"),
+    "an unread entry": (mapper(CONFIG, "C['rate'] + C.get('db', {})['port'] + ('db' in C)"), "old", "new"),
+    "an unread entry beside a listed set": (
+        mapper(WORDS + "C = {'unit': 'kg', 'words': list(S), 'password': 'old'}", "C['unit']"),
+        "old",
+        "new",
+    ),
+    "a namespace's unread attribute": (mapper(NAMESPACE, "C.rate"), "old", "new"),
+    "a parser's unread option": (mapper(OPTIONS, "P.getint('a', 'rate'), 'w': P['a']['rate']"), "old", "new"),
+    "a pydantic class's name": (mapper(PYDANTIC.replace("B(", "Fee("), "Fee().f()"), "Fee", "Tax"),
+    "a global named like a method's variable": eleven(
+        "import pydantic\nx = 11\nclass B(pydantic.BaseModel):\n    def f(self, x): return x", "B().f(1)"
+    ),
+    "an annotation of a class that is only called": (mapper(TYPED, "D(a=1)"), "a: int", "a: float"),
+    "a field beside a library's object": (mapper("", "row.E.encode(1)", f"E = {INDENTED}"), *UNREAD),
     "a formatted string": (mapper("", "f'{row.amount:>{row.amount}}{row.note!r}'"), "f'", "F'"),
     "a number's spelling": (
         view("tr.count(Sale, where=Sale.d.eq(11))", "d: Attr[Decimal]"),

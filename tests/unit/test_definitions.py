@@ -1,5 +1,6 @@
 """A stored definition changes exactly when the meaning does."""
 
+import decimal
 import itertools
 import json
 import os
@@ -21,6 +22,7 @@ from tests.unit.definition_cases import (
     NO_CHANGES,
     PARSER,
     PRELUDE,
+    WRAPPER,
     computed,
     given,
     mapper,
@@ -33,6 +35,12 @@ _folders = itertools.count()
 @pytest.fixture(autouse=True)
 def _own_import_path(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture(autouse=True)
+def _own_decimal_context():
+    with decimal.localcontext():
+        yield
 
 
 def write(tmp_path, text, old="", new=""):
@@ -70,7 +78,7 @@ def test_fingerprints_are_the_same_in_every_process(tmp_path, seed):
     paths = [write(tmp_path, text) for text, _, _ in (CHANGES | NO_CHANGES).values()]
     environment = os.environ | {"PYTHONHASHSEED": seed}
     found = json.loads(subprocess.check_output([sys.executable, "-c", FINGERPRINTS, *paths], env=environment))
-    assert fingerprint(found) == "2433a7ffc55277a0"  # they are stored, so every Python version must agree
+    assert fingerprint(found) == "3561daaca5161825"  # they are stored, so every Python version must agree
 
 
 def test_only_the_part_that_reads_an_edited_value_changes(tmp_path):
@@ -107,7 +115,8 @@ def test_what_a_function_keeps_as_it_runs_changes_nothing():
         (mapper("", "eval(row.note)"), "what it reaches through eval"),
         (mapper("R = [lambda n: globals()[n]]", "R[0]('x')"), "through globals"),
         (mapper("exec('def f(): return 1')", "f()"), "the source of f"),
-        (given("def make(e): return lambda r: e.encode(1)", "make(json.JSONEncoder())"), "class JSONEncoder"),
+        (mapper("globals()['E'] = json.JSONEncoder()", "E.encode(1)"), "JSONEncoder holds .in `E`"),
+        (mapper("class K: pass\nfor k in [K]: k.E = json.JSONEncoder()", "K.E"), "holds .in `K.E`"),
     ],
 )
 def test_what_cannot_be_seen_is_refused(tmp_path, text, says):
@@ -145,6 +154,52 @@ def test_a_library_s_object_that_is_made_from_a_file_is_refused(tmp_path, making
     with pytest.raises(tr.ModelError, match=r"cannot see what E takes from a file.*into a variable"):
         load(tmp_path, mapper(making.replace("READ", read), "E.encode(1)"))
     assert load(tmp_path, mapper(f"TEXT = {read}\n" + making.replace("READ", "TEXT"), "E.encode(1)"))
+
+
+def test_the_attribute_that_is_made_from_a_file_is_named(tmp_path):
+    read = "len(pathlib.Path(json.__file__).read_text())"
+    with pytest.raises(tr.ModelError, match=r"what encoder in W takes from a file.*make W from that"):
+        load(tmp_path, mapper(WRAPPER.replace("11", read), "W.write(1)"))
+    assert load(tmp_path, mapper(f"N = {read}" + WRAPPER.replace("11", "N"), "W.write(1)"))
+
+
+@pytest.mark.parametrize("edited", ["page", "part"])
+def test_a_template_counts_by_its_files(tmp_path, edited):
+    loader = f"jinja2.FileSystemLoader({str(tmp_path)!r})"
+    text = mapper(
+        f"import jinja2\nT = jinja2.Environment(loader={loader}).get_template('page')", "T.render()"
+    )
+    (tmp_path / "page").write_text("{% include 'part' %}")
+    (tmp_path / "part").write_text("1")
+    built = to_store(load(tmp_path, text))
+    assert not changed_parts(built, load(tmp_path, text))
+    (tmp_path / edited).write_text("2")
+    assert changed_parts(built, load(tmp_path, text))
+
+
+@pytest.mark.parametrize("read", ["os.environ['INDENT']", "os.getenv('INDENT')", "helpers.setting('INDENT')"])
+def test_a_library_s_object_counts_by_the_environment_that_it_is_made_from(tmp_path, monkeypatch, read):
+    def loaded(indent, other):
+        monkeypatch.setenv("INDENT", indent)
+        monkeypatch.setenv("OTHER", other)
+        return load(tmp_path, mapper(f"import helpers\nE = json.JSONEncoder(indent={read})", "E.encode(1)"))
+
+    built = to_store(loaded("1", "1"))
+    assert [bool(changed_parts(built, loaded(*each))) for each in ("12", "21")] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("making", "order_counts"),
+    [("f.read().split() + list({'x', 'y'})", True), ("list(set(f.read().split()))", False)],
+)
+def test_a_file_s_order_counts_unless_a_set_drops_it(tmp_path, making, order_counts):
+    def reading(words):
+        (tmp_path / "words").write_text(words)
+        return load(tmp_path, mapper(f"with open({str(tmp_path / 'words')!r}) as f: W = {making}", "W"))
+
+    built = to_store(reading("a b"))
+    assert bool(changed_parts(built, reading("b a"))) == order_counts
+    assert changed_parts(built, reading("a c"))
 
 
 def test_models_typed_at_a_prompt_are_compared_too():

@@ -13,17 +13,22 @@ from functools import lru_cache
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
-from tailrace.model.code.modules import UserModules, package_of, tree_of
+from tailrace.model.code.modules import UserModules, package_of, source_module, tree_of
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _GLOBAL_ACCESS = ("LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _ABSENT = object()
+_ADDED_TO_MODULES = {
+    *("__name__", "__file__", "__path__", "__package__", "__spec__", "__loader__", "__cached__"),
+    *("__builtins__", "__warningregistry__", "__annotate__", "__conditional_annotations__"),
+}
 
 
 class Binding(NamedTuple):
     value: Any
     name: str
     holder: object  # a module's namespace, a closure's cell, a class or an instance
+    via: "Binding | None" = None  # the holder's own binding, if the code reached it by a dotted name
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Body:
 
 def body_of(function: FunctionType, modules: UserModules) -> Body:
     code, namespace = function.__code__, function.__globals__
-    node = _node_of(code, namespace)
+    node = node_of(code, namespace)
     names = frozenset(_global_names(code))
     outer = global_bindings(namespace, names)
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -49,8 +54,8 @@ def body_of(function: FunctionType, modules: UserModules) -> Body:
 
 
 def global_bindings(namespace: dict[str, Any], names: frozenset[str]) -> dict[str, Binding]:
-    """Without `__name__` and `__file__`, which say only where the code is."""
-    present = (name for name in names if name in namespace and name not in ("__name__", "__file__"))
+    """Without what Python adds, such as `__name__` and `__file__`, which say only where the code is."""
+    present = (name for name in names if name in namespace and name not in _ADDED_TO_MODULES)
     return {name: Binding(namespace[name], name, namespace) for name in present}
 
 
@@ -70,7 +75,7 @@ def _imported(
     for alias in statement.names:
         if isinstance(statement, ast.ImportFrom):
             source = source_module(statement, namespace)
-            if _is_users(source, modules):
+            if source and _is_users(source, modules):
                 module = __import__(source, fromlist=[alias.name])
                 value = getattr(module, alias.name, None)
                 yield alias.asname or alias.name, Binding(value, alias.name, vars(module))
@@ -78,11 +83,6 @@ def _imported(
             module = importlib.import_module(alias.name)
             name = alias.asname or package_of(alias.name)
             yield name, Binding(module if alias.asname else __import__(alias.name), name, None)
-
-
-def source_module(statement: ast.ImportFrom, namespace: dict[str, Any]) -> str:
-    written = "." * statement.level + (statement.module or "")
-    return importlib.util.resolve_name(written, namespace.get("__package__"))
 
 
 def _is_users(module: str, modules: UserModules) -> bool:
@@ -96,7 +96,7 @@ def _is_users(module: str, modules: UserModules) -> bool:
     return modules.has(module, spec.origin if spec.has_location else folder)
 
 
-def _node_of(code: CodeType, namespace: dict[str, Any]) -> FunctionNode | None:
+def node_of(code: CodeType, namespace: dict[str, Any]) -> FunctionNode | None:
     found = _functions_in(tree_of(code.co_filename, namespace)).get((code.co_name, code.co_firstlineno), [])
     if len(found) < 2:
         return found[0] if found else None
@@ -133,7 +133,7 @@ def resolve(node: ast.AST, outer: Mapping[str, Binding], modules: UserModules) -
     """The value of a name such as `RATE` or `settings.Prices.RATE`, found without running any code."""
     if isinstance(node, ast.Name):
         return outer.get(node.id)
-    if not isinstance(node, ast.Attribute) or node.attr.startswith("__"):
+    if not isinstance(node, ast.Attribute):
         return None
     base = resolve(node.value, outer, modules)
     if base is None:
@@ -143,10 +143,12 @@ def resolve(node: ast.AST, outer: Mapping[str, Binding], modules: UserModules) -
         if not modules.has_namespace(vars(holder)):
             return None
         return global_bindings(vars(holder), frozenset([node.attr])).get(node.attr)
-    if not modules.has_class(holder if isinstance(holder, type) else type(holder)):
+    if node.attr.startswith("__") or not modules.has_class(
+        holder if isinstance(holder, type) else type(holder)
+    ):
         return None
     value = _attribute(holder, node.attr)
-    return None if value is _ABSENT else Binding(value, node.attr, holder)
+    return None if value is _ABSENT else Binding(value, node.attr, holder, base)
 
 
 def _attribute(holder: Any, name: str) -> Any:

@@ -1,6 +1,7 @@
 """What a user wrote in a class, and what an instance holds, apart from what Python adds."""
 
 import inspect
+from collections.abc import Collection
 from contextlib import suppress
 from enum import EnumType
 from functools import cached_property
@@ -12,6 +13,7 @@ from tailrace.model.entities import Derived
 
 _ADDED = ("_abc_impl", "_is_protocol", "_is_runtime_protocol", "__annotate__", "__annotate_func__")
 _ADDED_TO_NAMED_TUPLES = ("_make", "_replace", "_asdict")
+_IMMUTABLE_TYPE = 1 << 8  # a flag of `type.__flags__` that no class statement sets
 
 
 def members_of(kind: type, modules: UserModules) -> dict[str, Any]:
@@ -26,10 +28,46 @@ def members_of(kind: type, modules: UserModules) -> dict[str, Any]:
             continue
         if isinstance(value, MemberDescriptorType | GetSetDescriptorType):
             continue
-        if _is_special(name) and not _was_written(value, modules):
+        if is_special(name) and not _was_written(value, modules):
             continue
         members[unmangled(name, kind)] = value
     return members
+
+
+def methods_of(kind: type, modules: UserModules) -> dict[str, Any]:
+    """Those that the user wrote, in a class to which a library adds others."""
+    found = {}
+    for name, member in vars(kind).items():
+        function = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
+        if not isinstance(function, FunctionType) or name in _ADDED:
+            continue
+        if modules.has_namespace(function.__globals__) and not function.__code__.co_filename.startswith("<"):
+            found[unmangled(name, kind)] = function
+    return found
+
+
+def asked_of(holder: type | FunctionType, asked: Collection[str]) -> dict[str, Any]:
+    """Special attributes, such as `__name__` or `__slots__`, count only where code asks for them."""
+    found: dict[str, Any] = {}
+    for name in asked:
+        if name in ("__name__", "__qualname__", "__doc__"):
+            text = getattr(holder, name)
+            found[name] = text and inspect.cleandoc(text)  # some versions strip a docstring's indent
+        elif name == "__repr__" and isinstance(holder, type):
+            found[name] = holder.__name__
+        elif name == "__subclasses__" and isinstance(holder, type):
+            found[name] = type.__subclasses__(holder)
+        elif name in vars(holder) and name not in ("__module__", "__annotations__"):
+            value = vars(holder)[name]
+            if not (callable(value) or hasattr(value, "__get__")):
+                found[name] = value
+    return found
+
+
+def has_hidden_state(kind: type) -> bool:
+    """Whether a base that is written in C, such as `Decimal`, keeps a part of each instance."""
+    native = (base for base in kind.__mro__ if base.__flags__ & _IMMUTABLE_TYPE)
+    return any(base.__basicsize__ > object.__basicsize__ for base in native)
 
 
 def state_of(instance: object) -> dict[str, Any]:
@@ -40,10 +78,12 @@ def state_of(instance: object) -> dict[str, Any]:
             if isinstance(slot, MemberDescriptorType) and "__slots__" in vars(base):
                 with suppress(AttributeError):
                     state[name] = slot.__get__(instance)
+    for name in ("__pydantic_extra__", "__pydantic_private__"):
+        state.update(state.get(name) or {})
     return {
         unmangled(name, kind): value
         for name, value in state.items()
-        if not _is_special(name) and not isinstance(inspect.getattr_static(kind, name, None), cached_property)
+        if not is_special(name) and not isinstance(inspect.getattr_static(kind, name, None), cached_property)
     }
 
 
@@ -56,7 +96,7 @@ def unmangled(name: str, kind: type) -> str:
     return name
 
 
-def _is_special(name: str) -> bool:
+def is_special(name: str) -> bool:
     """As `__init__`, or an enum's `_value_`."""
     return name.startswith("_") and name.endswith("_")
 

@@ -1,11 +1,12 @@
 """Which modules are the user's own, and what their source says."""
 
 import ast
+import importlib.util
 import linecache
 import sys
 import sysconfig
-from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,28 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 class UserModules:
     """All but the standard library and installed packages, of which those that hold the models count too."""
 
-    def __init__(self, declaring: Iterable[str]) -> None:
+    def __init__(self, declaring: Sequence[str]) -> None:
+        self._declaring = declaring
         self._packages = {package_of(name) for name in declaring} - sys.stdlib_module_names
+
+    @cached_property
+    def imported(self) -> list[dict[str, Any]]:
+        """The declaring modules, and those of the user's that importing them imports, in any process."""
+        names = list(self._declaring)
+        found: dict[str, dict[str, Any]] = {}
+        for name in names:  # grows as imports are found
+            namespace = getattr(sys.modules.get(name), "__dict__", None)
+            if name in found or namespace is None or not self.has_namespace(namespace):
+                continue
+            found[name] = namespace
+            names.append(name.rpartition(".")[0])
+            for node in imports_in(tree_of(namespace.get("__file__") or "", namespace)):
+                if isinstance(node, ast.Import):
+                    names += [alias.name for alias in node.names]
+                else:
+                    module = source_module(node, namespace)
+                    names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
+        return list(found.values())
 
     def has(self, name: str, file: str | None) -> bool:
         package = package_of(name)
@@ -39,9 +60,25 @@ class UserModules:
         module = sys.modules.get(kind.__module__)
         return self.has_namespace(vars(module) if module else {"__name__": kind.__module__})
 
+    def is_third_party(self, module: object) -> bool:
+        """Whether this names a module of an installed library other than tailrace."""
+        loaded = sys.modules.get(str(module))
+        if loaded is None or package_of(module) in (*sys.stdlib_module_names, "tailrace"):
+            return False
+        return not self.has_namespace(vars(loaded))
+
 
 def package_of(module: object) -> str:
     return str(module).partition(".")[0]
+
+
+def source_module(statement: ast.ImportFrom, namespace: dict[str, Any]) -> str:
+    """Empty for a relative import outside a package."""
+    written = "." * statement.level + (statement.module or "")
+    try:
+        return importlib.util.resolve_name(written, namespace.get("__package__"))
+    except ImportError:
+        return ""
 
 
 def tree_of(file: str, namespace: dict[str, Any]) -> ast.Module:
@@ -53,39 +90,68 @@ def tree_of(file: str, namespace: dict[str, Any]) -> ast.Module:
         return _parse("")
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def _parse(text: str) -> ast.Module:
     return ast.parse(text)
+
+
+@lru_cache(maxsize=256)
+def imports_in(tree: ast.Module) -> list[ast.Import | ast.ImportFrom]:
+    """Those that run when the module is imported, and so none in a function."""
+    nodes: list[ast.AST] = [tree]
+    for node in nodes:  # grows as children are found
+        for_typing = isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test)
+        if not (for_typing or isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.expr)):
+            nodes += ast.iter_child_nodes(node)
+    return [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
 
 
 def statements_that_make(name: str, namespace: dict[str, Any]) -> list[ast.stmt]:
     """The statements at a module's top level that bind the name, or change its value in place."""
     tree = tree_of(namespace.get("__file__") or "", namespace)
-    return [statement for statement in tree.body if _makes(statement, name)]
+    return [statement for statement in tree.body if makes(statement, name)]
 
 
 def statements_that_fill(name: str, namespace: dict[str, Any]) -> list[ast.stmt]:
     """Those that make it, those that hand it to a call, and those that call a helper which does either."""
-    tree = tree_of(namespace.get("__file__") or "", namespace)
+    return _statements_that_fill(name, tree_of(namespace.get("__file__") or "", namespace))
 
+
+@lru_cache(maxsize=1024)
+def _statements_that_fill(name: str, tree: ast.Module) -> list[ast.stmt]:
     def fills(statement: ast.stmt) -> bool:
         if isinstance(statement, _DEFINITIONS):
-            return _makes(statement, name)
-        lines = [
-            statement,
-            *(line for f in helpers_called([statement], namespace) for line in _lines(f, name)),
-        ]
-        return any(_makes(line, name) or _hands_over(line, name) for line in lines)
+            return makes(statement, name)
+        lines = [statement, *(line for f in _helpers_called(statement, tree) for line in _lines(f, name))]
+        return any(makes(line, name) or _hands_over(line, name) for line in lines)
 
-    return list(filter(fills, tree.body))
+    return list(filter(fills, _statements_by_name(tree).get(name, ())))
 
 
-def helpers_called(statements: list[ast.stmt], namespace: dict[str, Any]) -> list[ast.FunctionDef]:
-    """The module's own functions that these call, directly or through each other."""
-    tree = tree_of(namespace.get("__file__") or "", namespace)
+@lru_cache(maxsize=256)
+def _statements_by_name(tree: ast.Module) -> dict[str, list[ast.stmt]]:
+    """Those that define or mention each name, so that a large module is not searched anew for each one."""
+    index: dict[str, list[ast.stmt]] = {}
+    for statement in tree.body:
+        if isinstance(statement, _DEFINITIONS):
+            names = {statement.name}
+        else:
+            nodes = [
+                node for line in (statement, *_helpers_called(statement, tree)) for node in ast.walk(line)
+            ]
+            names = {node.id for node in nodes if isinstance(node, ast.Name)}
+            names |= {node.name for node in nodes if isinstance(node, _DEFINITIONS)}
+        for name in names:
+            index.setdefault(name, []).append(statement)
+    return index
+
+
+@lru_cache(maxsize=4096)
+def _helpers_called(statement: ast.stmt, tree: ast.Module) -> list[ast.FunctionDef]:
+    """The module's own functions that it calls, directly or through each other."""
     uncalled = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
     called: list[ast.FunctionDef] = []
-    due = list(statements)
+    due = [statement]
     while due:
         for node in ast.walk(due.pop()):
             if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in uncalled:
@@ -114,14 +180,14 @@ def _hands_over(statement: ast.stmt, name: str) -> bool:
     return False
 
 
-def _makes(node: ast.AST, name: str) -> bool:
+def makes(node: ast.AST, name: str) -> bool:
     if isinstance(node, _DEFINITIONS):
         return node.name == name
     if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
         return _root_name(node) == name
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
         return isinstance(node.value.func, ast.Attribute) and _root_name(node.value.func) == name
-    return any(_makes(child, name) for child in ast.iter_child_nodes(node))
+    return any(makes(child, name) for child in ast.iter_child_nodes(node))
 
 
 def _root_name(node: ast.expr) -> str | None:

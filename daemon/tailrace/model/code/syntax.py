@@ -1,14 +1,15 @@
 """Syntax as a description that is the same whatever the layout, the comments or Python's version."""
 
 import ast
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from tailrace.model.code.bodies import FunctionNode
 from tailrace.plan.meaning import Description
 
 _NO_MEANING = ("ctx", "kind", "type_comment", "annotation", "returns", "type_params")
-_CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
+CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
 _DYNAMIC = {
     "eval",
     "exec",
@@ -18,9 +19,9 @@ _DYNAMIC = {
     "importlib.import_module",
     "sys.modules",
 }
-_FILE_READERS = {
-    *("open", "read", "read_bytes", "read_text", "read_file", "from_file"),
-    *("read_csv", "read_json", "read_parquet"),
+_IGNORE_ANNOTATIONS = {
+    *("property", "setter", "cached_property", "staticmethod", "classmethod"),
+    *("wraps", "cache", "lru_cache", "computed", "projector"),
 }
 _MUTATORS = {
     *("add", "append", "appendleft", "clear", "discard", "extend", "insert", "move_to_end"),
@@ -62,14 +63,19 @@ class Speller:
             return ["JoinedStr", self.spell(parts)]
         if isinstance(node, ast.AnnAssign) and node.value:
             return self.spell(ast.Assign([node.target], node.value))
+        if isinstance(node, ast.Set) and all(isinstance(getattr(e, "value", None), str) for e in node.elts):
+            return ["Set", *sorted(ascii(ast.literal_eval(element)) for element in node.elts)]
         described: list[Description] = [type(node).__name__]
         for name, value in sorted(ast.iter_fields(node)):
             if name not in _NO_MEANING and value is not None and value != []:
                 described.append([name, self.spell(value)])
         if isinstance(node, ast.ClassDef):  # libraries give a class's annotations a meaning
-            described += [
-                self.spell(line.annotation) for line in node.body if isinstance(line, ast.AnnAssign)
-            ]
+            fields = (line for line in node.body if isinstance(line, ast.AnnAssign))
+            described += [self.spell(_unquoted(field.annotation)) for field in fields]
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):  # and so may a decorator
+            decorators = {last_name(getattr(each, "func", each)) for each in node.decorator_list}
+            if decorators - _IGNORE_ANNOTATIONS:
+                described.append(self.spell(annotations_of(node)))
         return described
 
 
@@ -96,32 +102,59 @@ def _renamable(function: FunctionNode, first: list[ast.arg]) -> set[str]:
 
 def written_names(function: FunctionNode) -> Iterator[str]:
     """The variables and attributes that the function assigns or changes in place, as it would a cache."""
-    constructs = getattr(function, "name", "") in _CONSTRUCTORS
+    constructs = getattr(function, "name", "") in CONSTRUCTORS
     for node in ast.walk(function):
         if isinstance(node, ast.Global | ast.Nonlocal):
             yield from node.names
         elif isinstance(node, ast.Attribute | ast.Subscript) and not constructs:
             if not isinstance(node.ctx, ast.Load):
-                yield _last_name(node)
+                yield last_name(node)
             elif isinstance(node, ast.Attribute) and node.attr in _MUTATORS:
-                yield _last_name(node.value)
+                yield last_name(node.value)
 
 
-def _last_name(node: ast.expr) -> str:
+def last_name(node: ast.AST) -> str:
     while isinstance(node, ast.Subscript):
         node = node.value
     return getattr(node, "id", "") or getattr(node, "attr", "")
 
 
-def looked_up(function: FunctionNode) -> set[ast.AST]:
-    """The expressions that are only asked for one key, so that the order of their keys cannot matter."""
+def used_plainly(lines: Iterable[ast.AST]) -> set[ast.AST]:
+    """The expressions that are called, or asked for an attribute or a type test, rather than handed on."""
     found: set[ast.AST] = set()
-    for node in ast.walk(function):
-        if isinstance(node, ast.Subscript) or (isinstance(node, ast.Attribute) and node.attr == "get"):
+    for node in (node for line in lines for node in ast.walk(line)):
+        if isinstance(node, ast.Attribute):
             found.add(node.value)
-        elif isinstance(node, ast.Compare) and isinstance(node.ops[-1], ast.In | ast.NotIn):
-            found.add(node.comparators[-1])
+        elif isinstance(node, ast.Call):
+            found.add(node.func)
+            if last_name(node.func) in ("isinstance", "issubclass", "cast", "super"):
+                found.update(part for argument in node.args for part in ast.walk(argument))
     return found
+
+
+def annotations_of(function: FunctionNode) -> list[ast.expr]:
+    parameters = (node for node in ast.walk(function.args) if isinstance(node, ast.arg))
+    given = [*(parameter.annotation for parameter in parameters), getattr(function, "returns", None)]
+    return [_unquoted(annotation) if annotation else ast.Constant(...) for annotation in given]
+
+
+def _unquoted(annotation: Any) -> Any:
+    """A copy in which `list["Line"]` is `list[Line]`, so that the name can be followed."""
+    if isinstance(annotation, ast.Constant) and isinstance(annotation.value, str):
+        with suppress(SyntaxError, ValueError):
+            return _unquoted(ast.parse(annotation.value.strip(), mode="eval").body)
+    elif isinstance(annotation, ast.Subscript) and last_name(annotation.value) != "Literal":
+        inner = annotation.slice
+        if last_name(annotation.value) == "Annotated" and isinstance(inner, ast.Tuple):
+            inner = ast.Tuple([_unquoted(inner.elts[0]), *inner.elts[1:]], ast.Load())
+        else:
+            inner = _unquoted(inner)
+        return ast.Subscript(annotation.value, inner, ast.Load())
+    elif isinstance(annotation, ast.Tuple):
+        return ast.Tuple([_unquoted(part) for part in annotation.elts], ast.Load())
+    elif isinstance(annotation, ast.BinOp):
+        return ast.BinOp(_unquoted(annotation.left), annotation.op, _unquoted(annotation.right))
+    return annotation
 
 
 def dynamic_lookups(function: FunctionNode, global_names: Collection[str]) -> list[str]:
@@ -131,11 +164,6 @@ def dynamic_lookups(function: FunctionNode, global_names: Collection[str]) -> li
         if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
             used.add(f"{node.value.id}.{node.attr}")
     return sorted(used & _DYNAMIC)
-
-
-def reads_a_file(statements: list[ast.stmt]) -> bool:
-    calls = (node for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Call))
-    return any(_last_name(call.func) in _FILE_READERS for call in calls)
 
 
 def starts_empty(statements: list[ast.stmt]) -> bool:

@@ -10,6 +10,7 @@ import struct
 import threading
 import uuid
 import zoneinfo
+from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from tailrace.plan.meaning import Description
@@ -24,9 +25,31 @@ _TOLD_BY_REPR = (
 _STATELESS = (object, type(threading.Lock()), type(threading.RLock()))
 
 
-def describe_simple(value: object, folder: Path | None) -> Description:
+@dataclass(frozen=True)
+class Manner:
+    """How to leave out what a value has by chance."""
+
+    unordered: bool = False  # its order comes from a set
+    unordered_text: bool = False  # and so may that of a text's parts
+    own_path: bool = False  # its paths come from `__file__`
+    literals: frozenset[str] = frozenset()  # texts that its statements spell out, which owe nothing to chance
+
+
+def describe_simple(value: object, folder: Path | None, manner: Manner) -> Description:
     """None for any other value. A path within `folder`, that of the models, is told from there."""
     kind = type(value)
+    may_be_own = manner.own_path and (isinstance(value, PurePath) or kind is str)
+    if (
+        may_be_own
+        and folder
+        and str(value) not in manner.literals
+        and (rest := _from_folder(str(value), folder))
+    ):
+        return ["from the models", kind is str, rest]
+    if manner.unordered_text and (kind is str or isinstance(value, re.Pattern)):
+        text = getattr(value, "pattern", value)
+        if isinstance(text, str) and text not in manner.literals:
+            return ["letters", ascii("".join(sorted(text))), int(getattr(value, "flags", -1))]
     if kind in (str, bytes) or kind in _TOLD_BY_REPR:
         return [ascii(value)]
     if type(value) is int:
@@ -44,6 +67,16 @@ def describe_simple(value: object, folder: Path | None) -> Description:
         if folder and value.is_relative_to(folder):
             return ["beside the models", value.relative_to(folder).as_posix()]
         return ["path", value.as_posix()]
+    return None
+
+
+def _from_folder(text: str, folder: Path) -> Description:
+    """How far above the folder a path in this text starts, and the text around that. None if it has none."""
+    starts = [each for path in (folder, folder.resolve()) for each in enumerate((path, *path.parents))]
+    for height, start in sorted(starts, key=lambda each: (each[0], -len(str(each[1])))):
+        parts = re.split(r"(?<![\w.-])" + re.escape(str(start)) + r"(?![\w.-])", text)
+        if start != start.parent and len(parts) > 1:
+            return [height, ascii(parts)]
     return None
 
 

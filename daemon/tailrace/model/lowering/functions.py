@@ -5,9 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tailrace.model.code.describing import Describer, DynamicLookup, MadeFromFile, Subject
+from tailrace.model.code.bodies import Binding
+from tailrace.model.code.classes import unmangled
+from tailrace.model.code.describing import DynamicLookup, MadeFromFile, Subject, describe
 from tailrace.model.code.modules import UserModules
 from tailrace.model.code.reads import RowReads
+from tailrace.model.code.settings import process_settings
 from tailrace.model.entities import Computed
 from tailrace.model.lowering.mistakes import Mistake
 from tailrace.model.projectors import Declared
@@ -32,21 +35,21 @@ def lower_function(
 
     modules = UserModules([model.__module__, declared.declared_in])
     reads = RowReads(model, modules)
-    subject = Subject(reads, field, modules, _folder(declared.declared_in), declared.first_seen)
+    folder, home = _folder(declared.declared_in), _home(declared, model)
     try:
         reads.follow(declared.function)
-        # The first pass finds the variables that the code changes as it runs.
-        first = Describer(subject)
-        first.root(declared.function)
-        describer = Describer(subject, first.written)
-        digest = fingerprint(describer.root(declared.function))
+        settings = process_settings(modules)
+        subject = Subject(reads, field, modules, folder, declared.first_seen, home, settings)
+        described, hidden = describe(declared.function, subject)
+        digest = fingerprint(described)
     except DynamicLookup as unseen:
         raise _cannot_see(str(unseen)) from None
     except MadeFromFile as made:
+        what, variable = made.args
         raise Mistake(
-            f"tailrace cannot see what {made} takes from a file, so an edit would go unnoticed; read the "
+            f"tailrace cannot see what {what} takes from a file, so an edit would go unnoticed; read the "
             f"file into a variable at the top level, as with `TEXT = path.read_text()`, "
-            f"and make {made} from that"
+            f"and make {variable} from that"
         ) from None
     except RecursionError:
         raise Mistake(
@@ -55,8 +58,9 @@ def lower_function(
         ) from None
     except Exception as error:
         raise Mistake(f"looking at what it imports or reads raised {error!r}; mend that") from None
-    if describer.unseen:
-        raise _cannot_see(describer.unseen[0])
+    if hidden:
+        what, name, _ = hidden[0]
+        raise _cannot_see(f"{what} (in `{name}`)" if name else what)
     for name in sorted(reads.names & entity.fields.keys()):
         if entity.fields[name].derived:
             raise Mistake(
@@ -72,6 +76,16 @@ def _cannot_see(what: str) -> Mistake:
         f"tailrace cannot see {what}, so an edit would go unnoticed; define it with a "
         "plain def, class or assignment at the top level of a .py file, and use it by that name"
     )
+
+
+def _home(declared: Declared[Any, Any] | Computed[Any], model: type[Row]) -> Binding | None:
+    """The entity's attribute or the module's variable that holds the declaration."""
+    for base in model.__mro__:
+        for name, value in vars(base).items():
+            if value is declared:
+                return Binding(value, unmangled(name, base), base)
+    namespace = getattr(sys.modules.get(declared.declared_in), "__dict__", {})
+    return next((Binding(v, name, namespace) for name, v in namespace.items() if v is declared), None)
 
 
 def _folder(module: str) -> Path | None:

@@ -1,0 +1,34 @@
+"""Statements that set up the whole process, such as decimal's rounding. Code obeys them without a name."""
+
+import ast
+from functools import lru_cache
+from typing import Any
+
+from tailrace.model.code.importing import blocks_run, nodes_run
+from tailrace.model.code.modules import UserModules, tree_of
+from tailrace.model.code.sources import Source
+from tailrace.model.code.syntax import last_name
+
+_SETTERS = {"getcontext", "setcontext", "DefaultContext", "setlocale", "setfirstweekday", "tzset"}
+
+
+def process_settings(modules: UserModules) -> list[Source]:
+    """By their statements, since an application that makes a `Client` may have settings of its own."""
+    trees = [(n, tree_of(n.get("__file__") or "", n)) for n in modules.imported]
+    if not any(_names_a_setter(tree) for _, tree in trees):
+        return []
+    found = []
+    for namespace, tree in trees:
+        if statements := [line for line in tree.body if _sets(line, namespace, modules)]:
+            found.append(Source("", namespace, statements))
+    return found
+
+
+def _sets(statement: ast.stmt, namespace: dict[str, Any], modules: UserModules) -> bool:
+    blocks = blocks_run([statement], namespace, modules)
+    return any(last_name(node) in _SETTERS for block in blocks for node in nodes_run(*block))
+
+
+@lru_cache(maxsize=256)
+def _names_a_setter(tree: ast.Module) -> bool:
+    return any(last_name(node) in _SETTERS for node in ast.walk(tree))
