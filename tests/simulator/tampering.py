@@ -43,6 +43,8 @@ def plant(world):
     if name != "lifetime" and rng.random() < 0.3:
         store.delete(table, key)
         world.count(["planted deletion"])
+        if name == "tally":
+            world.application.expect_damage()
     else:
         if "_trRev" in item:  # or the worker's next write, from its cache, would heal the row unseen
             item["_trRev"] = {"N": str(int(item["_trRev"]["N"]) + 1)}

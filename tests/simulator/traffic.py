@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from boto3.dynamodb.types import TypeSerializer
 
-from tailrace.client import Delete, NotWritten, OutcomeUnknown, Put
+from tailrace.client import Delete, NeedsRebuild, NotWritten, OutcomeUnknown, Put
 from tests.simulator import models
 
 _serialize = TypeSerializer().serialize
@@ -31,6 +31,11 @@ class Application:
         self.owners_read = []
         self.expired_groups = []
         self.entry_share = 0.75
+        self.refusals = (NotWritten, OutcomeUnknown)  # that the client may give
+
+    def expect_damage(self):
+        """The client does not go on from a row of its own that something has deleted."""
+        self.refusals += (NeedsRebuild,)
 
     async def write(self):
         self.serial += 1
@@ -117,7 +122,7 @@ class ClientApplication(Application):
         self._held.append(write)
         if self.rng.random() < 0.85:
             writes, self._held = self._held, []
-            with suppress(NotWritten, OutcomeUnknown):  # the oracle reads the table
+            with suppress(*self.refusals):  # the oracle reads the table
                 await self._client.transact(*writes)
 
 
