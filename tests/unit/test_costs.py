@@ -53,6 +53,13 @@ def test_every_view_of_the_forum_costs_what_check_predicts():
     assert "| `user_feed` |" in cost_tables.views(figures)
 
 
+def test_an_owned_view_pays_two_reads_for_a_delete_as_check_predicts():
+    figures = units.views(replace(SMALL, view_backlog=1000))
+    cost = figures["profile_card"]["backlog"]
+    assert cost["measured"]["read"] > 0
+    assert not mispredicted(cost), cost
+
+
 def test_one_row_fed_by_many_shards_costs_what_is_predicted():
     traffic = Traffic(per_second=200, events=600, rows=1, shards=32)
     cost = virtual_time.run(units.author_stats, Settings(), traffic)

@@ -171,8 +171,10 @@ class _Model:
         write = sum(effects * share * write_units(size) * (2 + indexes) for share, size in self.owned)
         owned = sum(effects * share for share, _ in self.owned)
         write += 2 * _chance_of_any(owned) * math.ceil(owned / _IN_TRANSACTION)
-        if view.copy or not effects:
+        if not effects:
             return Units(0, write)
+        if view.copy:
+            return Units(self._reads_after_deletes(view.copy, effects), write)
         traffic, size = self.traffic, self.specimens.folded
         if traffic.skew is None:
             touched = unknown = effects * self.effective
@@ -191,6 +193,18 @@ class _Model:
             )
             return Units(touched, write + touched * write_units(size) + 2 * guards)
         return Units(unknown * read_units(size) + refills * sum(map(self._refill, self.tops)), write)
+
+    def _reads_after_deletes(self, copy: Copy, effects: float) -> float:
+        """The stream does not say who deleted a row, so the worker reads the row and its source again."""
+        if not copy.deletes or "removed" not in copy.follows.events or self.view.elsewhere:
+            return 0
+        deletes = effects * self.mix["removed"]
+        if self.traffic.skew is not None:
+            # A row that comes and goes within one transaction never shows on the stream.
+            creates = min(effects, _IN_TRANSACTION) * MIX["created"]
+            shares = _popularity(self.traffic.rows, self.traffic.skew)
+            deletes *= sum(_chance_of_any(creates * share) for share in shares) / creates
+        return 2 * deletes
 
     def _share(self, part: Aggregate | Copy) -> float:
         """The share of events that change it."""
@@ -252,7 +266,7 @@ def describe_cost(plan: Plan, projection: Projection, settings: Settings) -> lis
     costs = {name: predict(view, settings, case, running(plan, settings)) for name, case in cases.items()}
     source = busiest_source(view).name
     lines.append(f"write units per {source} event: " + _listed({n: c.write for n, c in costs.items()}))
-    if not view.copy:
+    if any(cost.read for cost in costs.values()):
         lines.append(f"read units per {source} event: " + _listed({n: c.read for n, c in costs.items()}))
     row = f"a row of about {max(specimens.shown, 0 if view.copy else specimens.folded):,} bytes"
     shared = "" if view.copy else f", {LIVE.rows:,} rows of Zipf popularity, one shard"
