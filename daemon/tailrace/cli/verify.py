@@ -15,7 +15,7 @@ from tailrace.rebuild.backfill import Outcomes
 from tailrace.rebuild.client_preview import client_refusals
 from tailrace.rebuild.commands import Command
 from tailrace.rebuild.verify import SHOWN_DIFFERENCES, Verdict
-from tailrace.rebuild.versions import older_models, unversioned_change
+from tailrace.rebuild.versions import version_problems
 from tailrace.state.fleet import read_fleet
 from tailrace.state.table import NoStateTable
 from tailrace.worker.daemon import relax_garbage_collector
@@ -80,11 +80,7 @@ async def _obstacles(deployment: Deployment, verdicts: list[Verdict]) -> list[st
         fleet = await read_fleet(await deployment.state())
     except NoStateTable:
         return refusals
-    states = [(p, fleet.state(p.name)) for p in drifted if p.streamed]
-    refusals += [
-        why for p, state in states if (why := older_models(p, state) or unversioned_change(p, state))
-    ]
-    return refusals
+    return refusals + version_problems(drifted, fleet)
 
 
 def _problem(verdict: Verdict, flood_rows: int) -> str:

@@ -18,8 +18,7 @@ from tailrace.rebuild import client_definitions as definitions
 from tailrace.rebuild.client_corrections import Correction, Corrector, Standing
 from tailrace.rebuild.client_definitions import NotAllowed
 from tailrace.rebuild.client_measuring import Timeline, read_standings
-from tailrace.rebuild.client_ownership import Claim, Consent, Retainers
-from tailrace.rebuild.client_ownership import Orders as Orders
+from tailrace.rebuild.client_ownership import Claim, Consent, Orders, Retainers
 from tailrace.rebuild.client_survey import Expected, Survey
 from tailrace.rebuild.ownership import RowChanges, foreign_rows_refusal
 from tailrace.rebuild.spill import Bag, Spill, keys_of
@@ -128,7 +127,7 @@ class ViewBuild:
             self._record = msgspec.structs.replace(self._record, afresh=afresh)
         if not self._orders.adopt:
             await self._require_own_rows()
-            if self._replaced is None and not self._orders.reset:
+            if self.rows.event_sums and self._replaced is None and not self._orders.reset:
                 await self._require_explained_sums()
         return True
 
@@ -160,7 +159,7 @@ class ViewBuild:
         async for place in keys_of(self.survey.leftovers):
             footprint, item = self.survey.leftovers.get(place)[0]
             goes = set(footprint.retained).intersection(item).difference(self.rows.attributes)
-            moved = (footprint.table, footprint.key) != (footprints[0].table, footprints[0].key)
+            moved = footprint.place != self._record.footprint.place
             if goes or (moved and (footprint.keeps_history or footprint.retained)):
                 found.add(None, place[1:])
         return found

@@ -136,9 +136,8 @@ class Claim:
         if self.retainers.by_client or self.retainers.by_daemon:
             text += ", or that another view has retained"
         if changes:
-            create, change, delete = (f"{verb} {one.count:,}" for verb, one in changes.by_verb.items())
-            text += f". Nothing was changed. Adopting would {create}, {change} and {delete} rows"
-            examples += [f"to {v}: {', '.join(one.keys)}" for v, one in changes.by_verb.items() if one.keys]
+            text += f". Nothing was changed. {changes.if_adopted}"
+            examples += changes.examples
         # A new key would clear the rows at one that was built.
         other_key = "" if self.covers_keys else " or change the view's key"
         return (

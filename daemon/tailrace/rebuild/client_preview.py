@@ -8,13 +8,13 @@ from tailrace.lanes.deployment import Deployment
 from tailrace.plan.comparison import without_examples
 from tailrace.plan.projections import Projection
 from tailrace.plan.values import Item, Key
-from tailrace.rebuild.client_build import Orders, ViewBuild
+from tailrace.rebuild.client_build import ViewBuild
 from tailrace.rebuild.client_definitions import NotAllowed, is_built, standing_of
-from tailrace.rebuild.client_ownership import Retainers, read_retainers
+from tailrace.rebuild.client_ownership import Orders, Retainers, read_retainers
 from tailrace.rebuild.client_scanning import find_tables, scan_anchors, scan_rows
 from tailrace.rebuild.cut import rate_limits
 from tailrace.rebuild.objections import BuildOrders
-from tailrace.rebuild.preview import REFUSED
+from tailrace.rebuild.preview import REFUSED, refusals_in
 from tailrace.rebuild.spill import open_spill
 from tailrace.state.leases import BuildProgress
 from tailrace.state.mutation_records import MutationRecord, read_records
@@ -65,12 +65,7 @@ async def preview_client_rows(
 async def client_refusals(deployment: Deployment, projections: Sequence[Projection]) -> list[str]:
     """Why a plain rebuild of these would be refused."""
     previews = await preview_client_rows(deployment, projections, BuildOrders(by_command=True), always=True)
-    return [
-        f"{name}: {line.removeprefix(REFUSED)}"
-        for name, lines in previews.items()
-        for line in lines
-        if line.startswith(REFUSED)
-    ]
+    return [f"{name}: {reason}" for name, reason in refusals_in(previews)]
 
 
 async def _records(table: StateTable) -> dict[str, MutationRecord] | None:

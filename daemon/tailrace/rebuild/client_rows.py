@@ -10,11 +10,11 @@ from tailrace.lanes.deployment import Deployment, through
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.failures import SetupError, Superseded, TailraceError
 from tailrace.plan.projections import Projection
-from tailrace.rebuild.client_build import Orders, ViewBuild
+from tailrace.rebuild.client_build import ViewBuild
 from tailrace.rebuild.client_definitions import can_be_accepted, is_built, record_of
 from tailrace.rebuild.client_handover import hand_over, obstacle
 from tailrace.rebuild.client_measuring import Timeline
-from tailrace.rebuild.client_ownership import read_retainers
+from tailrace.rebuild.client_ownership import Orders, read_retainers
 from tailrace.rebuild.client_scanning import find_tables, scan_anchors, scan_rows
 from tailrace.rebuild.cut import open_window, rate_limits
 from tailrace.rebuild.spill import Spill, open_spill

@@ -73,6 +73,15 @@ class RowChanges:
     def by_verb(self) -> dict[str, Examples]:
         return {"create": self.create, "change": self.change, "delete": self.delete}
 
+    @property
+    def if_adopted(self) -> str:
+        create, change, delete = (f"{verb} {one.count:,}" for verb, one in self.by_verb.items())
+        return f"Adopting would {create}, {change} and {delete} rows"
+
+    @property
+    def examples(self) -> list[str]:
+        return [f"to {verb}: {', '.join(one.keys)}" for verb, one in self.by_verb.items() if one.keys]
+
 
 async def row_changes(ledger: Ledger, view: ViewPlan) -> RowChanges:
     changes = RowChanges()
@@ -108,12 +117,10 @@ def lost_rows_refusal(name: str, lost: Examples) -> str:
 
 
 def foreign_rows_refusal(name: str, foreign: Examples, changes: RowChanges) -> str:
-    counts = [f"{verb} {examples.count:,}" for verb, examples in changes.by_verb.items()]
-    examples = [f"not tailrace's: {', '.join(foreign.keys)}"]
-    examples += [f"to {verb}: {', '.join(one.keys)}" for verb, one in changes.by_verb.items() if one.keys]
+    examples = [f"not tailrace's: {', '.join(foreign.keys)}", *changes.examples]
     return (
-        f"its keys fit {foreign.rows} that tailrace did not write. Nothing was changed. Adopting would "
-        f"{counts[0]}, {counts[1]} and {counts[2]} rows. If they are the application's own, move them or "
+        f"its keys fit {foreign.rows} that tailrace did not write. Nothing was changed. "
+        f"{changes.if_adopted}. If they are the application's own, move them or "
         f"change the view's key. If they are derived, compare them with `tailrace verify {name}`, stop their "
         f"writer, and take them over with `tailrace run --adopt` or `tailrace rebuild {name} --adopt`."
         f"{FOR_EXAMPLE}{'; '.join(examples)}"

@@ -1,6 +1,6 @@
 """What a rebuild would do to a view's rows, from a whole scan. Nothing is written."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -61,6 +61,16 @@ async def preview(
             if reason := reason or await objection(ledger, view, orders, finder, spill):
                 lines[view.name].append(f"{REFUSED}{without_examples(reason)}")
         return lines
+
+
+def refusals_in(previews: Mapping[str, list[str]]) -> list[tuple[str, str]]:
+    """Each view that would be refused, and why."""
+    return [
+        (name, line.removeprefix(REFUSED))
+        for name, lines in previews.items()
+        for line in lines
+        if line.startswith(REFUSED)
+    ]
 
 
 async def _lines(

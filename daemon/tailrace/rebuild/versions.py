@@ -40,10 +40,14 @@ def unversioned_change(projection: Projection, state: ProjectionState) -> str:
     )
 
 
-def require_versions(projections: Iterable[Projection], fleet: Fleet) -> None:
+def version_problems(projections: Iterable[Projection], fleet: Fleet) -> list[str]:
     """A rebuild takes neither older models nor a change under the same version."""
     states = [(p, fleet.state(p.name)) for p in projections if p.streamed]
-    if problems := [why for p, s in states if (why := older_models(p, s) or unversioned_change(p, s))]:
+    return [why for p, state in states if (why := older_models(p, state) or unversioned_change(p, state))]
+
+
+def require_versions(projections: Iterable[Projection], fleet: Fleet) -> None:
+    if problems := version_problems(projections, fleet):
         raise UsageError("\n".join(problems))
 
 

@@ -19,7 +19,7 @@ from tailrace.plan.changes import Change
 from tailrace.plan.failures import UsageError
 from tailrace.plan.projections import Projection, ProjectorPlan
 from tailrace.plan.values import Item, Scalar, unpack
-from tailrace.rebuild.client_build import Orders
+from tailrace.rebuild.client_ownership import Orders
 from tailrace.rebuild.client_rows import ClientBuild
 from tailrace.settings import Settings
 from tailrace.sinks.protocol import Document

@@ -173,8 +173,7 @@ class MutationRows:
     def is_bare(self, item: Item) -> bool:
         """Whether it holds nothing but its key and that key's fields, as any item at that key might."""
         key, fields = self.view.key, self.view.rows.fields
-        slots = (part for template in key.templates for part in template.parts if not isinstance(part, str))
-        return item.keys() <= {*key.attributes, *(fields[slot.field].attribute for slot in slots)}
+        return item.keys() <= {*key.attributes, *(fields[slot.field].attribute for slot in key.slots)}
 
     def _spells_key(self, key: Key, item: Item) -> bool:
         try:

@@ -9,9 +9,9 @@ import structlog
 from tailrace.lanes.deployment import Deployment
 from tailrace.plan.comparison import without_examples
 from tailrace.plan.failures import TailraceError
-from tailrace.rebuild.client_build import Orders
 from tailrace.rebuild.client_definitions import NotAllowed, is_built, unversioned_members
 from tailrace.rebuild.client_handover import awaits_retirement, hand_over, obstacle
+from tailrace.rebuild.client_ownership import Orders
 from tailrace.rebuild.client_rows import ClientBuild
 from tailrace.state.fleet import read_fleet, remove_heartbeat, write_heartbeat
 from tailrace.state.leases import BuildProgress, Heartbeat

@@ -6,7 +6,7 @@ from tailrace.plan.projections import Projection, ViewPlan
 from tailrace.rebuild.client_definitions import NotAllowed, is_built, successor, unversioned_members
 from tailrace.rebuild.client_preview import client_refusals
 from tailrace.rebuild.objections import BuildOrders
-from tailrace.rebuild.preview import REFUSED, preview
+from tailrace.rebuild.preview import preview, refusals_in
 from tailrace.rebuild.redefinition import redefinition
 from tailrace.state.fleet import Fleet
 from tailrace.state.mutation_records import BUILDING, read_records
@@ -18,9 +18,8 @@ async def check_builds(deployment: Deployment, fleet: Fleet, may_scan: bool, fin
     enabled = [p for p in deployment.projections if not fleet.state(p.name).disabled]
     views = [p for p in enabled if isinstance(p, ViewPlan) and _drops_retained(p, fleet)]
     if may_scan and views:
-        for name, lines in (await preview(deployment, fleet, views, BuildOrders())).items():
-            reasons = [line.removeprefix(REFUSED) for line in lines if line.startswith(REFUSED)]
-            findings.problems += [f"{name} cannot be rebuilt: {reason}" for reason in reasons]
+        for name, reason in refusals_in(await preview(deployment, fleet, views, BuildOrders())):
+            findings.problems.append(f"{name} cannot be rebuilt: {reason}")
     else:
         findings.warnings += [
             f"the new definition of {view.name} does not go on with its history or lifetime values, so it is "

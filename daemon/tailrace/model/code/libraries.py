@@ -1,13 +1,12 @@
 """Which of the user's classes and functions a library has had a hand in."""
 
 import ast
-import sys
 from types import FunctionType, ModuleType
 from typing import Any
 
 from tailrace.model.code.classes import is_special
 from tailrace.model.code.importing import look_up
-from tailrace.model.code.modules import UserModules
+from tailrace.model.code.modules import UserModules, namespace_of
 from tailrace.model.code.sources import class_statements
 
 
@@ -16,7 +15,7 @@ def built_by_a_library(kind: type, modules: UserModules) -> bool:
     added = [type(value) for name, value in vars(kind).items() if is_special(name)]
     if any(modules.is_third_party(each.__module__) for each in (*kind.__mro__, *type(kind).__mro__, *added)):
         return True
-    namespace = getattr(sys.modules.get(kind.__module__), "__dict__", {})
+    namespace = namespace_of(kind.__module__)
     for decorator in (each for node in class_statements(kind) for each in node.decorator_list):
         for node in ast.walk(decorator.func if isinstance(decorator, ast.Call) else decorator):
             if modules.is_third_party(_module_of(look_up(node, namespace))):

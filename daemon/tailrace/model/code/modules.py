@@ -32,7 +32,7 @@ class UserModules:
                 continue
             found[name] = namespace
             names.append(name.rpartition(".")[0])
-            for node in imports_in(tree_of(namespace.get("__file__") or "", namespace)):
+            for node in imports_in(module_tree(namespace)):
                 if isinstance(node, ast.Import):
                     names += [alias.name for alias in node.names]
                 else:
@@ -81,6 +81,15 @@ def source_module(statement: ast.ImportFrom, namespace: dict[str, Any]) -> str:
         return ""
 
 
+def namespace_of(module: str) -> dict[str, Any]:
+    """Empty if the module is not loaded."""
+    return getattr(sys.modules.get(module), "__dict__", {})
+
+
+def module_tree(namespace: dict[str, Any]) -> ast.Module:
+    return tree_of(namespace.get("__file__") or "", namespace)
+
+
 def tree_of(file: str, namespace: dict[str, Any]) -> ast.Module:
     """Empty if the source cannot be read."""
     linecache.checkcache(file)
@@ -108,13 +117,13 @@ def imports_in(tree: ast.Module) -> list[ast.Import | ast.ImportFrom]:
 
 def statements_that_make(name: str, namespace: dict[str, Any]) -> list[ast.stmt]:
     """The statements at a module's top level that bind the name, or change its value in place."""
-    tree = tree_of(namespace.get("__file__") or "", namespace)
+    tree = module_tree(namespace)
     return [statement for statement in tree.body if makes(statement, name)]
 
 
 def statements_that_fill(name: str, namespace: dict[str, Any]) -> list[ast.stmt]:
     """Those that make it, those that hand it to a call, and those that call a helper which does either."""
-    return _statements_that_fill(name, tree_of(namespace.get("__file__") or "", namespace))
+    return _statements_that_fill(name, module_tree(namespace))
 
 
 @lru_cache(maxsize=1024)

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from tailrace.model.code.importing import blocks_run, nodes_run
-from tailrace.model.code.modules import UserModules, tree_of
+from tailrace.model.code.modules import UserModules, module_tree
 from tailrace.model.code.sources import Source
 from tailrace.model.code.syntax import last_name
 
@@ -14,7 +14,7 @@ _SETTERS = {"getcontext", "setcontext", "DefaultContext", "setlocale", "setfirst
 
 def process_settings(modules: UserModules) -> list[Source]:
     """By their statements, since an application that makes a `Client` may have settings of its own."""
-    trees = [(n, tree_of(n.get("__file__") or "", n)) for n in modules.imported]
+    trees = [(n, module_tree(n)) for n in modules.imported]
     if not any(_names_a_setter(tree) for _, tree in trees):
         return []
     found = []

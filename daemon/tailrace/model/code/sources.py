@@ -13,10 +13,11 @@ from tailrace.model.code.modules import (
     UserModules,
     imports_in,
     makes,
+    module_tree,
+    namespace_of,
     package_of,
     source_module,
     statements_that_fill,
-    tree_of,
 )
 
 
@@ -83,7 +84,7 @@ def _names(statement: ast.stmt, namespace: dict[str, Any], name: str, home: dict
 
 def class_source(kind: type) -> Source | None:
     """None for a class that a function makes, whose statement does not show what it was given."""
-    namespace = getattr(sys.modules.get(kind.__module__), "__dict__", {})
+    namespace = namespace_of(kind.__module__)
     outermost = kind.__qualname__.partition(".")[0]
     if not class_statements(kind):
         return None
@@ -92,8 +93,8 @@ def class_source(kind: type) -> Source | None:
 
 def class_statements(kind: type) -> list[ast.ClassDef]:
     """More than one if the module defines the class twice, as under `if` and `else`."""
-    namespace = getattr(sys.modules.get(kind.__module__), "__dict__", {})
-    scopes: list[Any] = [tree_of(namespace.get("__file__") or "", namespace)]
+    namespace = namespace_of(kind.__module__)
+    scopes: list[Any] = [module_tree(namespace)]
     for name in kind.__qualname__.split("."):
         scopes = [inner for scope in scopes for inner in _classes_in(scope) if inner.name == name]
     return scopes
@@ -128,7 +129,7 @@ def _attribute_sources(name: str, kind: type, modules: UserModules) -> list[Sour
 
 
 def _imported_from(name: str, namespace: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
-    for node in imports_in(tree_of(namespace.get("__file__") or "", namespace)):
+    for node in imports_in(module_tree(namespace)):
         for alias in node.names:
             original = name if alias.name == "*" else alias.name
             if isinstance(node, ast.ImportFrom) and (alias.asname or original) == name:

@@ -8,7 +8,7 @@ from typing import Any
 from tailrace.model.code.bodies import Binding
 from tailrace.model.code.classes import unmangled
 from tailrace.model.code.describing import DynamicLookup, MadeFromFile, Subject, describe
-from tailrace.model.code.modules import UserModules
+from tailrace.model.code.modules import UserModules, namespace_of
 from tailrace.model.code.reads import RowReads
 from tailrace.model.code.settings import process_settings
 from tailrace.model.entities import Computed
@@ -84,7 +84,7 @@ def _home(declared: Declared[Any, Any] | Computed[Any], model: type[Row]) -> Bin
         for name, value in vars(base).items():
             if value is declared:
                 return Binding(value, unmangled(name, base), base)
-    namespace = getattr(sys.modules.get(declared.declared_in), "__dict__", {})
+    namespace = namespace_of(declared.declared_in)
     return next((Binding(v, name, namespace) for name, v in namespace.items() if v is declared), None)
 
 
