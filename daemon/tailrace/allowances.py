@@ -3,36 +3,116 @@
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+
+import anyio
 
 from tailrace.tasks import Signal
 
+_GRANTS_IN_A_POOL = 64  # a grant of this part is worth having, however much more was wanted
+# A queue is stuck after a second. That is counted in looks, since a busy loop can spend one on a single look.
+_LOOK_SECONDS = 0.25
+_LOOKS_UNTIL_STUCK = 4
+
 
 class Pool:
-    """Some bytes. Half are divided evenly among the projections, and half go to whichever asks first."""
+    """Some bytes. Half are divided evenly among the projections, and half go to whichever asks first.
+
+    With over 32 projections each one's own part is a sliver, and a batch of that size would fold little.
+    So a claim waits for a full grant, and settles for a sliver only while stuck projections hold the rest.
+    """
 
     def __init__(self, size: int, projections: int) -> None:
-        self.own_bytes = max(1, size // 2 // max(1, projections))
-        self.common_bytes = size // 2  # those that are free
-        self.short: OrderedDict[Allowance, None] = OrderedDict()  # the allowances that have claims waiting
+        self.own_bytes = 0
+        self.common_bytes = 0  # those that are free
+        self.full_grant = 0  # what a claim waits for, if it wants as much
+        self.holders: dict[Allowance, None] = {}  # the allowances that have bytes
+        self.short: OrderedDict[Allowance, None] = OrderedDict()  # those that have claims waiting
+        self._projections = max(1, projections)
+        self._half = 0
+        self._turns_given = 0
+        # The common bytes of each allowance that has released nothing since the queue stopped moving.
+        self._stuck: dict[Allowance, int] = {}
+        self._stuck_bytes = 0
+        self._has_queue = Signal()
+        self.resize(size)
 
-    def hand_out(self) -> None:
+    @property
+    def least_grant(self) -> int:
+        """What a claim settles for now."""
+        return self.own_bytes // 2 if self._stuck else self.full_grant
+
+    def resize(self, size: int) -> None:
+        """Takes nothing back: what is held beyond the new size is made up for as it is released."""
+        self._half = size // 2
+        self.own_bytes = max(1, self._half // self._projections)
+        self.full_grant = max(self.own_bytes // 2, size // _GRANTS_IN_A_POOL)
+        self.common_bytes = self._half - sum(holder.beyond_own for holder in self.holders)
+        self._grant_all()
+
+    async def watch(self) -> None:
+        """Notices when the queue has stopped moving. Only a pool with slivers needs this to run."""
+        while True:
+            while not self.short:
+                await self._has_queue.wait()
+            if not await self._moves():
+                self._stuck = {holder: holder.beyond_own for holder in self.holders if holder.beyond_own}
+                self._stuck_bytes = sum(self._stuck.values())
+                self._grant_all()
+
+    def join_queue(self, allowance: "Allowance") -> None:
+        self.short[allowance] = None
+        self._has_queue.send()
+
+    def note_release(self, allowance: "Allowance") -> None:
+        if allowance in self._stuck:
+            self._stuck_bytes -= self._stuck.pop(allowance)
+            if self._half - self._stuck_bytes >= self.full_grant:
+                self._stuck.clear()
+        self._hand_out()
+
+    async def _moves(self) -> bool:
+        """Returns whether the queue gets a grant, or comes nearer to one, before it counts as stuck."""
+        turns_given = self._turns_given
+        common_bytes = self.common_bytes
+        for _ in range(_LOOKS_UNTIL_STUCK):
+            await anyio.sleep(_LOOK_SECONDS)
+            if not self.short or self._turns_given > turns_given:
+                return True
+        return self.common_bytes >= common_bytes + self.full_grant
+
+    def _hand_out(self) -> None:
         """Gives the common bytes to the projections that wait, each in its turn."""
         while self.short:
             allowance = next(iter(self.short))
             if not allowance.grant_next():
                 return
+            self._turns_given += 1
             if allowance in self.short:
                 self.short.move_to_end(allowance)
+
+    def _grant_all(self) -> None:
+        self._hand_out()
+        for allowance in list(self.short):
+            allowance.grant_own()
+
+
+class _Request(NamedTuple):
+    """The bytes that a claim waits for."""
+
+    wanted: int
+    least: int  # what it will use in any case, such as one record
 
 
 class Allowance:
     """One projection's part of a pool. Its claims are granted in the order in which they were made."""
 
+    __slots__ = ("_queue", "pool", "used")
+
     def __init__(self, pool: Pool) -> None:
         self.used = 0
-        self._pool = pool
-        self._queue: OrderedDict[Claim, int] = OrderedDict()  # the bytes that each waits for
+        self.pool = pool
+        self._queue: OrderedDict[Claim, _Request] = OrderedDict()
 
     @property
     def free(self) -> int:
@@ -40,16 +120,21 @@ class Allowance:
         return 0 if self._queue else self._available()
 
     @property
+    def beyond_own(self) -> int:
+        """What it holds of the common half."""
+        return max(0, self.used - self.pool.own_bytes)
+
+    @property
     def is_short(self) -> bool:
         return bool(self._queue)
 
     @asynccontextmanager
-    async def reserve(self, wanted: int) -> AsyncIterator["Claim"]:
+    async def reserve(self, wanted: int, least: int = 1) -> AsyncIterator["Claim"]:
         """Waits for a turn, and holds the bytes meanwhile. The claim may have fewer than were wanted."""
         granted = Signal()
         claim = Claim(self, on_grant=granted.send)
         try:
-            claim.ask(wanted)
+            claim.ask(wanted, least)
             while claim.is_waiting:
                 await granted.wait()
             yield claim
@@ -59,44 +144,49 @@ class Allowance:
     def is_queued(self, claim: "Claim") -> bool:
         return claim in self._queue
 
-    def enqueue(self, claim: "Claim", wanted: int) -> None:
-        self._queue[claim] = wanted
-        self._pool.short[self] = None
-        self._grant_own()
+    def enqueue(self, claim: "Claim", wanted: int, least: int) -> None:
+        self._queue[claim] = _Request(wanted, least)
+        self.grant_own()
+        if self._queue:
+            self.pool.join_queue(self)
 
     def dequeue(self, claim: "Claim") -> None:
         self._queue.pop(claim, None)
         if not self._queue:
-            self._pool.short.pop(self, None)
+            self.pool.short.pop(self, None)
 
     def charge(self, size: int) -> None:
         """Counts bytes as used, or with a negative size as free again."""
-        pool = self._pool
-        beyond_own = max(0, self.used - pool.own_bytes)
+        pool = self.pool
+        before = self.beyond_own
         self.used += size
-        pool.common_bytes -= max(0, self.used - pool.own_bytes) - beyond_own
-        if size < 0 and pool.short:
-            pool.hand_out()
-            self._grant_own()
+        pool.common_bytes -= self.beyond_own - before
+        if self.used:
+            pool.holders[self] = None
+        else:
+            del pool.holders[self]
+        if size < 0:
+            pool.note_release(self)
+            self.grant_own()
 
     def grant_next(self) -> bool:
         """Grants the oldest claim, and returns whether there were the bytes for it."""
-        claim, wanted = next(iter(self._queue.items()))
+        claim, (wanted, least) = next(iter(self._queue.items()))
         available = self._available()
-        # A projection that holds nothing always gets a grant, and no grant is a mere sliver.
-        if not available or available < min(wanted, self._pool.own_bytes // 2):
+        if not available or available < min(wanted, self.pool.least_grant):
             return False
         self.dequeue(claim)
-        claim.resize(min(wanted, available))
+        # What it takes beyond the pool counts at once, or each claim behind it would do the same.
+        claim.resize(max(least, min(wanted, available)))
         claim.on_grant()
         return True
 
-    def _grant_own(self) -> None:
+    def grant_own(self) -> None:
         while self._queue and self.grant_next():
             pass
 
     def _available(self) -> int:
-        pool = self._pool
+        pool = self.pool
         return max(0, pool.own_bytes - self.used) + max(0, pool.common_bytes)
 
 
@@ -114,10 +204,10 @@ class Claim:
     def is_waiting(self) -> bool:
         return self._allowance.is_queued(self)
 
-    def ask(self, wanted: int) -> None:
+    def ask(self, wanted: int, least: int = 1) -> None:
         """Joins the queue, unless it has bytes or a place already. It may be granted at once."""
         if not self.size and not self.is_waiting:
-            self._allowance.enqueue(self, max(1, wanted))
+            self._allowance.enqueue(self, max(least, wanted), least)
 
     def resize(self, size: int) -> None:
         """Records what the holder really has, even if that is more than was granted."""
@@ -139,19 +229,32 @@ class Cache(Protocol):
 
 
 class CacheSpace:
-    """The bytes that all of a process's caches share. When they run out, the oldest entry of any goes."""
+    """The bytes that several caches share. When they run out, the oldest entry of any goes."""
 
     def __init__(self, size: int) -> None:
-        self._free = size
+        self._size = size
+        self._used = 0
         self._weights: OrderedDict[tuple[Cache, Hashable], int] = OrderedDict()
 
     def admit(self, cache: Cache, key: Hashable, weight: int) -> None:
+        """Makes room for an entry, which stays even if it alone is too large."""
         self.discard(cache, key)
+        self._evict_down_to(self._size - weight)
         self._weights[cache, key] = weight
-        self._free -= weight
-        while self._free < 0:
-            owner, oldest = next(iter(self._weights))
-            owner.forget(oldest)
+        self._used += weight
+
+    def note_use(self, cache: Cache, key: Hashable) -> None:
+        if (cache, key) in self._weights:
+            self._weights.move_to_end((cache, key))
 
     def discard(self, cache: Cache, key: Hashable) -> None:
-        self._free += self._weights.pop((cache, key), 0)
+        self._used -= self._weights.pop((cache, key), 0)
+
+    def resize(self, size: int) -> None:
+        """Takes effect with the next entry."""
+        self._size = size
+
+    def _evict_down_to(self, size: int) -> None:
+        while self._weights and self._used > size:
+            owner, oldest = next(iter(self._weights))
+            owner.forget(oldest)

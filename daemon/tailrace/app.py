@@ -11,6 +11,7 @@ from difflib import get_close_matches
 from functools import cached_property
 
 from tailrace.allowances import CacheSpace
+from tailrace.budget import MemoryBudget
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.tables import require_table
 from tailrace.dynamo.transport import Transport
@@ -61,9 +62,14 @@ class App:
     def state_table_name(self) -> str:
         return self.settings.state_table_for(self.plan.table.name)
 
+    @property
+    def budget(self) -> MemoryBudget:
+        """The memory for data, before any lane takes its part."""
+        return MemoryBudget.of(self.settings.buffer_megabytes, len(self.plan.projections))
+
     @cached_property
-    def _cache_space(self) -> CacheSpace:
-        return CacheSpace(self.settings.budget.caches)
+    def cache_space(self) -> CacheSpace:
+        return CacheSpace(self.budget.caches)
 
     def with_connection(self, dynamo: Dynamo) -> "App":
         """The same deployment, with nothing remembered of the state table."""
@@ -123,7 +129,8 @@ class App:
             table=table,
             state=state,
             dead_letters=self.dead_letters(projection.name, table),
-            cache_space=self._cache_space,
+            budget=self.budget,
+            cache_space=self.cache_space,
             sink=self.sinks.get(projection.name),
             thread=FunctionThread() if projection.calls_functions else None,
         )

@@ -11,7 +11,6 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
-from tailrace.budget import MemoryBudget
 from tailrace.errors import UsageError
 
 PREFIX = "TAILRACE_"
@@ -68,14 +67,6 @@ class Settings(BaseModel):
 
     def state_table_for(self, table: str) -> str:
         return self.state_table or f"{table}-tailrace"
-
-    @property
-    def budget(self) -> MemoryBudget:
-        return MemoryBudget.of(self.buffer_megabytes)
-
-    def batch_bytes(self, lanes: int) -> int:
-        """Returns the room for one batch. Each lane has one batch filling and one being applied."""
-        return self.budget.batches // (2 * max(1, lanes))
 
     @field_validator("source", "log_level", mode="before")
     @classmethod

@@ -97,19 +97,35 @@ async def chunked(items: AsyncIterable[T], size: int) -> AsyncIterator[list[T]]:
 
 
 class Signal:
-    """Wakes whoever waits now. Check the condition and call `wait` with no await between them."""
+    """Wakes whoever waits now. Check the condition and call `wait` with no await between them.
+
+    Every lane waits on one, so it uses a bare future: an event in a cancel scope takes ten times the memory.
+    """
+
+    __slots__ = ("_waiters",)
 
     def __init__(self) -> None:
-        self._event: anyio.Event | None = None
+        self._waiters: dict[asyncio.Future[None], None] = {}
 
     def send(self) -> None:
-        if self._event:
-            self._event.set()
-            self._event = None
+        for waiter in self._waiters:
+            _wake(waiter)
+        self._waiters.clear()
 
     async def wait(self, seconds: float = math.inf) -> None:
         """Returns at the next `send`, or after this many seconds."""
-        if self._event is None:
-            self._event = anyio.Event()
-        with anyio.move_on_after(seconds):
-            await self._event.wait()
+        loop = asyncio.get_running_loop()
+        waiter = loop.create_future()
+        self._waiters[waiter] = None
+        timer = loop.call_later(max(0, seconds), _wake, waiter) if seconds < math.inf else None
+        try:
+            await waiter
+        finally:
+            self._waiters.pop(waiter, None)
+            if timer:
+                timer.cancel()
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)

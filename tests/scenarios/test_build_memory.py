@@ -8,14 +8,14 @@ import pytest
 import tailrace as tr
 from tailrace import Attr
 from tailrace.backfill.multimap import DiskMultimap
+from tailrace.budget import MemoryBudget
 from tailrace.dynamo.codec import encode_item
 from tailrace.operators.aggregate.load import AggregateLoader
 from tailrace.operators.copy.load import CopyLoader
-from tailrace.settings import Settings
 from tests.support.world import World, virtual
 
 SMALL_BUDGET = {"buffer_megabytes": 9}
-BUDGET = Settings(**SMALL_BUDGET).budget.builds
+BUDGET = MemoryBudget.of(SMALL_BUDGET["buffer_megabytes"]).builds
 BODY = 20_000
 NOTES = 150
 table = tr.Table("notes", pk="PK", sk="SK", delimiter="#")

@@ -70,7 +70,7 @@ async def find_letters(app: App, ids: Collection[str] = ()) -> AsyncIterator[Fou
         names = sorted(fleet.projections)  # with those that have left the models
     well_formed_ids = {letter_id for letter_id in ids if _LETTER_ID.fullmatch(letter_id)}
 
-    with open_spill(app.settings) as spill:
+    with open_spill(app) as spill:
         letters = FoundLetters(spill)
         for name in names:
             queue = app.dead_letters(name, table)

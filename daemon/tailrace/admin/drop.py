@@ -117,7 +117,7 @@ def _most_rows(findings: list[Examples]) -> Examples:
 
 async def _remove_rows(app: App, removal: Purge, client_part: ClientPart, streamed: list[Footprint]) -> None:
     """Removes the client's rows and then the daemon's. One that has members of both counts once."""
-    with open_spill(app.settings) as spill:
+    with open_spill(app) as spill:
         counted = spill.multimap()
         await client_part.remove(removal, streamed, counted)
         for footprint in streamed:

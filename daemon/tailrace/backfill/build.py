@@ -77,7 +77,7 @@ class Backfill:
         if not buildable:
             return
         catch_up = await open_catch_up(app, table, self.projections[0].source)
-        with open_spill(app.settings, self.memory) as spill:
+        with open_spill(app, self.memory) as spill:
             context = ScanContext(app, table, catch_up.log, catch_up.registry, spill, self.progress)
             stagings = [
                 StagedProjection(projection, state, app.operators(projection, state, table), spill)

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-from tailrace.settings import Settings
+from tailrace.budget import MemoryBudget
 from tailrace.tasks import Signal
 
 
@@ -39,8 +39,8 @@ class SharedRoom:
 class BuildMemory:
     """The room of each stage. Whatever its room, a stage takes at least one item or row."""
 
-    def __init__(self, settings: Settings) -> None:
-        total = settings.budget.builds
+    def __init__(self, budget: MemoryBudget) -> None:
+        total = budget.builds
         self.scratch_cache = total // 8
         self.page = total // 16  # the items that are derived together, or rows on their way to or from disk
         self.chunk = total // 8  # the rows of one view that are written or read together

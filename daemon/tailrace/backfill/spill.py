@@ -11,13 +11,13 @@ from pathlib import Path
 
 import anyio
 
+from tailrace.app import App
 from tailrace.backfill.memory import BuildMemory
 from tailrace.backfill.multimap import SCHEMA, DiskMultimap, Entry
 from tailrace.backfill.snapshot import TableSnapshot
 from tailrace.dynamo.weights import portions
 from tailrace.errors import SetupError
 from tailrace.function_thread import FunctionThread
-from tailrace.settings import Settings
 
 _ENTRIES_PER_TURN = 250
 
@@ -57,16 +57,16 @@ class Spill:
 
 
 @contextmanager
-def open_spill(settings: Settings, memory: BuildMemory | None = None) -> Iterator[Spill]:
+def open_spill(app: App, memory: BuildMemory | None = None) -> Iterator[Spill]:
     """Opens a scratch database for the length of the block. Raises `SetupError` if the disk fails it.
 
     Builds that run side by side pass the `memory` that they share.
     """
-    memory = memory or BuildMemory(settings)
-    where = settings.spill_directory or tempfile.gettempdir()
+    memory = memory or BuildMemory(app.budget)
+    where = app.settings.spill_directory or tempfile.gettempdir()
     advice = f"point TAILRACE_SPILL_DIRECTORY at a writable folder with room, in place of {where}"
     try:
-        descriptor, path = tempfile.mkstemp(prefix="tailrace-", dir=settings.spill_directory)
+        descriptor, path = tempfile.mkstemp(prefix="tailrace-", dir=app.settings.spill_directory)
     except OSError as error:
         raise SetupError(f"cannot make a scratch file: {error.strerror}; {advice}") from None
     with open(descriptor), closing(sqlite3.connect(path, isolation_level=None)) as database:

@@ -38,7 +38,7 @@ class Lane:
         worker: WorkerContext,
         projection: ProjectionRuntime,
         shard: ShardEntry,
-        wake_reader: Callable[[], None],
+        tell_reader: Callable[["Lane"], None],
         read_retries: RetryWatch,
     ) -> None:
         self.projection = projection
@@ -46,14 +46,14 @@ class Lane:
         self.pause: SetupError | None = None
         self._worker = worker
         self._settings = worker.settings
-        self._wake_reader = wake_reader
+        self._tell_reader = tell_reader
         self._retries = RetryWatch()
         self._read_retries = read_retries
         self._processor: LaneProcessor | None = None  # None until it has opened, and after a failure
         self._last_processor: LaneProcessor | None = None
         self._lag = LagTracker(2 * worker.settings.idle_poll_seconds + 2, projection.table.now())
         self._work = Signal()
-        self._memory = LaneMemory(projection.memory, self._work.send, wake_reader)
+        self._memory = LaneMemory(projection.memory, self._work.send, self._wake_reader)
         self._stopping = False
         self._failure: Exception | None = None  # met in the reader's task, and raised in the lane's own
         self._behind = False  # the last page said that more is waiting
@@ -113,10 +113,8 @@ class Lane:
         last = page.last_sequence(after)
         if not self.has_room or not after <= read <= last:
             return
-        if read < last and not self._memory.room:
-            self._memory.reserve()
-            if self._memory.is_waiting:
-                return
+        if self._memory.is_tight and not self._memory.make_room(processor.unread_records(page, index)):
+            return
         if page.trimmed and read != after:
             page = page._replace(trimmed=False)  # it was another lane's record that had gone
         now = self.projection.table.now()
@@ -178,7 +176,7 @@ class Lane:
                     await self._work.wait(_RETRY_SECONDS[min(failures, len(_RETRY_SECONDS) - 1)])
 
     async def _attempt(self) -> None:
-        async with self._worker.opening:
+        async with self._worker.state_calls:
             processor = await LaneProcessor.open(self.projection, self.shard, self._worker.name)
         self._processor = processor
         self._last_processor = processor
@@ -205,9 +203,10 @@ class Lane:
             elif functions and self._checkpoint_due_at(processor) > now:
                 await self._derive(processor, functions)
             elif processor.ended and not processor.inbox:
-                await processor.finish()
-                self._worker.wake()
-                await processor.raise_floor()
+                async with self._worker.state_calls:
+                    await processor.finish()
+                    self._worker.wake()
+                    await processor.raise_floor()
                 return
             elif closing:
                 await self._checkpoint(processor)
@@ -251,11 +250,15 @@ class Lane:
     async def _checkpoint(self, processor: LaneProcessor) -> None:
         self._stored_at = monotonic()
         self._has_unstored_effects = False
-        await processor.checkpoint()
+        async with self._worker.state_calls:
+            await processor.checkpoint()
 
     def _note_pending(self, processor: LaneProcessor) -> None:
         if processor.pending.records and self._pending_since == math.inf:
             self._pending_since = monotonic()
+
+    def _wake_reader(self) -> None:
+        self._tell_reader(self)
 
     def _has_room_again(self) -> None:
         self._reserve_if_behind()
@@ -298,8 +301,7 @@ class Lane:
         return self._processor.oldest_unapplied if self._processor else math.inf
 
     def _is_full(self, processor: LaneProcessor) -> bool:
-        settings = self._settings
-        return processor.pending.is_full(settings.batch_bytes(self._worker.lanes), settings.batch_records)
+        return processor.pending.is_full(self._memory.batch_bytes, self._settings.batch_records)
 
     def _apply_due_at(self, processor: LaneProcessor) -> float:
         if not processor.pending.records:

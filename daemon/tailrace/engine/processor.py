@@ -13,6 +13,7 @@ from tailrace.engine.pending_batch import PendingBatch
 from tailrace.engine.projection import ProjectionRuntime
 from tailrace.engine.routing import PageIndex, place_after
 from tailrace.errors import Damaged, Gap
+from tailrace.plan.changes import LogRecord
 from tailrace.sources.log import Page, Position
 from tailrace.state.checkpoints import CheckpointRecord, LaneItem
 from tailrace.state.fence import Fence
@@ -80,6 +81,11 @@ class LaneProcessor:
     def weight(self) -> int:
         """Roughly the bytes that it holds."""
         return self.inbox.weight + self.pending.weight + self._weight_in_hand
+
+    def unread_records(self, page: Page, index: PageIndex) -> list[LogRecord]:
+        """Returns the page's records that it has yet to take, and that may concern it."""
+        first = place_after(page.records, self.read.sequence)
+        return [page.records[place] for place in index.places_for(self._projection.name, first)]
 
     def take(
         self, page: Page, index: PageIndex, now: float, room: float = math.inf, seconds: float = math.inf

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 import anyio
 
+from tailrace.engine.inbox import weight_of_records
 from tailrace.engine.lane import Lane
+from tailrace.engine.lane_places import LanePlaces
 from tailrace.engine.routing import PageIndex, Router
 from tailrace.engine.shelf import KeptPage, PageShelf
 from tailrace.settings import Settings
@@ -21,8 +23,6 @@ CROSSING_SECONDS = 0.05  # between the empty pages of an old, silent stretch
 _GATHER_SECONDS = 0.1  # lanes that open together should start on one read
 _ACTIVE_SECONDS = 5  # of silence, before polls begin to slow down
 _TURN_SECONDS = 0.02  # of offering a page to lanes, after which other tasks get a turn
-_SCAN_SECONDS = 0.00002  # for each lane, between two looks at them all
-_FEW_LANES = 16
 _FRESH_SECONDS = 5  # for which a kept page can still say that nothing follows it
 
 
@@ -60,6 +60,7 @@ class ShardReader:
         self._settings = settings
         self._shelf = shelf
         self._router = router
+        self._places = LanePlaces()
         self._kept: list[KeptPage] = []
         self._on_end = on_end
         self._turn: AbstractAsyncContextManager[object] = nullcontext()
@@ -69,7 +70,20 @@ class ShardReader:
         self._front: int | None = None
         self._changed = Signal()
 
-    def wake(self) -> None:
+    def hear_from(self, lane: Lane) -> None:
+        """Notes that a lane has opened or failed, or has room again."""
+        self._places.note(lane)
+        self._changed.send()
+
+    def remove(self, lane: Lane) -> None:
+        del self.lanes[lane.projection.name]
+        self._places.remove(lane)
+        self._changed.send()
+
+    def forget(self, kept: KeptPage) -> None:
+        """Drops a page, which the shelf may need the space of."""
+        self._shelf.kept.discard(self, kept)
+        self._kept.remove(kept)
         self._changed.send()
 
     async def run(self) -> None:
@@ -80,22 +94,14 @@ class ShardReader:
                     group.start_soon(self._serve_rear)
                     await self._serve_front()
         finally:
-            for kept in self._kept:
-                self._shelf.drop(kept)
-
-    async def _next_change(self, seconds: float = math.inf) -> None:
-        """Waits for a lane's news. With many lanes it lets more come, since each look goes over them all."""
-        await self._changed.wait(seconds)
-        if len(self.lanes) > _FEW_LANES:
-            await anyio.sleep(len(self.lanes) * _SCAN_SECONDS)
+            for kept in list(self._kept):
+                self.forget(kept)
 
     def _waiting(self) -> dict[int, Position]:
         """Where the lanes stand that have room and need a read, by sequence number."""
-        positions = [lane.read for lane in self.lanes.values() if lane.has_room]
-        by_sequence = {position.sequence: position for position in positions if position}
         return {
             sequence: position
-            for sequence, position in by_sequence.items()
+            for sequence, position in self._places.ready_positions().items()
             if not any(kept.has_more_for(sequence) for kept in self._kept)
         }
 
@@ -103,14 +109,14 @@ class ShardReader:
         while True:
             self._front = None
             while not self._waiting():
-                await self._next_change()
+                await self._changed.wait()
             deadline = monotonic() + _GATHER_SECONDS
             while monotonic() < deadline and any(lane.is_opening for lane in self.lanes.values()):
-                await self._next_change(deadline - monotonic())
+                await self._changed.wait(deadline - monotonic())
             while waiting := self._waiting():
                 self._front = max(waiting)
                 if len(waiting) > 1:
-                    self.wake()
+                    self._changed.send()
                 await anyio.sleep(await self._read(waiting[self._front], front=True))
 
     async def _serve_rear(self) -> None:
@@ -118,7 +124,7 @@ class ShardReader:
             waiting = self._waiting()
             behind = [sequence for sequence in waiting if self._front is not None and sequence < self._front]
             if not behind:
-                await self._next_change()
+                await self._changed.wait()
                 continue
             longest_waiting = min(sorted(behind), key=self._last_read_at)
             await anyio.sleep(await self._read(waiting[longest_waiting], front=False))
@@ -127,7 +133,7 @@ class ShardReader:
         while True:
             self._drop_unwanted()
             if not await self._offer_a_kept_page():
-                await self._next_change()
+                await self._changed.wait()
 
     async def _offer_a_kept_page(self) -> bool:
         """Returns whether any lane was ready for one."""
@@ -141,17 +147,15 @@ class ShardReader:
             page = page._replace(behind=True)
         self._kept.remove(kept)
         self._kept.append(kept)  # so that the others have their turns
-        self._shelf.note_use(kept)
+        self._shelf.kept.note_use(self, kept)
         await self._offer(page, kept.index, kept.after, lanes)
-        self.wake()
+        self._changed.send()
         await anyio.lowlevel.checkpoint()
         return True
 
     def _lanes_ready_for(self, kept: KeptPage) -> list[Lane]:
-        lanes = self.lanes.values()
-        return [
-            lane for lane in lanes if lane.has_room and lane.read and kept.has_more_for(lane.read.sequence)
-        ]
+        sequences = filter(kept.has_more_for, self._places.ready_positions())
+        return [lane for sequence in sequences for lane in self._places.ready_lanes(sequence)]
 
     def _last_read_at(self, sequence: int) -> float:
         if sequence in self._iterators:
@@ -175,7 +179,7 @@ class ShardReader:
                         lane.fail(error)
                 return 0
             await self._offer(page, index, after, list(self.lanes.values()))
-            self._keep_if_wanted(KeptPage(page, index, after, monotonic(), self._forget))
+            self._keep_if_wanted(KeptPage(page, index, after, monotonic()))
         if page.ended:
             self._on_end()
             return 0
@@ -194,6 +198,8 @@ class ShardReader:
             turn_began_at = monotonic()
             for lane in lanes:
                 lane.offer(page, index, after)
+                if self.lanes.get(lane.projection.name) is lane:
+                    self._places.note(lane)
                 if monotonic() - turn_began_at > _TURN_SECONDS:
                     await anyio.lowlevel.checkpoint()
                     turn_began_at = monotonic()
@@ -202,29 +208,19 @@ class ShardReader:
 
     def _keep_if_wanted(self, kept: KeptPage) -> None:
         """Shelves a page that a lane has not finished, and drops the iterators that no lane will reach."""
-        wanted = self._sequences()
+        wanted = set(self._places.sequences())
         if any(kept.has_more_for(sequence) for sequence in wanted):
             self._kept.append(kept)
-            self._shelf.keep(kept)
-            self.wake()
+            self._shelf.kept.admit(self, kept, weight_of_records(kept.page.records))
+            self._changed.send()
         wanted.update(one.page.last_sequence(one.after) for one in self._kept)
         self._iterators = {sequence: one for sequence, one in self._iterators.items() if sequence in wanted}
 
     def _drop_unwanted(self) -> None:
-        if not self._kept:
-            return
-        sequences = self._sequences()
+        sequences = self._places.sequences()
         for kept in list(self._kept):
             if not any(kept.has_more_for(sequence) for sequence in sequences):
-                self._shelf.drop(kept)
-                self._kept.remove(kept)
-
-    def _forget(self, kept: KeptPage) -> None:
-        self._kept.remove(kept)
-        self.wake()
-
-    def _sequences(self) -> set[int]:
-        return {lane.read.sequence for lane in self.lanes.values() if lane.read}
+                self.forget(kept)
 
 
 def _pause(page: Page, current: _OpenIterator, settings: Settings) -> float:

@@ -1,14 +1,14 @@
 """The pages that a worker has in memory: those being read, and those kept for lanes that had no room."""
 
-from collections import OrderedDict, defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections import defaultdict
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 
 import anyio
 
+from tailrace.allowances import CacheSpace
 from tailrace.budget import MEGABYTE
-from tailrace.engine.inbox import weight_of_records
 from tailrace.engine.routing import PageIndex
 from tailrace.plan.changes import SourceName
 from tailrace.sources.log import Page
@@ -24,7 +24,6 @@ class KeptPage:
     index: PageIndex
     after: int  # the sequence number that it follows
     read_at: float
-    on_eviction: Callable[["KeptPage"], None]
 
     def has_more_for(self, sequence: int) -> bool:
         return self.after <= sequence < self.page.last_sequence(self.after)
@@ -35,7 +34,7 @@ class _ReadTurns:
 
     def __init__(self, size: int) -> None:
         self.reads = anyio.Semaphore(_MOST_READS)
-        self.full_reads = anyio.Semaphore(max(2, size // MEGABYTE), fast_acquire=True)
+        self.full_reads = anyio.CapacityLimiter(_full_reads_in(size))
 
 
 class PageShelf:
@@ -47,10 +46,16 @@ class PageShelf:
     def __init__(self, size: int) -> None:
         # Decoded images take several times a page's size, so one page at a time has them.
         self.decoding = anyio.Lock(fast_acquire=True)
+        self.kept = CacheSpace(size // 2)
+        self._size = size
         # A read that is being retried keeps its turn. So each source has its own, since either may be down.
-        self._turns: defaultdict[SourceName, _ReadTurns] = defaultdict(lambda: _ReadTurns(size // 2))
-        self._free = size // 2
-        self._weights: OrderedDict[KeptPage, int] = OrderedDict()
+        self._turns: defaultdict[SourceName, _ReadTurns] = defaultdict(lambda: _ReadTurns(self._size // 2))
+
+    def resize(self, size: int) -> None:
+        self._size = size
+        self.kept.resize(size // 2)
+        for turns in self._turns.values():
+            turns.full_reads.total_tokens = _full_reads_in(size // 2)
 
     @asynccontextmanager
     async def reading(self, source: SourceName, likely_full: bool) -> AsyncIterator[None]:
@@ -59,18 +64,6 @@ class PageShelf:
         async with turns.full_reads if likely_full else nullcontext(), turns.reads:
             yield
 
-    def keep(self, kept: KeptPage) -> None:
-        weight = weight_of_records(kept.page.records)
-        while self._weights and weight > self._free:
-            oldest = next(iter(self._weights))
-            self.drop(oldest)
-            oldest.on_eviction(oldest)
-        self._weights[kept] = weight
-        self._free -= weight
 
-    def note_use(self, kept: KeptPage) -> None:
-        if kept in self._weights:
-            self._weights.move_to_end(kept)
-
-    def drop(self, kept: KeptPage) -> None:
-        self._free += self._weights.pop(kept, 0)
+def _full_reads_in(size: int) -> int:
+    return max(2, size // MEGABYTE)

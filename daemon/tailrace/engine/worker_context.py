@@ -11,7 +11,7 @@ from tailrace.plan.projections import Projection
 from tailrace.settings import Settings
 from tailrace.user_code.watch import FunctionWatch
 
-_MOST_OPENING = 128
+_MOST_STATE_CALLS = 128
 
 
 @dataclass
@@ -23,9 +23,9 @@ class WorkerContext:
     wake: Callable[[], None]  # asks for a round at once, as when a lane has finished, halted or paused
     adopt: bool = False  # its builds may take over rows that something else wrote
     lanes: int = 0  # how many run now, and so share the memory budget
-    # Thousands of lanes may start at once, and each has several requests in hand until it has opened.
-    opening: anyio.Semaphore = field(
-        default_factory=lambda: anyio.Semaphore(_MOST_OPENING, fast_acquire=True)
+    # Thousands of lanes may open, checkpoint or finish at once, and a request in hand outweighs a lane.
+    state_calls: anyio.Semaphore = field(
+        default_factory=lambda: anyio.Semaphore(_MOST_STATE_CALLS, fast_acquire=True)
     )
     counters: dict[str, Counters] = field(init=False)
     functions: FunctionWatch = field(default_factory=FunctionWatch.current)

@@ -74,8 +74,7 @@ class BatchWrites:
         if not self._writes:
             return
         in_flight = _COPIES_IN_FLIGHT * min(self._sent_bytes, TRANSACTION_BYTES)
-        async with lane.memory.reserve(in_flight) as claim:
-            claim.resize(in_flight)
+        async with lane.memory.reserve(in_flight, least=in_flight):
             run: list[RowWrite] = []
             encoded_bytes = 0
             for entry in self._writes:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from tailrace.budget import MemoryBudget
 from tailrace.dynamo.actions import TRANSACTION_ACTIONS
 from tailrace.operators.samples import ELEMENTS, SampleValues
 from tailrace.plan.entities import EntityPlan
@@ -164,7 +165,8 @@ class LaneCosts(ABC):
     def _on_a_backlog(self, projections: int) -> Units:
         settings = self.settings
         events = self.traffic.events / self.traffic.shards
-        room = settings.batch_bytes(lanes=max(1, projections) * self.traffic.shards)
+        lanes = max(1, projections) * self.traffic.shards
+        room = MemoryBudget.of(settings.buffer_megabytes, projections, lanes).batch_bytes(lanes)
         limit = min(room / max(1, self.weight), settings.batch_records / (self.effective_share or 1))
         size = limit + _PAGE_RECORDS / 2  # a batch grows by whole pages
         full_batches, rest = divmod(events, size)

@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 import msgspec
 
 from tailrace.allowances import CacheSpace
+from tailrace.budget import MemoryBudget
 from tailrace.dynamo.images import Side
 from tailrace.errors import BadRecord, TailraceError
 from tailrace.function_thread import FunctionThread
@@ -191,6 +192,7 @@ class OperatorContext:
     table: StateTable
     state: ProjectionState
     dead_letters: DeadLetterQueue
+    budget: MemoryBudget
     cache_space: CacheSpace
     sink: Sink | None = None
     thread: FunctionThread | None = None  # only if the projection calls a user's function

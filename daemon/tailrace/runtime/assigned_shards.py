@@ -8,10 +8,10 @@ import anyio
 from anyio.abc import TaskGroup
 
 from tailrace.engine.lane import Lane
+from tailrace.engine.memory import WorkerMemory
 from tailrace.engine.projection import ProjectionRuntime
 from tailrace.engine.reader import ShardReader
 from tailrace.engine.routing import Router
-from tailrace.engine.shelf import PageShelf
 from tailrace.engine.worker_context import WorkerContext
 from tailrace.sources.log import Log
 from tailrace.state.registry import ShardEntry
@@ -39,11 +39,12 @@ class AssignedShards:
     """Runs the tasks of a worker's readers and lanes. It is true for as long as it has any shard."""
 
     def __init__(self, group: TaskGroup, context: WorkerContext) -> None:
+        self.memory = WorkerMemory(context.app, len(context.projections))
         self._group = group
         self._context = context
-        self._shelf = PageShelf(context.settings.budget.pages)
         self._router = Router(context.projections)
         self._shards: dict[tuple[str, int], _AssignedShard] = {}  # by log and number
+        group.start_soon(self.memory.watch)
 
     def __bool__(self) -> bool:
         return bool(self._shards)
@@ -69,7 +70,7 @@ class AssignedShards:
         assigned = self._shards.get((log.id, shard.number))
         if assigned is None:
             reader = ShardReader(
-                log, shard, self._context.settings, self._shelf, self._router, partial(on_end, shard)
+                log, shard, self._context.settings, self.memory.shelf, self._router, partial(on_end, shard)
             )
             assigned = _AssignedShard(log.id, reader)
             self._shards[log.id, shard.number] = assigned
@@ -98,10 +99,11 @@ class AssignedShards:
             if assigned.releasing and not lanes:
                 assigned.reader_scope.cancel()
                 del self._shards[key]
+        self.memory.fit(self._context.lanes)
 
     def _start_lane(self, assigned: _AssignedShard, runtime: ProjectionRuntime) -> None:
         reader = assigned.reader
-        lane = Lane(self._context, runtime, reader.shard, reader.wake, reader.retries)
+        lane = Lane(self._context, runtime, reader.shard, reader.hear_from, reader.retries)
         reader.lanes[runtime.name] = lane
         assigned.lane_scopes[runtime.name] = anyio.CancelScope()
         self._context.lanes += 1
@@ -115,8 +117,7 @@ class AssignedShards:
         name = lane.projection.name
         with assigned.lane_scopes[name]:
             await lane.run()
-        del assigned.reader.lanes[name]
+        assigned.reader.remove(lane)
         del assigned.lane_scopes[name]
         self._context.lanes -= 1
-        assigned.reader.wake()
         self._context.wake()

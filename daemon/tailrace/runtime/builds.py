@@ -45,7 +45,7 @@ class Builds:
         self._wake = context.wake
         self._options = BuildOptions(adopt=context.adopt)
         self._usage = {name: counters.usage for name, counters in context.counters.items()}
-        self._memory = BuildMemory(self._app.settings)
+        self._memory = BuildMemory(self._app.budget)
         self._running: set[str] = set()
         self._failures: dict[str, BuildFailure] = {}
         self._retries: dict[str, RetryWatch] = {}  # of each projection's latest scan

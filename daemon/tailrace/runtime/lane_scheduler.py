@@ -5,7 +5,6 @@ from functools import partial
 
 from tailrace.engine.functions import FunctionRunner
 from tailrace.engine.lane import Lane
-from tailrace.engine.memory import WorkerMemory
 from tailrace.engine.projection import ProjectionRuntime
 from tailrace.engine.worker_context import WorkerContext
 from tailrace.plan.changes import SourceName
@@ -36,7 +35,6 @@ class LaneScheduler:
         self._watches = watches
         self._leasing = leasing
         self._assigned = assigned
-        self._memory = WorkerMemory(context.settings.budget, len(context.projections))
         self._runtimes: dict[str, ProjectionRuntime] = {}  # by projection
 
     def claims(self) -> dict[str, set[int]]:
@@ -106,6 +104,6 @@ class LaneScheduler:
             log=watch.log,
             registry=watch.registry,
             counters=self._context.counters[projection.name],
-            memory=self._memory,
+            memory=self._assigned.memory,
             functions=FunctionRunner() if projection.calls_functions else None,
         )

@@ -81,7 +81,7 @@ class ManualLane:
             log=self._log,
             registry=await app.registry(self._log.id),
             counters=Counters(),
-            memory=WorkerMemory(app.settings.budget, projections=1),
+            memory=WorkerMemory(app, projections=1),
             functions=None,
         )
         self._processor = await LaneProcessor.open(runtime, self._shard, _WORKER)

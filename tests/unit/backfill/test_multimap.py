@@ -1,5 +1,6 @@
 """The scratch database's collections, against a plain dict."""
 
+import time
 from collections import defaultdict
 
 import anyio
@@ -8,14 +9,14 @@ import pytest
 from tailrace.backfill.memory import SharedRoom
 from tailrace.backfill.multimap import key_chunks, keys_of, weighed_keys
 from tailrace.backfill.spill import open_spill
-from tailrace.settings import Settings
 from tailrace.tasks import task_group
-from tests.support.world import virtual
+from tests.scenarios.models import Takings
+from tests.support.world import World, virtual
 
 
 @pytest.fixture
 def spill():
-    with open_spill(Settings(buffer_megabytes=1)) as opened:
+    with open_spill(World([Takings], clock=time.time, buffer_megabytes=1).app()) as opened:
         yield opened
 
 

@@ -43,7 +43,7 @@ async def preview_rebuild(
     loads = {}
     for projection in projections:
         if options.scans(projection, fleet.state(projection.name)):
-            loads[projection.name] = estimate_load(projection, app.plan.table, sample, app.settings)
+            loads[projection.name] = estimate_load(projection, app.plan.table, sample, app.budget)
         else:
             loads[projection.name] = Load(rows=0)
 

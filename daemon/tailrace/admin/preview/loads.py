@@ -6,6 +6,7 @@ import msgspec
 
 from tailrace.admin.preview.results import Load
 from tailrace.admin.preview.sample import Sample
+from tailrace.budget import MemoryBudget
 from tailrace.dynamo.codec import item_size
 from tailrace.dynamo.images import as_created, image_of
 from tailrace.dynamo.weights import json_weight
@@ -22,19 +23,18 @@ from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Projection, ProjectorPlan, ViewPlan
 from tailrace.plan.values import Item, Key, Scalar
 from tailrace.rows.layout import RowLayout
-from tailrace.settings import Settings
 
 _ROW_WEIGHT = 2000  # roughly the bytes of a tally, beside the values that it shares with its items
 
 
-def estimate_load(projection: Projection, source: TablePlan, sample: Sample, settings: Settings) -> Load:
+def estimate_load(projection: Projection, source: TablePlan, sample: Sample, budget: MemoryBudget) -> Load:
     if isinstance(projection, ProjectorPlan):
         return _delivery_load(projection, source, sample)
     if projection.copy:
         return _copy_load(projection, sample)
     # A rebuild also repairs what the client keeps, so every aggregate counts.
     all_streamed = tuple(replace(aggregate, mode="stream") for aggregate in projection.aggregates)
-    return _aggregate_load(replace(projection, aggregates=all_streamed), sample, settings.budget.builds)
+    return _aggregate_load(replace(projection, aggregates=all_streamed), sample, budget.builds)
 
 
 def _delivery_load(projector: ProjectorPlan, source: TablePlan, sample: Sample) -> Load:

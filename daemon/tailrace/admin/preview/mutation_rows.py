@@ -49,7 +49,7 @@ async def preview_client_rows(
         retained = await read_retained_footprints(table)
 
     previews = {}
-    with open_spill(app.settings) as spill:
+    with open_spill(app) as spill:
         builds = []
         for rows in views:
             name = rows.view.name

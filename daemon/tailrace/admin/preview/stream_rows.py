@@ -35,7 +35,7 @@ async def preview_stream_rows(
     if not views:
         return {}
     table = app.rate_limited(app.unopened_state(fleet.epoch))
-    with open_spill(app.settings) as spill:
+    with open_spill(app) as spill:
         stagings = []
         for view in views:
             state = fleet.state(view.name)

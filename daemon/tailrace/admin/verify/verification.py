@@ -61,7 +61,7 @@ class Verification:
 
     async def _attempt(self, table: StateTable) -> list[Verdict]:
         verdicts = {projection.name: Verdict(projection.name) for projection in self.projections}
-        with open_spill(self.app.settings) as spill:
+        with open_spill(self.app) as spill:
             audits = await self._open_audits(table, spill, verdicts)
             if audits:
                 await self._examine(table, spill, audits)

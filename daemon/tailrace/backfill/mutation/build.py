@@ -104,7 +104,7 @@ class MutationBuild:
         """Returns each view's error, or None if it is built."""
         self._outcomes = {}
         try:
-            with open_spill(self.app.settings) as spill:
+            with open_spill(self.app) as spill:
                 await self._build(spill)
         except TailraceError as error:
             return {rows.view.name: self._outcomes.get(rows.view.name, error) for rows in self.views}

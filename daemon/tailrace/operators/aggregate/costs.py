@@ -4,6 +4,7 @@ import math
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from tailrace.budget import MemoryBudget
 from tailrace.operators.aggregate.apply import ENTRY_WEIGHT
 from tailrace.operators.aggregate.row_cache import LARGEST_CACHED_BYTES, cached_weight
 from tailrace.operators.aggregate.samples import AggregateSamples
@@ -101,7 +102,8 @@ class AggregateCosts(LaneCosts):
             return _Rows(effects * effective, effects * effective, effects * MIX["removed"])
         cached = 0
         if self._samples.folded <= LARGEST_CACHED_BYTES:
-            fitting = self.settings.budget.caches // cached_weight(self._samples.folded)
+            budget = MemoryBudget.of(self.settings.buffer_megabytes)
+            fitting = budget.caches // cached_weight(self._samples.folded)
             cached = min(self.settings.cached_rows, fitting)
         return _popular_rows_met(effects, effective, traffic.rows, traffic.skew, min(cached, traffic.rows))
 

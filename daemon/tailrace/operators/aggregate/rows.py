@@ -32,6 +32,7 @@ from tailrace.state.lane_context import LaneContext
 NEVER_PUBLISHED = -1
 
 _ROW_WEIGHT = 2000
+_CALL_WEIGHT = 12_000  # of a write in flight, with its task
 _IN_HAND_FACTOR = 5
 
 
@@ -99,9 +100,12 @@ class AggregateRows(ABC):
         left = len(keys)
         while left:
             row_weight = weight_in_hand(self.store.largest_row + growth)
-            async with lane.memory.reserve(row_weight * min(left, ROWS_AT_ONCE)) as claim:
-                group = list(islice(remaining, max(1, claim.size // row_weight)))
-                claim.resize(row_weight * len(group))
+            calls_weight = _CALL_WEIGHT * min(left, self.context.settings.write_concurrency)
+            wanted = calls_weight + row_weight * min(left, ROWS_AT_ONCE)
+            async with lane.memory.reserve(wanted, least=_CALL_WEIGHT + row_weight) as claim:
+                beside_all_calls = (claim.size - calls_weight) // row_weight
+                with_a_call_each = claim.size // (_CALL_WEIGHT + row_weight)
+                group = list(islice(remaining, max(beside_all_calls, with_a_call_each)))
                 await action(group)
             left -= len(group)
 

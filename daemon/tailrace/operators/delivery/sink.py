@@ -70,7 +70,7 @@ class SinkWriter:
     def _mapped(self, sources: deque[LogRecord | None]) -> "OutgoingRecords":
         """Takes and maps source items until a batch is full, since a document may outweigh its item."""
         outgoing = OutgoingRecords(self)
-        while sources and outgoing.weight < self._context.settings.budget.builds // 2:
+        while sources and outgoing.weight < self._context.budget.builds // 2:
             if record := sources.popleft():
                 outgoing.add(record, 0, backfill_key(self._name, record))
         return outgoing
