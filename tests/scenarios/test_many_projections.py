@@ -1,12 +1,17 @@
-"""A worker's work grows no faster than the number of its projections."""
+"""A worker's memory keeps to its budget, and its work grows no faster than the number of its projections."""
+
+from collections import Counter
 
 import anyio
+import msgspec
+from structlog.testing import capture_logs
 
 import tailrace as tr
+from tailrace.engine.lane import Lane
 from tailrace.engine.pending_batch import PendingBatch
 from tailrace.runtime.coordinator import Coordinator
 from tests.scenarios.models import Sale, sale
-from tests.support.world import World, virtual
+from tests.support.world import World, until, virtual
 
 
 def counters(count):
@@ -29,8 +34,112 @@ async def test_a_lane_looks_at_its_own_rows_and_not_at_those_of_every_other_view
     assert len(looks) == 2 * 30, "the sale, and the view's own write"
 
 
+def all_count(world, views, sales, shop="s"):
+    return all((row := world.get(view, shop=shop)) and row.sales == sales for view in views)
+
+
+async def with_backlog(views, sales, **settings):
+    world = World(views, **settings)
+    world.put(sale("first"))
+    assert await world.catch_up()
+    world.put(*map(sale, range(sales - 1)))
+    return world
+
+
 @virtual
-async def test_rounds_leave_time_between_them_however_often_they_are_asked_for(monkeypatch):
+async def test_a_page_is_folded_whole_though_each_views_own_part_is_a_sliver():
+    views = counters(100)
+    world = await with_backlog(views, 200, buffer_megabytes=12)
+    world.latency = 0.2
+    writes = Counter()
+
+    async def count_writes(name, operation, body):
+        if operation == "UpdateItem":
+            writes[msgspec.json.decode(body)["TableName"]] += 1
+
+    world.intercept = count_writes
+    world.start()
+    await until(lambda: all_count(world, views, 200), every=1)
+    assert 100 <= writes["sales"] <= 110, "the last to find room may find only a part"
+
+
+@virtual
+async def test_a_view_keeps_up_while_very_many_stuck_projections_have_filled_the_budget():
+    def mirror(number):
+        return tr.projector(Sale, sink="memory", name=f"mirror{number}")(lambda sale: {"shop": sale.shop})
+
+    views = counters(1)
+    world = World([*views, *map(mirror, range(60))], buffer_megabytes=4)
+    await world.running()
+    for sink in world.sinks.values():
+        sink.hanging = True
+    for turn in range(1, 5):
+        world.put(*(sale(f"{turn}.{number}") for number in range(100)))
+        await anyio.sleep(3)
+        assert all_count(world, views, 100 * turn)
+    for sink in world.sinks.values():
+        sink.hanging = False
+    await until(lambda: all(len(sink.shown) == 400 for sink in world.sinks.values()), every=1)
+
+
+@virtual
+async def test_a_reader_does_not_ask_every_lane_whenever_one_has_news(monkeypatch):
+    looks = Counter()
+    has_room = Lane.has_room.fget
+
+    def counted_has_room(lane):
+        looks[len(lane._worker.counters)] += 1
+        return has_room(lane)
+
+    for count in (50, 200):
+        views = counters(count)
+        world = await with_backlog(views, 200, buffer_megabytes=1, poll_seconds=5, idle_poll_seconds=5)
+        with monkeypatch.context() as patch:
+            patch.setattr(Lane, "has_room", property(counted_has_room))
+            node = world.start()
+            await until(lambda world=world, views=views: all_count(world, views, 200), every=0.5)
+            node.kill()
+    assert looks[200] < 6 * looks[50]
+
+
+@virtual
+async def test_lanes_take_turns_at_their_checkpoints():
+    world = World(counters(20), shards=16)
+    node = await world.running()
+    world.put(*map(sale, range(100)))
+    await anyio.sleep(1)
+    in_flight = Counter()
+
+    async def slow_updates(name, operation, body):
+        if operation == "UpdateItem":
+            in_flight["now"] += 1
+            in_flight["most"] = max(in_flight["most"], in_flight["now"])
+            await anyio.sleep(0.1)
+            in_flight["now"] -= 1
+
+    world.put(*({"PK": f"OTHER#{number}", "SK": "OTHER"} for number in range(100)))
+    await anyio.sleep(1)
+    world.intercept = slow_updates
+    await node.stop()
+    assert in_flight["most"] == 128
+
+
+@virtual
+async def test_lanes_are_charged_to_the_budget_and_too_many_for_it_are_named():
+    async def batches_with(shards):
+        world = World(counters(10), shards=shards, buffer_megabytes=2)
+        with capture_logs() as logs:
+            node = await world.running()
+            await anyio.sleep(10)
+        warnings = [entry for entry in logs if "TAILRACE_BUFFER_MEGABYTES" in entry["event"]]
+        return node.worker._coordinator.assigned.memory.budget.batches, len(warnings)
+
+    few, some, too_many = [await batches_with(shards) for shards in (1, 6, 20)]
+    assert few[0] > some[0] > too_many[0] > 0
+    assert [few[1], some[1], too_many[1]] == [0, 0, 1]
+
+
+def count_rounds(monkeypatch):
     rounds = []
     run_round = Coordinator.round
 
@@ -39,6 +148,12 @@ async def test_rounds_leave_time_between_them_however_often_they_are_asked_for(m
         return await run_round(coordinator, leaving)
 
     monkeypatch.setattr(Coordinator, "round", counted_round)
+    return rounds
+
+
+@virtual
+async def test_rounds_leave_time_between_them_however_often_they_are_asked_for(monkeypatch):
+    rounds = count_rounds(monkeypatch)
     world = World(counters(100))
     node = await world.running()
     rounds.clear()
@@ -46,6 +161,14 @@ async def test_rounds_leave_time_between_them_however_often_they_are_asked_for(m
         node.worker._request_round()
         await anyio.sleep(0.01)
     assert 5 <= len(rounds) <= 11
+
+
+@virtual
+async def test_a_build_of_many_views_does_not_take_a_round_for_each(monkeypatch):
+    rounds = count_rounds(monkeypatch)
+    world = World(counters(200))
+    await world.running()
+    assert len(rounds) < 25
 
 
 @virtual

@@ -10,7 +10,7 @@ from tailrace import Attr
 from tailrace.engine.processor import LaneProcessor
 from tailrace.engine.shelf import KeptPage
 from tests.scenarios.models import Listing, Sale, Takings, listed, sale, sold, takings_are_exact
-from tests.support.world import World, until, virtual
+from tests.support.world import World, refusal, until, virtual
 
 MEGABYTE = 1 << 20
 notes = tr.Table("notes", pk="PK", sk="SK")
@@ -187,3 +187,23 @@ async def test_batches_stop_gathering_when_another_lane_waits_for_their_memory()
     for _ in range(4):
         world.put(note(0, size=300_000), note(0, size=300_001))  # all on one shard
     await until(lambda: len(world.rows(Card)) == 8, within=20, every=1)
+
+
+@virtual
+async def test_shards_whose_reads_keep_failing_leave_the_turns_to_the_others():
+    world = World([Card], shards=6, buffer_megabytes=1)  # which gives two full reads at a time
+    first, *failing, last = (shard.id for shard in world.stream.shards())
+
+    async def fail_reads(name, operation, body):
+        if operation == "GetShardIterator" and msgspec.json.decode(body)["ShardId"] in failing:
+            return refusal("ThrottlingException")
+        return None
+
+    node = await with_backlog(world, [note(n, size=100) for n in range(60)])
+    world.intercept = fail_reads
+    await anyio.sleep(10)
+    report = node.report("card")
+    assert {lane.shard for lane in report.lanes if lane.checkpoint} == {first, last}
+    assert report.retrying_seconds > 5
+    failing.clear()
+    await until(lambda: len(world.rows(Card)) == 60)

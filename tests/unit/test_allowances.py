@@ -1,11 +1,14 @@
 """Sharing memory among projections."""
 
+import anyio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace.allowances import Allowance, CacheSpace, Claim, Pool
 from tailrace.operators.aggregate.row_cache import RowCache, cached_weight
 from tailrace.operators.aggregate.row_state import RowState
+from tailrace.tasks import task_group
+from tests.support.world import virtual
 
 SIZE = 1200
 
@@ -41,6 +44,66 @@ def test_what_one_projection_frees_goes_to_another_that_waits():
     waiting = claim_of(other, 400)
     greedy.release()
     assert waiting.size == 400
+
+
+def crowded_pool():
+    """Returns a pool whose projections own 10 bytes each, and the claim that holds its common half."""
+    pool = Pool(12_800, projections=640)
+    return pool, claim_of(Allowance(pool), 6410)
+
+
+def test_a_claim_that_its_own_part_covers_waits_for_no_one():
+    pool, _ = crowded_pool()
+    assert claim_of(Allowance(pool), 10).size == 10
+
+
+@virtual
+async def test_a_large_claim_waits_for_a_full_grant_however_long_a_moving_queue_is():
+    pool, holder = crowded_pool()
+    claims = [claim_of(Allowance(pool), 6410) for _ in range(20)]
+    async with task_group() as group:
+        group.start_soon(pool.watch)
+        for claim in claims:
+            await anyio.sleep(0.7)
+            assert claim.is_waiting
+            holder.release()
+            assert claim.size == 6410
+            holder = claim
+        group.cancel_scope.cancel()
+
+
+@virtual
+async def test_claims_settle_for_their_own_parts_for_just_as_long_as_the_rest_is_stuck():
+    pool, stuck = crowded_pool()
+    async with task_group() as group:
+        group.start_soon(pool.watch)
+        waiting = claim_of(Allowance(pool), 1000)
+        await anyio.sleep(1.1)
+        assert waiting.size == 10
+        assert claim_of(Allowance(pool), 1000).size == 10
+        stuck.release()
+        claim_of(Allowance(pool), 6410)
+        assert claim_of(Allowance(pool), 1000).is_waiting
+        group.cancel_scope.cancel()
+
+
+def test_what_a_claim_takes_beyond_the_pool_keeps_the_next_one_waiting():
+    pool, holder = crowded_pool()
+    first, second = Claim(Allowance(pool)), Claim(Allowance(pool))
+    first.ask(300, least=9000)
+    second.ask(300, least=9000)
+    holder.release()
+    assert first.size == 9000
+    assert second.is_waiting
+
+
+def test_a_pool_that_shrinks_grants_nothing_common_until_it_is_within_its_new_size():
+    pool = Pool(SIZE, projections=2)
+    holder = claim_of(Allowance(pool), 700)
+    pool.resize(SIZE // 2)
+    assert claim_of(Allowance(pool), SIZE).size == 150
+    holder.release()
+    assert pool.common_bytes == SIZE // 4
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)

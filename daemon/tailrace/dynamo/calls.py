@@ -21,6 +21,7 @@ from tailrace.dynamo.usage import Limits, Usage
 from tailrace.errors import Transient
 from tailrace.tasks import monotonic
 from tailrace.telemetry.retries import Retries
+from tailrace.turns import stand_aside
 
 log = structlog.get_logger()
 
@@ -118,7 +119,7 @@ class Dynamo:
                     if divisible and isinstance(error, Throttled):
                         await anyio.sleep(backoff.delay(retries))
                         raise SendFewer from None
-                    await anyio.sleep(_pause(retries, error, request))
+                    await stand_aside(_pause(retries, error, request))
                     retries += 1
         if metered:
             await self._spend(operation, units)

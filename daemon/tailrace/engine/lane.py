@@ -19,6 +19,7 @@ from tailrace.state.table import ahead_of_state
 from tailrace.tasks import Signal, monotonic
 from tailrace.telemetry.logs import error_origin
 from tailrace.telemetry.retries import FailingCall, RetryWatch
+from tailrace.turns import turn_at
 
 log = structlog.get_logger()
 
@@ -176,7 +177,7 @@ class Lane:
                     await self._work.wait(_RETRY_SECONDS[min(failures, len(_RETRY_SECONDS) - 1)])
 
     async def _attempt(self) -> None:
-        async with self._worker.state_calls:
+        async with turn_at(self._worker.state_calls):
             processor = await LaneProcessor.open(self.projection, self.shard, self._worker.name)
         self._processor = processor
         self._last_processor = processor
@@ -203,7 +204,7 @@ class Lane:
             elif functions and self._checkpoint_due_at(processor) > now:
                 await self._derive(processor, functions)
             elif processor.ended and not processor.inbox:
-                async with self._worker.state_calls:
+                async with turn_at(self._worker.state_calls):
                     await processor.finish()
                     self._worker.wake()
                     await processor.raise_floor()
@@ -250,7 +251,7 @@ class Lane:
     async def _checkpoint(self, processor: LaneProcessor) -> None:
         self._stored_at = monotonic()
         self._has_unstored_effects = False
-        async with self._worker.state_calls:
+        async with turn_at(self._worker.state_calls):
             await processor.checkpoint()
 
     def _note_pending(self, processor: LaneProcessor) -> None:

@@ -51,9 +51,10 @@ class LanePlaces:
                     self._not_ready(lane, sequence)
         return positions
 
-    def ready_lanes(self, sequence: int) -> list[Lane]:
-        self._catch_up()
-        return [lane for lane in self._ready_at.get(sequence, ()) if lane.has_room]
+    def ready_lanes(self, first: int, last: int) -> list[Lane]:
+        """Returns the lanes that have room, and stand at these sequence numbers or between them."""
+        sequences = [sequence for sequence in self.ready_positions() if first <= sequence <= last]
+        return [lane for sequence in sequences for lane in self._ready_at[sequence] if lane.has_room]
 
     def _catch_up(self) -> None:
         for lane in list(self._changed):

@@ -23,6 +23,7 @@ CROSSING_SECONDS = 0.05  # between the empty pages of an old, silent stretch
 _GATHER_SECONDS = 0.1  # lanes that open together should start on one read
 _ACTIVE_SECONDS = 5  # of silence, before polls begin to slow down
 _TURN_SECONDS = 0.02  # of offering a page to lanes, after which other tasks get a turn
+_QUIET_SECONDS_EACH = 0.0005  # for each lane, between telling them all that there is still nothing
 _FRESH_SECONDS = 5  # for which a kept page can still say that nothing follows it
 
 
@@ -35,6 +36,7 @@ class _OpenIterator:
     quick_polls: int  # empty pages still to be asked for with hardly a pause
     read_at: float = -math.inf
     behind: bool = True  # its next page may well be full
+    quiet_offered_at: float = -math.inf  # when the lanes last got an empty page, if nothing has come since
 
 
 class ShardReader:
@@ -138,7 +140,7 @@ class ShardReader:
     async def _offer_a_kept_page(self) -> bool:
         """Returns whether any lane was ready for one."""
         for kept in self._kept:
-            if lanes := self._lanes_ready_for(kept):
+            if lanes := self._places.ready_lanes(kept.after, kept.page.last_sequence(kept.after) - 1):
                 break
         else:
             return False
@@ -153,17 +155,13 @@ class ShardReader:
         await anyio.lowlevel.checkpoint()
         return True
 
-    def _lanes_ready_for(self, kept: KeptPage) -> list[Lane]:
-        sequences = filter(kept.has_more_for, self._places.ready_positions())
-        return [lane for sequence in sequences for lane in self._places.ready_lanes(sequence)]
-
     def _last_read_at(self, sequence: int) -> float:
         if sequence in self._iterators:
             return self._iterators[sequence].read_at
         return -math.inf
 
     async def _read(self, position: Position, front: bool) -> float:
-        """Reads one page and offers it to every lane. Returns how long to pause."""
+        """Reads one page and offers it to the lanes. Returns how long to pause."""
         after = position.sequence
         current = self._iterators.pop(after, None)
         if current is None:
@@ -178,7 +176,14 @@ class ShardReader:
                     if lane.read and lane.read.sequence == after:
                         lane.fail(error)
                 return 0
-            await self._offer(page, index, after, list(self.lanes.values()))
+            # Even a lane that cannot take the front's page learns from it how far behind it is.
+            lanes = (
+                list(self.lanes.values())
+                if front
+                else self._places.ready_lanes(after, page.last_sequence(after))
+            )
+            if not _is_old_news(page, current, len(lanes)):
+                await self._offer(page, index, after, lanes)
             self._keep_if_wanted(KeptPage(page, index, after, monotonic()))
         if page.ended:
             self._on_end()
@@ -221,6 +226,17 @@ class ShardReader:
         for kept in list(self._kept):
             if not any(kept.has_more_for(sequence) for sequence in sequences):
                 self.forget(kept)
+
+
+def _is_old_news(page: Page, current: _OpenIterator, lanes: int) -> bool:
+    """Returns whether hundreds of lanes would only hear again that the shard is quiet, and notes if not."""
+    if page.records or page.behind or page.ended or page.trimmed:
+        current.quiet_offered_at = -math.inf
+        return False
+    if monotonic() - current.quiet_offered_at < lanes * _QUIET_SECONDS_EACH:
+        return True
+    current.quiet_offered_at = monotonic()
+    return False
 
 
 def _pause(page: Page, current: _OpenIterator, settings: Settings) -> float:

@@ -1,8 +1,7 @@
 """The pages that a worker has in memory: those being read, and those kept for lanes that had no room."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
 import anyio
@@ -12,6 +11,7 @@ from tailrace.budget import MEGABYTE
 from tailrace.engine.routing import PageIndex
 from tailrace.plan.changes import SourceName
 from tailrace.sources.log import Page
+from tailrace.turns import turn_at
 
 _MOST_READS = 32
 
@@ -33,7 +33,7 @@ class _ReadTurns:
     """How many reads of one source may be in flight, and how many of those may bring a full page."""
 
     def __init__(self, size: int) -> None:
-        self.reads = anyio.Semaphore(_MOST_READS)
+        self.reads = anyio.CapacityLimiter(_MOST_READS)
         self.full_reads = anyio.CapacityLimiter(_full_reads_in(size))
 
 
@@ -48,7 +48,7 @@ class PageShelf:
         self.decoding = anyio.Lock(fast_acquire=True)
         self.kept = CacheSpace(size // 2)
         self._size = size
-        # A read that is being retried keeps its turn. So each source has its own, since either may be down.
+        # A read that hangs keeps its turn. So each source has its own, since either may be down.
         self._turns: defaultdict[SourceName, _ReadTurns] = defaultdict(lambda: _ReadTurns(self._size // 2))
 
     def resize(self, size: int) -> None:
@@ -57,12 +57,12 @@ class PageShelf:
         for turns in self._turns.values():
             turns.full_reads.total_tokens = _full_reads_in(size // 2)
 
-    @asynccontextmanager
-    async def reading(self, source: SourceName, likely_full: bool) -> AsyncIterator[None]:
+    def reading(self, source: SourceName, likely_full: bool) -> AbstractAsyncContextManager[None]:
         """Waits for a turn to read a page. A poll at a shard's head brings little, and needs no room."""
         turns = self._turns[source]
-        async with turns.full_reads if likely_full else nullcontext(), turns.reads:
-            yield
+        if likely_full:
+            return turn_at(turns.full_reads, turns.reads)
+        return turn_at(turns.reads)
 
 
 def _full_reads_in(size: int) -> int:

@@ -24,8 +24,8 @@ class WorkerContext:
     adopt: bool = False  # its builds may take over rows that something else wrote
     lanes: int = 0  # how many run now, and so share the memory budget
     # Thousands of lanes may open, checkpoint or finish at once, and a request in hand outweighs a lane.
-    state_calls: anyio.Semaphore = field(
-        default_factory=lambda: anyio.Semaphore(_MOST_STATE_CALLS, fast_acquire=True)
+    state_calls: anyio.CapacityLimiter = field(
+        default_factory=lambda: anyio.CapacityLimiter(_MOST_STATE_CALLS)
     )
     counters: dict[str, Counters] = field(init=False)
     functions: FunctionWatch = field(default_factory=FunctionWatch.current)

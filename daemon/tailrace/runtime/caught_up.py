@@ -100,14 +100,16 @@ def _is_paused(coordinator: Coordinator, name: str) -> bool:
 
 def _all_reached(coordinator: Coordinator, goal: float) -> bool:
     """Whether each projection that is neither paused nor disabled has applied all from before the goal."""
-    beats = [coordinator.heartbeat(), *coordinator.peers()]
+    awaited = []
     for projection in coordinator.projections:
         action = coordinator.assessor.latest(projection.name).action
         if action == "off" or _is_paused(coordinator, projection.name):
             continue
-        if action != "run" or not _has_reached(coordinator, projection, beats, goal):
+        if action != "run":
             return False
-    return True
+        awaited.append(projection)
+    beats = [coordinator.heartbeat(), *coordinator.peers()]
+    return all(_has_reached(coordinator, projection, beats, goal) for projection in awaited)
 
 
 def _has_reached(

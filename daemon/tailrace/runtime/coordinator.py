@@ -25,6 +25,7 @@ from tailrace.tasks import monotonic
 _EXPIRY_MARGIN_SECONDS = 0.05
 _FEW_PROJECTIONS = 20
 _REST_SECONDS_EACH = 0.001  # several times what a round spends on a projection
+_LANES_LIKE_A_PROJECTION = 5  # in what a round spends on them
 
 
 class Coordinator:
@@ -86,7 +87,9 @@ class Coordinator:
         """The least time between two looks at all projections, which must leave time for their work."""
         if len(self.projections) <= _FEW_PROJECTIONS:
             return 0
-        return len(self.projections) * _REST_SECONDS_EACH
+        return (
+            len(self.projections) + self.assigned.memory.lanes // _LANES_LIKE_A_PROJECTION
+        ) * _REST_SECONDS_EACH
 
     def heartbeat(self, leaving: bool = False) -> Heartbeat:
         """Returns the heartbeat that this worker would write now."""

@@ -17,29 +17,32 @@ _MIN_LISTED_LAG_SECONDS = 1
 
 
 class HeartbeatWriter:
-    """Writes a heartbeat at each interval, and at once when its claims have changed."""
+    """Writes a heartbeat at each interval, and at once when its claims or its builds have changed."""
 
     def __init__(self, table: StateTable, interval: float) -> None:
         self.due_at = -math.inf  # by `monotonic`
         self._table = table
         self._interval = interval
         self._written_claims: object = None
+        self._written_builds: object = None
 
     async def write_if_due(self, beat: Heartbeat) -> bool:
-        """Returns whether its claims differ from those last written."""
+        """Returns whether its claims differ from those last written, and so await a confirming read."""
         now = monotonic()
         claims = _claims_of(beat)
-        changed = claims != self._written_claims
-        if changed or now >= self.due_at:
+        builds = [build.projections for build in beat.builds]
+        claims_changed = claims != self._written_claims
+        if claims_changed or builds != self._written_builds or now >= self.due_at:
             await write_heartbeat(self._table, beat)
             self._written_claims = claims
+            self._written_builds = builds
             self.due_at = now + self._interval
-        return changed
+        return claims_changed
 
 
 def _claims_of(beat: Heartbeat) -> object:
-    """Returns the parts of a heartbeat that other workers must learn of at once."""
-    builds = [(build.projections, build.phase == "claiming") for build in beat.builds]
+    """Returns the parts of a heartbeat that the worker acts on once it has read them back."""
+    builds = [build.projections for build in beat.builds if build.phase == "claiming"]
     return beat.claims, builds, beat.leaving
 
 

@@ -25,6 +25,7 @@ from tailrace.sources import outbox_rows as rows
 from tailrace.sources.log import Page, Position
 from tailrace.sources.outbox_attributes import carried_attributes
 from tailrace.tasks import for_each
+from tailrace.turns import stand_aside
 
 ID_PREFIX = "outbox:"
 _SHARD_PREFIX = "bucket-"
@@ -145,7 +146,7 @@ class BucketIterator:
             looks += 1
             if looks >= _LOOKS_FOR_A_ROW and not await self._has_next_row(head):
                 raise Gap(f"outbox bucket {self.bucket} has its head at {head}, but no row {self.after + 1}")
-            await anyio.sleep(backoff.delay(looks - 1))
+            await stand_aside(backoff.delay(looks - 1))
 
     def _records(self, found: list[msgspec.Raw], now: float) -> list[LogRecord]:
         bucket = rows.Bucket(self.bucket, self.outbox.buckets)

@@ -1,7 +1,5 @@
 """Getting the pages of one stream shard, whatever becomes of its iterators."""
 
-import anyio
-
 from tailrace import backoff
 from tailrace.dynamo.errors import ServiceError
 from tailrace.errors import SetupError, Transient
@@ -9,6 +7,7 @@ from tailrace.sources.log import ShardGone
 from tailrace.sources.stream_shards import NOT_FOUND, TRIMMED, StreamShards
 from tailrace.tasks import monotonic
 from tailrace.telemetry.retries import Retries
+from tailrace.turns import stand_aside
 
 _QUICK_RETRY_SECONDS = 2  # a shard that is not found for longer than this is looked for in a listing
 _PATIENCE_SECONDS = 60
@@ -50,7 +49,7 @@ class ShardPages:
                     missing_since = monotonic()
                 await self._give_up_if_due(failure, missing_since)
                 attempts.failed(failure)
-                await anyio.sleep(backoff.delay(failures))
+                await stand_aside(backoff.delay(failures))
                 failures += 1
 
     async def _attempt(self, after: str) -> bytes:

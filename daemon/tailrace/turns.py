@@ -1,0 +1,55 @@
+"""Taking turns at a kind of call, without letting the calls that keep failing use up the turns."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+
+import anyio
+
+
+class _Turn:
+    """One task's place in each of some limiters."""
+
+    def __init__(self, limiters: Sequence[anyio.CapacityLimiter]) -> None:
+        self.task = anyio.get_current_task().id
+        self._limiters = limiters
+        self._held: list[anyio.CapacityLimiter] = []
+
+    async def take(self) -> None:
+        for limiter in self._limiters:
+            try:
+                limiter.acquire_nowait()  # which costs no pass of the event loop
+            except anyio.WouldBlock:
+                await limiter.acquire()
+            self._held.append(limiter)
+
+    def give_up(self) -> None:
+        while self._held:
+            self._held.pop().release()
+
+
+_current: ContextVar[_Turn | None] = ContextVar("turn", default=None)
+
+
+@asynccontextmanager
+async def turn_at(*limiters: anyio.CapacityLimiter) -> AsyncIterator[None]:
+    """Holds a token of each limiter, except while this task is in `stand_aside`."""
+    turn = _Turn(limiters)
+    token = _current.set(turn)
+    try:
+        await turn.take()
+        yield
+    finally:
+        turn.give_up()
+        _current.reset(token)
+
+
+async def stand_aside(seconds: float) -> None:
+    """Sleeps before a retry. A task that has a turn gives it up meanwhile, and queues for it again."""
+    turn = _current.get()
+    if turn is None or turn.task != anyio.get_current_task().id:
+        await anyio.sleep(seconds)
+        return
+    turn.give_up()
+    await anyio.sleep(seconds)
+    await turn.take()
