@@ -34,10 +34,11 @@ _MOST_CONNECTIONS = 256
 class _SignedHttp:
     """The `Transport` that signs each request, and posts it."""
 
-    http: aiohttp.ClientSession
     credentials: Credentials
     tables: Endpoint
     streams: Endpoint
+    tables_http: aiohttp.ClientSession
+    streams_http: aiohttp.ClientSession
     # A call that waited in the HTTP client for a connection would hold several times the memory.
     connections: anyio.Semaphore
 
@@ -46,7 +47,10 @@ class _SignedHttp:
             return await self._send(operation, body)
 
     async def _send(self, operation: str, body: bytes) -> Reply:
-        endpoint = self.streams if operation in STREAM_OPERATIONS else self.tables
+        if operation in STREAM_OPERATIONS:
+            endpoint, http = self.streams, self.streams_http
+        else:
+            endpoint, http = self.tables, self.tables_http
         keys = await self.credentials.current()
         headers = {
             "Host": endpoint.url.host_port_subcomponent,  # or the signer parses the URL for it, twice
@@ -56,12 +60,11 @@ class _SignedHttp:
         request = AWSRequest("POST", str(endpoint.url), headers, body)
         SigV4Auth(keys, endpoint.signing_name, endpoint.signing_region).add_auth(request)
         try:
-            async with self.http.post(
+            async with http.post(
                 endpoint.url,
                 data=body,
                 headers=request.headers.items(),
                 proxy=endpoint.proxy,
-                ssl=endpoint.trust,
                 allow_redirects=False,
             ) as response:
                 reply_body = await response.read()
@@ -142,12 +145,18 @@ async def connect(session: Any = None, lease_seconds: float = math.inf) -> Async
         sock_connect=min(_CONNECT_SECONDS, lease_seconds / 2),
         sock_read=min(_READ_SECONDS, lease_seconds / 2),
     )
-    async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=_MOST_CONNECTIONS),
+    async with (
+        await _client_for(tables, timeout) as tables_http,
+        await _client_for(streams, timeout) as streams_http,
+    ):
+        connections = anyio.Semaphore(_MOST_CONNECTIONS, fast_acquire=True)
+        yield _SignedHttp(credentials, tables, streams, tables_http, streams_http, connections)
+
+
+async def _client_for(endpoint: Endpoint, timeout: aiohttp.ClientTimeout) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=await endpoint.connector(_MOST_CONNECTIONS),
         timeout=timeout,
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=["Accept-Encoding"],
-    ) as http:
-        yield _SignedHttp(
-            http, credentials, tables, streams, anyio.Semaphore(_MOST_CONNECTIONS, fast_acquire=True)
-        )
+    )

@@ -3,17 +3,19 @@
 botocore decides all of that. A real client prepares one call, which is noted and never sent.
 """
 
-import ssl
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, field
 from typing import Any
 
+import aiohttp
 from aiobotocore.config import AioConfig
 from aiobotocore.httpsession import AIOHTTPSession
 from botocore.configprovider import ConfiguredEndpointProvider
 from botocore.credentials import ReadOnlyCredentials
 from botocore.exceptions import BotoCoreError, NoRegionError
-from botocore.httpsession import ProxyConfiguration, create_urllib3_context, get_cert_path
+from botocore.httpsession import ProxyConfiguration
 from yarl import URL
 
 from tailrace.dynamo.region import region_of
@@ -31,7 +33,29 @@ class Endpoint:
     signing_region: str
     target: str  # how the X-Amz-Target header begins
     proxy: URL | None
-    trust: ssl.SSLContext | bool  # True over plain HTTP, where it is not used
+    network: Mapping[str, Any] = field(repr=False)  # what botocore gives its own HTTP client
+
+    async def connector(self, most_connections: int) -> aiohttp.BaseConnector:
+        """Returns the pool of connections that aiobotocore would use, with its TLS to endpoint and proxy."""
+        options = {**self.network, "max_pool_connections": most_connections}
+        if self.url.scheme == "http" and not (self.proxy and self.proxy.scheme == "https"):
+            options |= {"verify": False, "client_cert": None}  # nothing has TLS, so no file is read
+        try:
+            # aiobotocore's public `send` follows redirects, and finds a bad file only at the first call.
+            pool: aiohttp.BaseConnector = await AIOHTTPSession(**options)._create_connector(
+                self.proxy and str(self.proxy)
+            )
+        except (BotoCoreError, ValueError) as error:
+            raise _unusable(error) from None
+        except OSError:
+            files = [
+                str(options[name]) for name in ("verify", "client_cert") if options[name] not in (True, None)
+            ]
+            raise UsageError(
+                f"{' or '.join(files)} cannot be read as PEM; correct AWS_CA_BUNDLE, REQUESTS_CA_BUNDLE, "
+                "the profile's ca_bundle or the session's client_cert"
+            ) from None
+        return pool
 
 
 class _Prepared(Exception):
@@ -58,6 +82,9 @@ async def find_endpoint(session: Any, service: str, keys: ReadOnlyCredentials) -
             super().__init__(**options)
             network.update(options)
 
+    # A default config of botocore's own class could not be merged with the one below.
+    session = copy(session)
+    session.set_default_client_config(AioConfig().merge(session.get_default_client_config() or AioConfig()))
     try:
         async with session.create_client(
             service,
@@ -70,16 +97,13 @@ async def find_endpoint(session: Any, service: str, keys: ReadOnlyCredentials) -
             client.meta.events.register("before-call", _stop)
             await getattr(client, _PROBES[service])()
     except _Prepared as prepared:
-        url = URL(prepared.url)
-        proxy = _proxy_for(prepared.url, network["proxies"])
-        uses_tls = url.scheme == "https" or (proxy is not None and proxy.scheme == "https")
         return Endpoint(
-            url=url,
+            url=URL(prepared.url),
             signing_name=prepared.signing_name,
             signing_region=prepared.signing_region,
             target=client.meta.service_model.metadata["targetPrefix"],
-            proxy=proxy,
-            trust=_trusting(network["verify"]) if uses_tls else True,
+            proxy=_proxy_for(prepared.url, network["proxies"]),
+            network=network,
         )
     except NoRegionError:
         raise UsageError(
@@ -126,18 +150,3 @@ def _proxy_for(url: str, proxies: dict[str, str]) -> URL | None:
     raise UsageError(
         "a proxy must look like host:port or http://host:port; correct HTTPS_PROXY or HTTP_PROXY"
     )
-
-
-def _trusting(verify: str | bool) -> ssl.SSLContext:
-    """Returns the SDK's TLS settings, with a bundle of certificates. True stands for the SDK's own."""
-    context: ssl.SSLContext = create_urllib3_context()
-    context.check_hostname = True
-    bundle = get_cert_path(verify)
-    try:
-        context.load_verify_locations(bundle)
-    except OSError:
-        raise UsageError(
-            f"{bundle} is not a readable file of PEM certificates; "
-            "correct AWS_CA_BUNDLE, REQUESTS_CA_BUNDLE or the profile's ca_bundle"
-        ) from None
-    return context
