@@ -40,6 +40,8 @@ class Endpoint:
         options = {**self.network, "max_pool_connections": most_connections}
         if self.url.scheme == "http" and not (self.proxy and self.proxy.scheme == "https"):
             options |= {"verify": False, "client_cert": None}  # nothing has TLS, so no file is read
+        elif not options["verify"]:  # which some releases of botocore take for leave to trust anyone
+            raise UsageError("the CA bundle's path is empty; correct AWS_CA_BUNDLE or REQUESTS_CA_BUNDLE")
         try:
             # aiobotocore's public `send` follows redirects, and finds a bad file only at the first call.
             pool: aiohttp.BaseConnector = await AIOHTTPSession(**options)._create_connector(
