@@ -1,4 +1,4 @@
-"""A lane is shown every record that could matter to it, and few others."""
+"""A lane or a build is shown every record that could matter to it, and few others."""
 
 import msgspec
 from hypothesis import given, settings
@@ -43,8 +43,11 @@ def record(partition, sort, tag=None):
 
 
 def shown_to(one):
-    index = Router(PROJECTIONS.values()).index([one])
-    return {name for name in PROJECTIONS if index.places_for(name, first=0)}
+    router = Router(PROJECTIONS.values())
+    index = router.index([one])
+    lanes = {name for name in PROJECTIONS if index.places_for(name, first=0)}
+    assert {list(PROJECTIONS)[place] for place in router.concerned(one)} == lanes
+    return lanes
 
 
 @settings(derandomize=True, max_examples=500, deadline=None)

@@ -8,7 +8,7 @@
 
 options, context, heartbeat, waiting   what a build may do and shares, and how it gets on with others
 log_catch_up, past                     reading the log around the scan, and back before it
-staged_rows, routing                   the rows between the stages, and which projections an item concerns
+staged_rows                            the rows between the stages
 spill, multimap, snapshot, memory      keeping those on disk, and how much of them may be in memory
 generation_start, inheritance          where the new lanes start, and what the generation takes over
 versions, upgrades, redefinition       when a definition needs a build, and what the new one changes

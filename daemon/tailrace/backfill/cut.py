@@ -7,11 +7,12 @@ import anyio
 
 from tailrace.backfill.context import ScanContext
 from tailrace.backfill.log_catch_up import LogCatchUp, Receive
-from tailrace.backfill.routing import Router
 from tailrace.backfill.snapshot import TableSnapshot
 from tailrace.dynamo import reads
+from tailrace.dynamo.images import as_created
 from tailrace.dynamo.reads import ScanPage
 from tailrace.dynamo.tables import describe_table
+from tailrace.engine.routing import Router
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.projections import Projection
 from tailrace.state.projection_state import Progress
@@ -55,12 +56,13 @@ async def take_cut(
     items = context.spill.snapshot()
 
     async def scanned(page: ScanPage) -> None:
-        items.add_scanned([(key, bytes(item)) for key, item in page if router.concerned(key, item)])
+        wanted = [(key, bytes(item)) for key, item in page if router.concerned(as_created(key, item))]
+        items.add_scanned(wanted)
         progress.done += len(page)
         progress.total = max(progress.total, progress.done)
 
     async def changed(shard: int, records: list[LogRecord]) -> None:
-        wanted = [record for record in records if router.concerned(record.key, record.old, record.new)]
+        wanted = [record for record in records if router.concerned(record)]
         items.add_changed([(record.key, bytes(record.new)) for record in wanted])
         if watch:
             await watch(shard, records)

@@ -7,11 +7,11 @@ import anyio
 
 from tailrace.backfill.context import ScanContext
 from tailrace.backfill.multimap import Entry, keys_of, weighed_keys
-from tailrace.backfill.routing import Router, by_place
 from tailrace.backfill.spill import Spill
 from tailrace.dynamo import reads
-from tailrace.dynamo.images import as_created, undecoded
+from tailrace.dynamo.images import NO_IMAGE, as_created, undecoded
 from tailrace.dynamo.reads import ScanPage
+from tailrace.engine.routing import Router, by_place
 from tailrace.function_thread import FunctionThread
 from tailrace.operators.catalog import Operators
 from tailrace.operators.comparison import Row
@@ -155,14 +155,15 @@ class Stagings:
 
     async def add_sources(self, page: ScanPage) -> None:
         # The records are shared, so that each is decoded once.
-        routed = [(as_created(key, item), self._router.concerned(key, item)) for key, item in page]
+        created = [as_created(key, item) for key, item in page]
+        routed = [(record, self._router.concerned(record)) for record in created]
         for place, records in by_place(routed):
             await self._stagings[place].add_sources(records)
             await anyio.lowlevel.checkpoint()
 
     async def add_found(self, table: str, page: ScanPage) -> None:
         """Keeps the rows among the items of any table but the state table."""
-        routed = [((key, item), self._router.concerned(key)) for key, item in page]
+        routed = [((key, item), self._router.concerned(as_created(key, NO_IMAGE))) for key, item in page]
         for place, items in by_place(routed):
             self._stagings[place].add_found(table, items)
             await anyio.lowlevel.checkpoint()

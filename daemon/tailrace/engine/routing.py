@@ -1,7 +1,7 @@
-"""Which of a page's records each projection needs to look at.
+"""Which projections need to look at a record of the log, or at an item of a scan.
 
-Each view's writes come back on the stream. If every lane looked at every record, the work would grow with
-the square of the number of views.
+Each view's rows stand in the table, and their writes come back on the stream. If every projection looked at
+everything, the work would grow with the square of the number of views.
 """
 
 import math
@@ -9,12 +9,14 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tailrace.dynamo.images import tags_of
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.keys import KeyShape
 from tailrace.plan.projections import Projection, ViewPlan
+
+T = TypeVar("T")
 
 _MALFORMED = "malformed"  # the group of records that have no key, which concern everyone
 _NO_TEXT = ("", "")
@@ -46,14 +48,17 @@ class PageIndex(NamedTuple):
 
 
 class Router:
-    """Sorts records by the ends of their keys and by their type attributes, for one worker's projections."""
+    """Sorts records by the ends of their keys and by their type attributes. It errs towards showing one."""
 
     def __init__(self, projections: Iterable[Projection]) -> None:
         self._groups: dict[str, set[Hashable]] = {}  # by projection
         self._ends: defaultdict[tuple[int, ...], set[_Ends]] = defaultdict(set)  # by their lengths
         self._tagged: defaultdict[str, set[_Ends]] = defaultdict(set)  # of the entities, by type attribute
-        for projection in projections:
+        self._concerned: defaultdict[Hashable, set[int]] = defaultdict(set)  # by group
+        for place, projection in enumerate(projections):
             self._groups[projection.name] = self._add(projection)
+            for group in self._groups[projection.name]:
+                self._concerned[group].add(place)
 
     def index(self, records: list[LogRecord]) -> PageIndex:
         places: defaultdict[Hashable, list[int]] = defaultdict(list)
@@ -62,6 +67,13 @@ class Router:
                 places[group].append(place)
         oldest = min((record.created for record in records), default=math.inf)
         return PageIndex(places, self._groups, oldest)
+
+    def concerned(self, record: LogRecord) -> set[int]:
+        """Returns the places, among the given projections, of those for which it may be a source or a row."""
+        places: set[int] = set()
+        for group in self._groups_of(record):
+            places.update(self._concerned.get(group, ()))
+        return places
 
     def _add(self, projection: Projection) -> set[Hashable]:
         groups: set[Hashable] = {_MALFORMED}
@@ -98,6 +110,15 @@ class Router:
             if not of_entities.issubset(groups):
                 groups += [(attribute, value) for value in tags_of(attribute, record) if value]
         return groups
+
+
+def by_place(routed: Iterable[tuple[T, Iterable[int]]]) -> list[tuple[int, list[T]]]:
+    """Turns things with their places into places with their things, both in order."""
+    things: dict[int, list[T]] = defaultdict(list)
+    for thing, places in routed:
+        for place in places:
+            things[place].append(thing)
+    return sorted(things.items())
 
 
 def place_after(records: list[LogRecord], sequence: int) -> int:

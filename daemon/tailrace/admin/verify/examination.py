@@ -11,10 +11,10 @@ from tailrace.backfill.context import ScanContext
 from tailrace.backfill.cut import Cut, take_cut
 from tailrace.backfill.derive import derive
 from tailrace.backfill.log_catch_up import LogCatchUp
-from tailrace.backfill.routing import Router, by_place
 from tailrace.backfill.staged_rows import find_rows
 from tailrace.backfill.waiting import wait_for_lanes
 from tailrace.engine.gaps import require_whole_cut
+from tailrace.engine.routing import Router, by_place
 from tailrace.plan.changes import LogRecord
 
 
@@ -55,7 +55,7 @@ class Examination:
 
     def _by_audit(self, records: list[LogRecord]) -> list[tuple[Audit, list[LogRecord]]]:
         """Returns each audit with the records that may concern it."""
-        routed = [(record, self._router.concerned(record.key, record.old, record.new)) for record in records]
+        routed = [(record, self._router.concerned(record)) for record in records]
         return [(self.audits[place], its_records) for place, its_records in by_place(routed)]
 
     @cached_property
