@@ -153,6 +153,9 @@ def error_in(reply: Reply, operation: str, request: Mapping[str, Any]) -> Except
         return ConditionFailed({0: failure.item or None})
     if code == "TransactionCanceledException":
         return _cancellation(failure.CancellationReasons, operation, request)
+    if code == "LimitExceededException" and operation == "CreateTable":
+        # Too many tables are being created, which passes, or the account has its quota, which no wait ends.
+        return Declined(f"{operation} got {code}")
     if code in _THROTTLES:
         reasons = ", ".join(map(str, failure.ThrottlingReasons + failure.throttlingReasons))
         return Throttled(f"{operation} got {code}: {reasons}".removesuffix(": "))

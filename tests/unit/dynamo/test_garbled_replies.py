@@ -1,5 +1,6 @@
 """Replies that are damaged or never come, over real HTTP."""
 
+from unittest.mock import Mock
 from zlib import crc32
 
 import anyio
@@ -9,6 +10,7 @@ from aiohttp import web
 from model_defs import forum
 from tailrace import client
 from tailrace.compiler.loading import load_plan
+from tailrace.dynamo import calls
 from tailrace.dynamo.aws import connect
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.tables import describe_table
@@ -27,6 +29,11 @@ async def wrong_checksum(request, reply):
 
 async def cut_json(request, reply):
     return web.Response(status=reply.status, body=reply.body[:-1])
+
+
+async def cut_after_its_checksum(request, reply):
+    headers = {"x-amz-crc32": str(crc32(reply.body))}
+    return web.Response(status=reply.status, body=reply.body[:-1], headers=headers)
 
 
 async def empty_body(request, reply):
@@ -48,7 +55,7 @@ async def bad_date(request, reply):
     return web.Response(status=reply.status, body=reply.body, headers={"Date": "Wed, 99 Dec"})
 
 
-DAMAGES = [wrong_checksum, cut_json, empty_body, not_utf8, cut_connection, bad_date]
+DAMAGES = [wrong_checksum, cut_json, cut_after_its_checksum, empty_body, not_utf8, cut_connection, bad_date]
 
 
 @pytest.fixture
@@ -85,6 +92,21 @@ async def test_the_client_does_not_mistake_its_own_write_for_anothers(damage, fo
         await posts.create(post("t", 1))
         await posts.update(forum.Post, post("t", 1), lambda old: {"score": old.score + 1})
         assert (await posts.get(forum.Post, post("t", 1))).score == 2
+
+
+async def test_a_reply_with_a_checksum_is_searched_for_units_only_if_it_has_some(forum_service, monkeypatch):
+    async def with_checksum(request, reply):
+        return web.Response(body=reply.body, headers={"x-amz-crc32": str(crc32(reply.body))})
+
+    forum_service.answer = with_checksum
+    search = Mock(wraps=calls._decode_metered)
+    monkeypatch.setattr(calls, "_decode_metered", search)
+    async with connect() as transport:
+        dynamo = Dynamo(transport)
+        await dynamo.call_raw("ListStreams", {})
+        assert not search.called
+        await dynamo.call_raw("Scan", {"TableName": "forum"})
+    assert dynamo.usage.read_units > 0
 
 
 async def test_a_call_that_hangs_is_given_up_by_the_lease(service):
