@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from itertools import count
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import anyio
 import msgspec
@@ -17,6 +17,8 @@ from tailrace.plan.entities import TablePlan
 from tailrace.plan.values import Item, Key
 from tailrace.tasks import for_each
 
+T = TypeVar("T")
+
 ScanPage: TypeAlias = list[tuple[Key, msgspec.Raw]]
 """Items that are still JSON, each with its key."""
 
@@ -24,11 +26,18 @@ _BATCH_KEYS = 100
 _SCAN_PAGE_WEIGHT = 4 << 20  # a reply of 1 MB can decode to seventy
 
 
-class RawPage(msgspec.Struct):
-    """The reply to a Query or a Scan, with its items still JSON."""
+class _Page(msgspec.Struct, Generic[T]):
+    """The reply to a Query or a Scan."""
 
-    Items: list[msgspec.Raw] = []
+    Items: list[T] = []
     LastEvaluatedKey: Item | None = None
+
+
+RawPage: TypeAlias = _Page[msgspec.Raw]
+"""One whose items are still JSON."""
+
+_decode_page = msgspec.json.Decoder(_Page[Item]).decode
+_decode_raw_page = msgspec.json.Decoder(RawPage).decode
 
 
 async def get(dynamo: Dynamo, table: str, key: Item) -> Item | None:
@@ -61,23 +70,21 @@ async def query_page(
     return await dynamo.call("Query", request(table, fields, KeyConditionExpression=keys))
 
 
-async def query(dynamo: Dynamo, table: str, keys: Expression, **options: Any) -> AsyncIterator[Item]:
-    start = None
-    while True:
-        page = await query_page(dynamo, table, keys, start, **options)
-        for item in page["Items"]:
-            yield item
-        start = page.get("LastEvaluatedKey")
-        if not start:
-            return
+def query(dynamo: Dynamo, table: str, keys: Expression, **options: Any) -> AsyncIterator[Item]:
+    return _query(dynamo, table, keys, options, _decode_page)
 
 
-async def query_raw(dynamo: Dynamo, table: str, keys: Expression) -> AsyncIterator[msgspec.Raw]:
+def query_raw(dynamo: Dynamo, table: str, keys: Expression) -> AsyncIterator[msgspec.Raw]:
     """Does what `query` does, and leaves each item as JSON."""
-    fields: dict[str, Any] = {"ConsistentRead": True}
+    return _query(dynamo, table, keys, {}, _decode_raw_page)
+
+
+async def _query(
+    dynamo: Dynamo, table: str, keys: Expression, options: dict[str, Any], decode: Callable[[bytes], _Page[T]]
+) -> AsyncIterator[T]:
+    fields = {"ConsistentRead": True, **options}
     while True:
-        body = await dynamo.call_raw("Query", request(table, fields, KeyConditionExpression=keys))
-        page = msgspec.json.decode(body, type=RawPage)
+        page = decode(await dynamo.call_raw("Query", request(table, fields, KeyConditionExpression=keys)))
         for item in page.Items:
             yield item
         if not page.LastEvaluatedKey:
@@ -96,7 +103,7 @@ async def scan(
 
     async def read_page(fields: dict[str, Any]) -> Item | None:
         """Returns where the next starts."""
-        page = msgspec.json.decode(await dynamo.call_raw("Scan", fields), type=RawPage)
+        page = _decode_raw_page(await dynamo.call_raw("Scan", fields))
         for items in portions(page.Items, json_weight, _SCAN_PAGE_WEIGHT):
             await receive([(decode_key(table, key_only(item)), item) for item in items])
         return page.LastEvaluatedKey

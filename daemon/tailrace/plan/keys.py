@@ -368,7 +368,7 @@ class KeyShape:
             part = template.render(values)
             limit = KEY_BYTES[len(key)]
             key += (part,)
-            size = unfit_size(part, limit)
+            size = unfit_total((part,), limit)
             if size is not None:
                 raise BadRecord(f"key {template} would be {size:,} bytes, and DynamoDB takes 1 to {limit:,}")
             slots = template.slots
@@ -470,21 +470,11 @@ def _gather(found: dict[str, Scalar], template: Template, values: list[Scalar | 
     return True
 
 
-def unfit_size(part: object, limit: int) -> int | None:
-    """Returns the bytes in a key's text or binary, if DynamoDB would refuse it as empty or too long."""
-    if isinstance(part, str):
-        size = len(part.encode())
-    elif isinstance(part, bytes):
-        size = len(part)
-    else:
-        return None
-    if 0 < size <= limit:
-        return None
-    return size
-
-
 def unfit_total(parts: Sequence[object], limit: int) -> int | None:
-    """As `unfit_size`, for all the attributes of a partition key or a sort key. They share its limit."""
+    """Returns the bytes of text and binary in a key, if DynamoDB would refuse it as empty or too long.
+
+    The `parts` are the attributes of one partition key or sort key, which share its limit.
+    """
     total = 0
     for part in parts:
         if isinstance(part, str | bytes):
@@ -498,4 +488,4 @@ def unfit_total(parts: Sequence[object], limit: int) -> int | None:
 
 def fits_key(part: object, limit: int) -> bool:
     """Returns whether DynamoDB accepts a key value of this size."""
-    return unfit_size(part, limit) is None
+    return unfit_total((part,), limit) is None
