@@ -42,23 +42,11 @@ class StreamShards:
     _shared: _SharedListing = field(default_factory=_SharedListing)
 
     async def require_enabled(self) -> None:
-        self._require_enabled(await self._describe({"Limit": 1}))
+        await self._describe_enabled({"Limit": 1})
 
     async def listing(self, parent: str | None = None) -> list[Shard]:
         """Returns every page. Raises `SetupError` unless the stream is enabled."""
-        request: dict[str, Any] = {}
-        if parent:
-            request["ShardFilter"] = {"Type": "CHILD_SHARDS", "ShardId": parent}
-        shards = []
-        while True:
-            page = await self._describe(request)
-            self._require_enabled(page)
-            for shard in page.get("Shards", []):
-                closed = bool(shard.get("SequenceNumberRange", {}).get("EndingSequenceNumber"))
-                shards.append(Shard(shard["ShardId"], shard.get("ParentShardId"), closed))
-            if not page.get("LastEvaluatedShardId"):
-                return shards
-            request["ExclusiveStartShardId"] = page["LastEvaluatedShardId"]
+        return await list_shards(self._describe_enabled, parent)
 
     async def exists(self, shard: str) -> bool:
         try:
@@ -101,7 +89,8 @@ class StreamShards:
         description: dict[str, Any] = response["StreamDescription"]
         return description
 
-    def _require_enabled(self, description: dict[str, Any]) -> None:
+    async def _describe_enabled(self, request: dict[str, Any]) -> dict[str, Any]:
+        description = await self._describe(request)
         status = description.get("StreamStatus")
         if status == "ENABLING":
             raise LogNotReady(
@@ -113,3 +102,22 @@ class StreamShards:
                 f"the stream of table {self.table} is {status}, and records no more writes; "
                 "enable a stream again, then run `tailrace rebuild`"
             )
+        return description
+
+
+async def list_shards(
+    describe: Callable[[dict[str, Any]], Awaitable[dict[str, Any]]], parent: str | None = None
+) -> list[Shard]:
+    """Returns a stream's shards, or a parent's children. `describe` gives one request's StreamDescription."""
+    request: dict[str, Any] = {}
+    if parent:
+        request["ShardFilter"] = {"Type": "CHILD_SHARDS", "ShardId": parent}
+    shards = []
+    while True:
+        page = await describe(request)
+        for shard in page.get("Shards", []):
+            closed = bool(shard.get("SequenceNumberRange", {}).get("EndingSequenceNumber"))
+            shards.append(Shard(shard["ShardId"], shard.get("ParentShardId"), closed))
+        if not page.get("LastEvaluatedShardId"):
+            return shards
+        request["ExclusiveStartShardId"] = page["LastEvaluatedShardId"]

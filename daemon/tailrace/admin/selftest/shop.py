@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import anyio
+import msgspec
 
 from tailrace.admin.selftest import shop_models
 from tailrace.admin.selftest.stream_timing import settle_seconds_for, slowest_delay
 from tailrace.admin.selftest.trial import Trial, item_key
 from tailrace.app import App
 from tailrace.compiler.loading import load_plan
-from tailrace.dynamo import actions
+from tailrace.dynamo import actions, reads
 from tailrace.dynamo.actions import Action
 from tailrace.dynamo.codec import decode_item, encode_item
 from tailrace.plan.values import Value
@@ -93,11 +94,10 @@ async def wait_for_exact_rows(app: App) -> bool:
 
 
 async def _all_items(app: App) -> list[dict[str, Value]]:
-    request = {"TableName": app.plan.table.name, "ConsistentRead": True}
-    items = []
-    while True:
-        page = await app.dynamo.call("Scan", request)
-        items += [decode_item(item) for item in page["Items"]]
-        if not page.get("LastEvaluatedKey"):
-            return items
-        request["ExclusiveStartKey"] = page["LastEvaluatedKey"]
+    items: list[dict[str, Value]] = []
+
+    async def keep(page: reads.ScanPage) -> None:
+        items.extend(decode_item(msgspec.json.decode(item)) for _, item in page)
+
+    await reads.scan(app.dynamo, app.plan.table, segments=1, receive=keep)
+    return items

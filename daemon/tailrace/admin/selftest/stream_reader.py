@@ -8,22 +8,15 @@ import anyio
 
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.errors import ServiceError
+from tailrace.plan.changes import Shard
 from tailrace.plan.values import Item
+from tailrace.sources.stream_shards import list_shards
 from tailrace.tasks import monotonic, task_group
 
 POLL_SECONDS = 0.2
 _LISTING_SECONDS = 2
 _NEW_SHARD_SECONDS = 30
 _PASSING_ERRORS = ("ExpiredIteratorException", "ResourceNotFoundException")
-
-
-@dataclass(frozen=True)
-class ListedShard:
-    """A shard as DescribeStream shows it."""
-
-    id: str
-    parent: str | None
-    closed: bool
 
 
 @dataclass(frozen=True)
@@ -105,35 +98,29 @@ class Stream:
     def __init__(self, dynamo: Dynamo, arn: str) -> None:
         self.dynamo = dynamo
         self.arn = arn
-        self.shards: dict[str, ListedShard] = {}
+        self.shards: dict[str, Shard] = {}
         self._cursors: dict[str, Cursor] = {}
 
     async def wait_until_enabled(self) -> None:
         """A write that is made before this may never have a record."""
         while True:
             try:
-                reply = await self.dynamo.call("DescribeStream", {"StreamArn": self.arn})
-                if reply["StreamDescription"]["StreamStatus"] == "ENABLED":
+                description = await self._describe({})
+                if description["StreamStatus"] == "ENABLED":
                     return
             except ServiceError as error:
                 if error.code != "ResourceNotFoundException":
                     raise
             await anyio.sleep(1)
 
-    async def listing(self, children_of: str = "") -> list[ListedShard]:
-        request: dict[str, Any] = {"StreamArn": self.arn}
-        if children_of:
-            request["ShardFilter"] = {"Type": "CHILD_SHARDS", "ShardId": children_of}
-        shards = []
-        while True:
-            reply = await self.dynamo.call("DescribeStream", request)
-            page = reply["StreamDescription"]
-            for shard in page.get("Shards", []):
-                closed = bool(shard.get("SequenceNumberRange", {}).get("EndingSequenceNumber"))
-                shards.append(ListedShard(shard["ShardId"], shard.get("ParentShardId"), closed))
-            if not page.get("LastEvaluatedShardId"):
-                return shards
-            request["ExclusiveStartShardId"] = page["LastEvaluatedShardId"]
+    async def listing(self, children_of: str = "") -> list[Shard]:
+        """Lists a disabled stream too, which a worker refuses to."""
+        return await list_shards(self._describe, children_of)
+
+    async def _describe(self, request: dict[str, Any]) -> dict[str, Any]:
+        reply = await self.dynamo.call("DescribeStream", {"StreamArn": self.arn, **request})
+        description: dict[str, Any] = reply["StreamDescription"]
+        return description
 
     async def list_again(self) -> None:
         self.shards |= {shard.id: shard for shard in await self.listing()}
