@@ -88,8 +88,8 @@ async def require_letters(app: App, ids: Collection[str] = ()) -> AsyncIterator[
     """Gives what `find_letters` does, or raises if one of the ids is no letter's."""
     async with find_letters(app, ids) as letters:
         unknown = set(ids)
-        async for letter in letters:
-            unknown.discard(letter.id)
+        if unknown:
+            unknown -= {letter.id async for letter in letters}
         if unknown:
             raise TailraceError(
                 f"no dead letter has the id {', '.join(sorted(unknown))}; it may be closed already. "
