@@ -9,7 +9,10 @@ from tailrace.tasks import Signal
 
 
 class SharedRoom:
-    """Bytes that tasks borrow, first come first served. One that wants more than all gets them alone."""
+    """Bytes that tasks borrow, first come first served. One that wants more than all gets them alone.
+
+    An `Allowance` may grant a part of what is asked. A load cannot do with a part of one row, or of a scan.
+    """
 
     def __init__(self, total: int) -> None:
         self.total = total
