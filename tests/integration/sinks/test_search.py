@@ -116,6 +116,44 @@ async def test_candidates_come_best_first_then_by_id_over_many_pages(each_client
     assert len([pair async for pair in sink.documents(FIRST, [one.id for one in found])]) == 231
 
 
+LARGE_BODIES = pytest.mark.filterwarnings("ignore:Sending a large body:ResourceWarning")
+
+
+async def read_back_replies(case, sink, ids=None):
+    """Returns the ids that the sink gives back, and the bytes in each reply that it takes for that."""
+    sizes = []
+
+    async def measure(request, body):
+        response = await case.relay.forward(request, body)
+        sizes.append(len(response.body))
+        return response
+
+    case.relay.answer = measure
+    return [name async for name, _ in sink.documents(FIRST, ids)], sizes
+
+
+@LARGE_BODIES
+@pytest.mark.parametrize("by_id", [False, True], ids=["all", "by id"])
+async def test_large_documents_are_read_back_a_few_at_a_time(each_client, by_id):
+    sink = await each_client.published()
+    small = {f"a{number}": document("fox") for number in range(3)}
+    large = {f"b{number:02}": document("x" * 200_000) for number in range(40)}
+    ids = [row.id for row in await backfill(sink, small | large | {"c": document("x" * 1_200_000)})]
+    found, sizes = await read_back_replies(each_client, sink, ids if by_id else None)
+    assert sorted(found) == sorted(ids)
+    assert max(sizes) < 2_500_000
+
+
+@LARGE_BODIES
+async def test_small_documents_are_read_back_many_at_a_time(each_client):
+    sink = await each_client.published()
+    large = {"a": document("x" * 1_200_000)}
+    rows = await backfill(sink, large | {f"b{number}": document("fox") for number in range(500)})
+    found, sizes = await read_back_replies(each_client, sink)
+    assert sorted(found) == sorted(row.id for row in rows)
+    assert len(sizes) < 20
+
+
 async def test_a_candidates_key_keeps_its_types(case):
     sink = await case.published()
     key = {"P.K": b"\x00\xff\x80", "SK": Decimal("1." + "0" * 36 + "1")}

@@ -19,9 +19,9 @@ from tailrace.sinks.search import Candidate, bulk, mappings
 from tailrace.sinks.search.connection import Connection, Reply, SearchSettings, not_a_search_server
 from tailrace.sinks.search.indexes import Indexes
 from tailrace.sinks.search.mappings import DELETED_AT, ID, KEY
+from tailrace.sinks.search.page_sizes import MOST_DOCUMENTS, size_after
 
 MAX_QUERY_CHARACTERS = 1000
-_PAGE_SIZE = 100
 _PURGE_SECONDS = 3600
 
 log = structlog.get_logger()
@@ -87,7 +87,9 @@ class SearchSink:
             return
         words = {"multi_match": {"query": query, "fields": fields, "type": "most_fields"}}
         seen = set()  # a write between two pages shifts the scores
-        async for hit in self._paged_search(self._indexes.alias, words, [{"_score": "desc"}, {ID: "asc"}]):
+        order = [{"_score": "desc"}, {ID: "asc"}]
+        # Someone waits for a search, so it does not begin with small pages.
+        async for hit in self._paged_search(self._indexes.alias, words, order, size=MOST_DOCUMENTS):
             source = hit["_source"]
             if KEY in source and hit["_id"] not in seen:
                 seen.add(hit["_id"])
@@ -117,10 +119,13 @@ class SearchSink:
 
     async def _hits_by_id(self, generation: Generation, ids: Sequence[str]) -> AsyncIterator[Any]:
         target = f"/{self._indexes.name(generation)}/_mget"
-        for start in range(0, len(ids), _PAGE_SIZE):
-            body = canonical_json.dumps({"ids": list(ids[start : start + _PAGE_SIZE])})
+        start, size = 0, 1
+        while start < len(ids):
+            body = canonical_json.dumps({"ids": list(ids[start : start + size])})
             reply = await self._connection.request("POST", target, body)
-            for found in reply.require("read documents")["docs"]:
+            page = reply.require("read documents")["docs"]
+            start, size = start + size, size_after(page)
+            for found in page:
                 if "error" in found:
                     await self._raise_if_lost(Reply(404, found), generation)
                     raise Transient("A shard of the search index could not be read.")
@@ -131,16 +136,18 @@ class SearchSink:
         if reply.error_type == "index_not_found_exception":
             raise await self._indexes.lost(generation)
 
-    async def _paged_search(self, index: str, query: Any, order: list[Any]) -> AsyncIterator[Any]:
-        """Yields every hit of the query, in order."""
-        search = {"query": query, "sort": order, "size": _PAGE_SIZE}
+    async def _paged_search(
+        self, index: str, query: Any, order: list[Any], size: int = 1
+    ) -> AsyncIterator[Any]:
+        """Yields every hit of the query, in order. `size` is that of the first page."""
+        search = {"query": query, "sort": order, "size": size}
         while True:
             hits = await self._search(index, search)
             for hit in hits:
                 yield hit
-            if len(hits) < _PAGE_SIZE:
+            if len(hits) < search["size"]:
                 return
-            search["search_after"] = hits[-1]["sort"]
+            search |= {"search_after": hits[-1]["sort"], "size": size_after(hits)}
 
     async def _search(self, index: str, search: Mapping[str, Any]) -> Any:
         """Returns the hits of one request."""
