@@ -1,30 +1,22 @@
 """Builds go by bytes and not by rows, however large the items are."""
 
-import json
 from collections import Counter
 
 import pytest
 
 import tailrace as tr
-from tailrace import Attr
 from tailrace.backfill.multimap import DiskMultimap
 from tailrace.dynamo.codec import encode_item
 from tailrace.operators.aggregate.load import AggregateLoader
 from tailrace.operators.copy.load import CopyLoader
 from tailrace.settings import Settings
+from tests.support.notes import Note, watch_batch_reads, watch_sink_batches
 from tests.support.world import World, virtual
 
 SMALL_BUDGET = {"buffer_megabytes": 9}
 BUDGET = Settings(**SMALL_BUDGET).budget.builds
 BODY = 20_000
 NOTES = 150
-table = tr.Table("notes", pk="PK", sk="SK", delimiter="#")
-
-
-class Note(tr.Entity, table=table, pk="NOTE#{id}", sk="NOTE"):
-    id: Attr[str]
-    body: Attr[str]
-    tags: Attr[list[str]]
 
 
 class Copied(tr.View, pk="COPY#{tag}", sk="COPY#{id}"):
@@ -55,19 +47,6 @@ def inflated(note: Note) -> dict[str, str]:
 
 def notes(letter="a", size=BODY):
     return [Note(id=str(number), body=letter * size, tags=[str(number)]) for number in range(NOTES)]
-
-
-def watch_batch_reads(world):
-    """Returns a list that gets the number of keys of each BatchGetItem on the application's table."""
-    sizes = []
-
-    async def note_size(name, operation, body):
-        if operation == "BatchGetItem":
-            wanted = json.loads(body)["RequestItems"].get(world.table, {"Keys": []})
-            sizes.append(len(wanted["Keys"]))
-
-    world.intercept = note_size
-    return sizes
 
 
 @virtual
@@ -124,14 +103,7 @@ async def test_the_rows_of_one_item_go_to_disk_a_few_at_a_time(view, monkeypatch
 async def test_a_sink_gets_large_documents_in_small_batches(projector, item_size):
     world = World([projector], **SMALL_BUDGET)
     (sink,) = world.sinks.values()
-    sizes = []
-    write = sink.write
-
-    async def counted_write(batch):
-        sizes.append(len(batch.records))
-        return await write(batch)
-
-    sink.write = counted_write
+    sizes = watch_sink_batches(sink)
     world.put(*notes(size=item_size))
     await world.rebuild()
     assert 1 < max(sizes) < BUDGET / 2 / BODY

@@ -125,6 +125,8 @@ async def test_a_flood_of_rejections_pauses_a_projector_and_loses_nothing():
 
     sink.rejects = lambda document: False
     await until(lambda: len(sink.shown) == 50 and not node.report("mirror").paused, within=90)
+    await anyio.sleep(10)
+    assert await world.letters("mirror") == [], "the flood's examples close once the sink takes them"
 
 
 @virtual

@@ -2,7 +2,6 @@
 
 import json
 
-import anyio
 import msgspec
 import pytest
 
@@ -188,20 +187,6 @@ async def test_a_letter_stays_while_its_document_is_absent():
     assert await world.catch_up()
     assert len(await world.letters("mirror")) == 1
     assert sink.shown == {}
-
-
-@virtual
-async def test_the_examples_of_a_flood_close_once_the_sink_takes_them():
-    world = World([mirror], flood_rows=20)
-    node = await world.running()
-    sink = world.sinks["mirror"]
-    sink.rejects = lambda document: True
-    world.put(*map(sale, range(50)))
-    await until(lambda: node.report("mirror").paused)
-    sink.rejects = lambda document: False
-    await anyio.sleep(100)
-    assert len(sink.shown) == 50
-    assert await world.letters("mirror") == []
 
 
 @virtual
