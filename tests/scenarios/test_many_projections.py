@@ -164,11 +164,20 @@ async def test_rounds_leave_time_between_them_however_often_they_are_asked_for(m
 
 
 @virtual
-async def test_a_build_of_many_views_does_not_take_a_round_for_each(monkeypatch):
-    rounds = count_rounds(monkeypatch)
+async def test_the_views_of_a_build_that_finish_one_by_one_leave_time_between_rounds(monkeypatch):
     world = World(counters(200))
-    await world.running()
-    assert len(rounds) < 25
+
+    async def slow_heartbeats(name, operation, body):
+        if operation == "PutItem":
+            await anyio.sleep(0.04)  # so that more views have finished by the end of each round
+
+    world.intercept = slow_heartbeats
+    rounds = count_rounds(monkeypatch)
+    node = world.start()
+    await until(lambda: any(one.lanes for one in node.worker.report().projections), every=0.1)
+    rounds.clear()
+    seconds = await until(lambda: all(one.lanes for one in node.worker.report().projections), every=0.1)
+    assert len(rounds) <= 1 + seconds / 0.2
 
 
 @virtual

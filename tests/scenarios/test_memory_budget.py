@@ -6,20 +6,13 @@ import anyio
 import msgspec
 
 import tailrace as tr
-from tailrace import Attr
 from tailrace.engine.processor import LaneProcessor
 from tailrace.engine.shelf import KeptPage
 from tests.scenarios.models import Listing, Sale, Takings, listed, sale, sold, takings_are_exact
+from tests.support.notes import Note, watch_batch_reads, watch_sink_batches
 from tests.support.world import World, refusal, until, virtual
 
 MEGABYTE = 1 << 20
-notes = tr.Table("notes", pk="PK", sk="SK")
-
-
-class Note(tr.Entity, table=notes, pk="NOTE#{id}", sk="NOTE"):
-    id: Attr[str]
-    body: Attr[str]
-    tags: Attr[list[str]]
 
 
 class Card(tr.View, pk="CARD#{id}", sk="CARD"):
@@ -126,36 +119,20 @@ async def test_the_rows_of_a_wide_record_share_its_values_and_survive_a_kill_amo
 async def test_large_aggregate_rows_are_read_a_few_at_a_time():
     world = World([Newest])
     world.put(note(1, size=200_000, tags=60))
-    largest_read = 0
-
-    async def measure(name, operation, body):
-        nonlocal largest_read
-        if operation == "BatchGetItem" and name == "a":
-            wanted = msgspec.json.decode(body)["RequestItems"].get("notes", {"Keys": []})
-            largest_read = max(largest_read, len(wanted["Keys"]))
-
-    world.intercept = measure
     await with_backlog(world, [note(2, size=200_000, tags=60)])
+    reads = watch_batch_reads(world)
     await until(lambda: all(row.body.startswith("00002") for row in world.rows(Newest)), every=1)
-    assert 0 < largest_read <= 15
+    assert 0 < max(reads) <= 15
 
 
 @virtual
 async def test_a_document_counts_for_its_own_size_and_not_its_items():
     world = World([inflated], buffer_megabytes=6)
     sink = world.sinks["inflated"]
-    largest_batch = 0
-    write = sink.write
-
-    async def measured_write(batch):
-        nonlocal largest_batch
-        largest_batch = max(largest_batch, len(batch.records))
-        return await write(batch)
-
-    sink.write = measured_write
+    batches = watch_sink_batches(sink)
     await with_backlog(world, [note(n, size=5) for n in range(100)])
     await until(lambda: len(sink.shown) == 100)
-    assert largest_batch * 100_000 < 2 * MEGABYTE
+    assert max(batches) * 100_000 < 2 * MEGABYTE
 
 
 @virtual
