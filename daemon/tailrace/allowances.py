@@ -9,7 +9,8 @@ import anyio
 
 from tailrace.tasks import Signal
 
-_GRANTS_IN_A_POOL = 64  # a grant of this part is worth having, however much more was wanted
+_FEW_PROJECTIONS = 32  # up to which each one's own part is worth having
+_FULL_GRANTS = 16  # in a pool with more
 # A queue is stuck after a second. That is counted in looks, since a busy loop can spend one on a single look.
 _LOOK_SECONDS = 0.25
 _LOOKS_UNTIL_STUCK = 4
@@ -18,7 +19,7 @@ _LOOKS_UNTIL_STUCK = 4
 class Pool:
     """Some bytes. Half are divided evenly among the projections, and half go to whichever asks first.
 
-    With over 32 projections each one's own part is a sliver, and a batch of that size would fold little.
+    With many projections each one's own part is a sliver, and a batch of that size would fold little.
     So a claim waits for a full grant, and settles for a sliver only while stuck projections hold the rest.
     """
 
@@ -46,7 +47,10 @@ class Pool:
         """Takes nothing back: what is held beyond the new size is made up for as it is released."""
         self._half = size // 2
         self.own_bytes = max(1, self._half // self._projections)
-        self.full_grant = max(self.own_bytes // 2, size // _GRANTS_IN_A_POOL)
+        if self._projections <= _FEW_PROJECTIONS:
+            self.full_grant = self.own_bytes // 2
+        else:
+            self.full_grant = size // _FULL_GRANTS
         self.common_bytes = self._half - sum(holder.beyond_own for holder in self.holders)
         self._grant_all()
 
