@@ -125,7 +125,7 @@ class App:
             dead_letters=self.dead_letters(projection.name, table),
             cache_space=self._cache_space,
             sink=self.sinks.get(projection.name),
-            thread=FunctionThread() if projection.calls_functions else None,
+            thread=FunctionThread(projection),
         )
         return Operators(projection, context)
 

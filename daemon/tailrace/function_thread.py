@@ -1,7 +1,6 @@
 """Running computed fields and mappers off the event loop, so that a slow one holds up nothing else."""
 
 import asyncio
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -9,11 +8,9 @@ from concurrent.futures import Executor, Future
 from contextvars import copy_context
 from typing import Any, TypeVar
 
-T = TypeVar("T")
+from tailrace.plan.projections import Projection
 
-# The loop gives up the interpreter's lock at each system call. By default it would wait 5 ms to get it back
-# from a function that computes.
-_SWITCH_SECONDS = 0.0005
+T = TypeVar("T")
 
 
 class FunctionThread(Executor):
@@ -23,13 +20,19 @@ class FunctionThread(Executor):
     process from exiting, as it would in a `ThreadPoolExecutor`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, projection: Projection) -> None:
+        self._projection = projection
         self._lock = threading.Lock()
         self._queue: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
         self._running = False
 
     async def run(self, function: Callable[[], T]) -> T:
-        """Returns what the function does. If this is cancelled, a call that has begun runs on unheeded."""
+        """Returns what the function does. If this is cancelled, a call that has begun runs on unheeded.
+
+        For a projection with no computed field or mapper, it is a plain call on the event loop.
+        """
+        if not self._projection.calls_functions:
+            return function()
         context = copy_context()
         return await asyncio.get_running_loop().run_in_executor(self, context.run, function)
 
@@ -38,7 +41,6 @@ class FunctionThread(Executor):
         with self._lock:
             self._queue.append((future, lambda: function(*args, **kwargs)))
             if not self._running:
-                sys.setswitchinterval(_SWITCH_SECONDS)
                 threading.Thread(target=self._work, name="tailrace-functions", daemon=True).start()
                 self._running = True
         return future

@@ -74,7 +74,9 @@ async def test_a_slow_function_delays_neither_the_loop_nor_another_view(slow):
     assert count_of(world, Plain) == 600
     (name,) = set(world.plan.projections) - {"plain"}
     await until(lambda: world.state_is(name, "running"), every=1)
-    assert (await world.status(name)).lag_seconds > 0
+    status = await world.status(name)
+    assert status.lag_seconds > 0
+    assert "computed fields or mapper take" in status.slow
 
 
 @virtual

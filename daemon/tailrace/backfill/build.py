@@ -203,8 +203,8 @@ class Backfill:
             await staged.clear_found()
         await find_rows(context, rebuilt)
         views = [load for load in loads if isinstance(load.staged.projection, ViewPlan)]
-        plain_views = [load for load in views if not load.staged.thread]
-        views_with_functions = [load for load in views if load.staged.thread]
+        plain_views = [load for load in views if not load.staged.calls_functions]
+        views_with_functions = [load for load in views if load.staged.calls_functions]
         log_turn = anyio.Lock()
         for load in plain_views:
             await read_past(context, cut, load.staged, starts[load.staged.name], log_turn)

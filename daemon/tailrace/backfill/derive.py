@@ -23,7 +23,7 @@ class Derivation:
         self._context = context
         self._cut = cut
         self._stagings = stagings
-        self._apart = [staged for staged in stagings if staged.thread]
+        self._apart = [staged for staged in stagings if staged.calls_functions]
         self._items_done = {staged.name: 0 for staged in self._apart}  # of those that are unfinished
         self._scopes = {staged.name: anyio.CancelScope() for staged in self._apart}
         self._finished = Signal()
@@ -36,7 +36,7 @@ class Derivation:
         """Returns once all but the projections with functions are staged. Those go on in the group."""
         progress = self._context.progress
         progress.begin("deriving", self._total)
-        together = Stagings([staged for staged in self._stagings if not staged.thread])
+        together = Stagings([staged for staged in self._stagings if not staged.calls_functions])
         everyone = Stagings(self._stagings)
         async for page in self._cut.items.pages(self._context.spill.memory.page):
             await together.add_sources(page)

@@ -12,7 +12,6 @@ from tailrace.backfill.spill import Spill
 from tailrace.dynamo import reads
 from tailrace.dynamo.images import as_created, undecoded
 from tailrace.dynamo.reads import ScanPage
-from tailrace.function_thread import FunctionThread
 from tailrace.operators.catalog import Operators
 from tailrace.operators.comparison import Row
 from tailrace.operators.protocols import Output
@@ -71,7 +70,7 @@ class StagedProjection:
         self.failures = spill.multimap()  # by source key
         self.passed = 0
         self.failed = 0
-        self.thread = FunctionThread() if projection.calls_functions else None
+        self.calls_functions = projection.calls_functions
         self._spill = spill
 
     @property
@@ -94,11 +93,11 @@ class StagedProjection:
 
     async def store(self, entries: Iterable[Entry], room: int | None = None) -> None:
         """Stores what a generator derives for this projection, which is off the loop if it has functions."""
-        await self._spill.store(entries, self.thread, room)
+        await self._spill.store(entries, self.operators.thread, room)
 
     async def add_sources(self, records: Sequence[LogRecord], room: int | None = None) -> None:
         """Stages what these items contribute. They may come in any order."""
-        if self.thread is None:
+        if not self.calls_functions:
             await self.store(self._derived(records), room)
             return
         with FunctionWatch.current().deriving(self.name) as pace:
@@ -108,7 +107,7 @@ class StagedProjection:
         entities = self.projection.entities
         for shared in records:
             # A thread shares no decoded image, and what its functions return goes with the copy.
-            record = undecoded(shared) if self.thread else shared
+            record = undecoded(shared) if self.calls_functions else shared
             contribution = self.operators.contribution(record)
             for name, rows in contribution.rows.items():
                 for key, value in rows.items():

@@ -10,7 +10,6 @@ from tailrace.app import App, select_projections
 from tailrace.backfill.redefinition import redefinition
 from tailrace.backfill.upgrades import stored_text
 from tailrace.errors import SetupError, UsageError
-from tailrace.function_thread import FunctionThread
 from tailrace.plan.definitions import changed_parts, data_for, lacks_data, to_store, updated_attributes
 from tailrace.plan.projections import Projection, ViewPlan
 from tailrace.state.fleet import Fleet, read_fleet
@@ -140,11 +139,10 @@ async def _leaves_rows_uncounted(app: App, table: StateTable, state: ProjectionS
     """
     letters = app.dead_letters(view.name, table)
     operators = app.operators(view, state, table)
-    thread = FunctionThread()
     async for letter in letters.letters():
         if letter.kind != "row":
             continue
         record = await letters.payload(letter)
-        if record and (await thread.run(partial(operators.contribution, record))).has_rows:
+        if record and (await operators.thread.run(partial(operators.contribution, record))).has_rows:
             return True
     return False

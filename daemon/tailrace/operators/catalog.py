@@ -36,6 +36,7 @@ class Operators:
         self.outputs: list[Output] = []
         for operator in operators:
             self.outputs += operator.outputs
+        self.thread = context.thread  # on which to ask for a `contribution`
         self._derivers = [operator.deriver for operator in operators]
 
     @property

@@ -192,14 +192,12 @@ class OperatorContext:
     state: ProjectionState
     dead_letters: DeadLetterQueue
     cache_space: CacheSpace
+    thread: FunctionThread
     sink: Sink | None = None
-    thread: FunctionThread | None = None  # only if the projection calls a user's function
 
     async def derive(self, work: Callable[[], T]) -> T:
         """Does work that reads source items, off the event loop if it may run a computed field."""
-        if self.thread:
-            return await self.thread.run(work)
-        return work()
+        return await self.thread.run(work)
 
 
 class TableNames(NamedTuple):

@@ -9,7 +9,7 @@ from tailrace.plan.projections import Projection
 from tailrace.runtime.assessor import Assessor
 from tailrace.runtime.assigned_shards import AssignedShards
 from tailrace.runtime.builds import Builds
-from tailrace.runtime.heartbeat import HeartbeatWriter, projection_health, slow_functions
+from tailrace.runtime.heartbeat import HeartbeatWriter, projection_health
 from tailrace.runtime.housekeeping import Housekeeping
 from tailrace.runtime.lane_scheduler import LaneScheduler
 from tailrace.runtime.leasing import Leasing
@@ -125,7 +125,7 @@ class Coordinator:
         """Returns what holds up a projection's lanes or its build on this worker."""
         lanes = list(self.assigned.lanes(name))
         calls = [lane.retrying for lane in lanes] + self._builds.failing_calls(name)
-        return trouble_from(calls, slow=slow_functions(lanes) or self._functions.slowness(name))
+        return trouble_from(calls, slow=self._functions.slowness(name))
 
     def peers(self) -> list[Heartbeat]:
         """Returns the heartbeats of the other live workers that share the shards with this one."""

@@ -1,7 +1,7 @@
 """A worker's heartbeat: what it says of each projection, and when it is written."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 from tailrace.engine.lane import Lane
 from tailrace.errors import SetupError
@@ -10,7 +10,6 @@ from tailrace.state.leases import LISTED_LAGGING_SHARDS, Heartbeat, ProjectionHe
 from tailrace.state.projection_state import ProjectionState
 from tailrace.state.table import StateTable
 from tailrace.tasks import monotonic
-from tailrace.user_code.watch import describe_pace
 
 _MAX_REASON_LENGTH = 1000
 _MIN_LISTED_LAG_SECONDS = 1
@@ -58,14 +57,6 @@ def projection_health(
         current_to=int(current_to),
         lagging_shards=_laggards(lanes),
     )
-
-
-def slow_functions(lanes: Iterable[Lane]) -> str:
-    """Returns how a projection's computed fields or mapper delay its lanes, or nothing if they do not."""
-    seconds = max((lane.projection.slow_function_seconds for lane in lanes), default=0)
-    if not seconds:
-        return ""
-    return describe_pace(seconds)
 
 
 def _laggards(lanes: Mapping[int, Lane]) -> dict[int, tuple[float, int]]:

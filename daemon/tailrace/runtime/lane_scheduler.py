@@ -107,5 +107,7 @@ class LaneScheduler:
             registry=watch.registry,
             counters=self._context.counters[projection.name],
             memory=self._memory,
-            functions=FunctionRunner() if projection.calls_functions else None,
+            functions=FunctionRunner(projection, self._context.functions)
+            if projection.calls_functions
+            else None,
         )

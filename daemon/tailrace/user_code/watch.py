@@ -1,8 +1,9 @@
-"""Telling which projection's code blocks its event loop, does not return, or slows its build."""
+"""Telling which projection's code blocks its event loop, does not return, or is slow over each record."""
 
+import asyncio
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from tailrace.tasks import monotonic
 T = TypeVar("T")
 
 _LONG_CALL_SECONDS = 5
-_SLOW_RECORD_SECONDS = 0.005
+_SLOW_RECORD_SECONDS = 0.005  # a lane then passes under 200 a second
 _TELLING_SECONDS = 1  # of deriving, before its pace means anything
 _RECENT_PAGE_SECONDS = 3
 _LONG_STEP_SECONDS = 0.01  # a shorter run between two awaits is ordinary work
@@ -30,26 +31,30 @@ class _Step(NamedTuple):
     seconds: float = 0  # once it has ended
 
 
-@dataclass
+@dataclass(eq=False)
 class Pace:
-    """How many records of a page a build has begun to derive."""
+    """How far a lane or a build has come in deriving one page. The projection's thread counts."""
 
+    clock: Callable[[], float]  # the event loop's, for use on that thread
     started: float
-    records: int = 0
+    record_started: float = math.inf
+    records: int = 0  # that it has begun
     ended: float = math.inf
 
     def counting(self, records: Iterable[T]) -> Iterator[T]:
         for record in records:
             self.records += 1
+            self.record_started = self.clock()
             yield record
 
 
 class FunctionWatch:
-    """The calls of consumers and users' sinks in one worker. Steps are noted from the users' thread."""
+    """The users' code that runs in one worker. Steps are noted from the users' thread."""
 
     def __init__(self) -> None:
         self._open_calls: dict[str, dict[object, float]] = {}  # when each began, by projection
-        self._paces: dict[str, list[Pace]] = {}  # of the latest pages
+        self._open_paces: dict[str, list[Pace]] = {}
+        self._ended_paces: dict[str, deque[Pace]] = {}  # oldest first
         self._step: _Step | None = None
         self._long_steps: dict[str, deque[_Step]] = {}
 
@@ -79,12 +84,16 @@ class FunctionWatch:
 
     @contextmanager
     def deriving(self, projection: str) -> Iterator[Pace]:
-        pace = Pace(monotonic())
-        self._paces[projection] = [*self._recent_paces(projection, pace.started), pace]
+        """Times the computed fields and the mapper over one page."""
+        pace = Pace(asyncio.get_running_loop().time, started=monotonic())
+        open_paces = self._open_paces.setdefault(projection, [])
+        open_paces.append(pace)
         try:
             yield pace
         finally:
             pace.ended = monotonic()
+            open_paces.remove(pace)
+            self._lately_ended(projection, pace.ended).append(pace)
 
     def step_began(self, projection: str, now: float) -> None:
         self._step = _Step(projection, now)
@@ -101,19 +110,29 @@ class FunctionWatch:
 
     def slowness(self, projection: str) -> str:
         """Returns how the projection's code holds it up, or nothing if it does not."""
-        now = monotonic()
-        return self._slow_deriving(projection, now) or self._slow_calls(projection, now)
+        if seconds := self.slow_record_seconds(projection):
+            return _describe_pace(seconds)
+        return self._slow_calls(projection, monotonic())
 
-    def _slow_deriving(self, projection: str, now: float) -> str:
-        paces = self._recent_paces(projection, now)
+    def slow_record_seconds(self, projection: str) -> float:
+        """Returns how long deriving a record takes, or has taken so far. It is 0 unless that is slow."""
+        now = monotonic()
+        open_paces = self._open_paces.get(projection, [])
+        running_for = max((now - pace.record_started for pace in open_paces), default=0)
+        if running_for >= _TELLING_SECONDS:
+            return running_for
+        paces = [*self._lately_ended(projection, now), *open_paces]
         seconds = sum(min(pace.ended, now) - pace.started for pace in paces)
         records = max(1, sum(pace.records for pace in paces))
         if seconds < _TELLING_SECONDS or seconds / records < _SLOW_RECORD_SECONDS:
-            return ""
-        return describe_pace(seconds / records)
+            return 0
+        return seconds / records
 
-    def _recent_paces(self, projection: str, now: float) -> list[Pace]:
-        return [pace for pace in self._paces.get(projection, []) if now - pace.ended < _RECENT_PAGE_SECONDS]
+    def _lately_ended(self, projection: str, now: float) -> deque[Pace]:
+        paces = self._ended_paces.setdefault(projection, deque())
+        while paces and now - paces[0].ended >= _RECENT_PAGE_SECONDS:
+            paces.popleft()
+        return paces
 
     def _slow_calls(self, projection: str, now: float) -> str:
         step = self._step
@@ -136,7 +155,7 @@ class FunctionWatch:
 _current: ContextVar[FunctionWatch | None] = ContextVar("function_watch", default=None)
 
 
-def describe_pace(seconds: float) -> str:
+def _describe_pace(seconds: float) -> str:
     """Returns words for functions that take so long over each record."""
     if seconds < 1:
         return f"its computed fields or mapper take {seconds * 1000:.0f} ms for a record"

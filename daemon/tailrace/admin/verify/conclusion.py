@@ -83,6 +83,4 @@ async def _is_misplaced_owner(staged: StagedProjection, record: LogRecord) -> bo
     _, owner = images_of(view.rows, record)
     if owner is None or owner.fault:
         return False
-    if staged.thread:
-        return bool(await staged.thread.run(lambda: misplaced(owner)))
-    return bool(misplaced(owner))
+    return bool(await staged.operators.thread.run(lambda: misplaced(owner)))

@@ -65,7 +65,7 @@ class ViewScan:
         self._contributions = spill.multimap()  # each row's scanned sources, with what they give it
         self._former_shapes = [(footprint, footprint.key.shape()) for footprint in former]
         self._spill = spill
-        self._thread = FunctionThread() if rows.view.calls_functions else None
+        self._thread = FunctionThread(rows.view)
 
     @property
     def has_sources(self) -> bool:

@@ -1,26 +1,32 @@
 """Comparing a sink's documents with what the mapper makes of the table."""
 
 from collections.abc import AsyncIterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tailrace.errors import BadRecord
-from tailrace.operators.comparison import Coverage, Difference, Row, difference_from_all, last_of
+from tailrace.operators.comparison import Coverage, Difference, Row, difference_from_all
 from tailrace.operators.delivery.sink import SinkWriter
 from tailrace.operators.delivery.source_items import as_record, source_record
-from tailrace.operators.protocols import ReceiveRows
+from tailrace.operators.protocols import OperatorContext, ReceiveRows
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.values import Key, same
 from tailrace.sinks.protocol import Document, Verifiable
-from tailrace.state.dead_letters import DeadLetterQueue
+
+
+class _Expected(NamedTuple):
+    """What the mapper makes of one source item."""
+
+    document: Document | None = None  # None if the item is left out
+    form: Document | None = None  # as the sink would store it; None if it never can
 
 
 class SinkComparer:
     """Lists and compares the documents of a sink that can be read back. A row's key is its document's id."""
 
-    def __init__(self, writer: SinkWriter, sink: Verifiable, dead_letters: DeadLetterQueue) -> None:
+    def __init__(self, writer: SinkWriter, sink: Verifiable, context: OperatorContext) -> None:
         self._writer = writer
         self._sink = sink
-        self._dead_letters = dead_letters
+        self._context = context
         self._seen_rejected: set[Key] = set()  # at verify's first look
 
     async def list_rows(self, receive: ReceiveRows) -> None:
@@ -37,54 +43,59 @@ class SinkComparer:
 
     async def compare(self, row: Row) -> Difference | None:
         if row.found:
-            forms = (self._stored_form(document) async for document in self._documents(row))
+            forms = (expected.form async for expected in self._states(row))
             return await difference_from_all({"id": row.key[0]}, forms, row.found[0])
         source = await source_record(row)
-        if source is None or any([document is None async for document in self._documents(row)]):
-            return None  # it was rightly absent at some time since the cut
+        if source is None:
+            return None
         return await self._why_absent(row, source)
 
     async def _why_absent(self, row: Row, source: LogRecord) -> Difference | None:
+        failed = await self._context.dead_letters.failed_image(source)
+        refused = (await self._expected(failed)).document
+        latest = _Expected()
+        was_ever_rejected = False
+        async for latest in self._states(row):
+            if latest.document is None:
+                return None  # it was rightly absent at some time since the cut
+            was_ever_rejected |= latest.form is None or same(refused, latest.document)
         key = {"id": row.key[0]}
-        document = await last_of(self._documents(row))
-        form = self._stored_form(document)
-        rejected = Difference("rejected", key, form, None)
-        if form is None:
-            return rejected  # the sink can never store it
-        failed = await self._dead_letters.failed_image(source)
-        refused = await self._document(failed)
-        if same(refused, document):
+        rejected = Difference("rejected", key, latest.form, None)
+        if latest.form is None:
+            return rejected
+        if same(refused, latest.document):
             self._seen_rejected.add(row.key)
             return rejected
         # A letter closes by itself, so a document that was absent for that reason may have none by now.
-        if any([self._stored_form(one) is None or same(refused, one) async for one in self._documents(row)]):
+        if was_ever_rejected:
             return None
         if row.key in self._seen_rejected and not failed:
             return None
         if row.changed_later and await self.fetch([row.key]):
             return None
-        return Difference("missing", key, form, None)
+        return Difference("missing", key, latest.form, None)
 
     async def _read_back(self, ids: list[str] | None, receive: ReceiveRows) -> None:
         documents = self._sink.documents(self._writer.generation, ids)
         async for name, document in documents:
             receive([((name,), document)])
 
-    async def _documents(self, row: Row) -> AsyncIterator[Document | None]:
+    async def _states(self, row: Row) -> AsyncIterator[_Expected]:
         """Yields what the row should be at the cut, and after each later change."""
         async for item in row.states():
-            yield await self._document(as_record(item))
+            yield await self._expected(as_record(item))
 
-    async def _document(self, record: LogRecord | None) -> Document | None:
+    async def _expected(self, record: LogRecord | None) -> _Expected:
         if record is None:
-            return None
-        mapped, _ = await self._writer.thread.run(lambda: self._writer.mapper.of(record))
-        return mapped.document if mapped else None
+            return _Expected()
+        return await self._context.derive(lambda: self._map(record))
 
-    def _stored_form(self, document: Document | None) -> Document | None:
-        if document is None:
-            return None
+    def _map(self, record: LogRecord) -> _Expected:
+        """Runs off the event loop, since `stored_form` may be a user's code too."""
+        mapped, _ = self._writer.mapper.of(record)
+        if mapped is None:
+            return _Expected()
         try:
-            return self._sink.stored_form(document)
+            return _Expected(mapped.document, self._sink.stored_form(mapped.document))
         except BadRecord:
-            return None
+            return _Expected(mapped.document)

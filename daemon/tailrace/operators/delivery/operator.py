@@ -29,7 +29,7 @@ def _open_sink(projector: ProjectorPlan, context: OperatorContext) -> Operator:
     writer = SinkWriter(projector, context, context.sink)
     comparer = None
     if can_be_read_back(context.sink):
-        comparer = SinkComparer(writer, context.sink, context.dead_letters)
+        comparer = SinkComparer(writer, context.sink, context)
     documents = Output(
         DOCUMENTS,
         lister=comparer,

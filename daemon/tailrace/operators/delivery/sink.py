@@ -7,7 +7,6 @@ from typing import NamedTuple, TypeVar
 
 from tailrace.dynamo.images import images_of
 from tailrace.dynamo.weights import value_weight
-from tailrace.function_thread import FunctionThread
 from tailrace.operators.comparison import Row
 from tailrace.operators.delivery.identity import backfill_key, change_key, for_the_public
 from tailrace.operators.delivery.mapping import DocumentMapper
@@ -40,7 +39,6 @@ class SinkWriter:
 
     def __init__(self, projector: ProjectorPlan, context: OperatorContext, sink: Sink) -> None:
         self.mapper = DocumentMapper(projector, context.source)
-        self.thread = FunctionThread()  # for the mapper, in a load or a comparison
         self.sink = sink
         self.generation = Generation(context.table.epoch, context.state.generation)
         self._name = projector.name
@@ -64,7 +62,7 @@ class SinkWriter:
     async def load(self, rows: Sequence[Row], fence: Fence) -> None:
         sources = deque([await source_record(row) for row in rows])
         while sources:
-            outgoing = await self.thread.run(lambda: self._mapped(sources))
+            outgoing = await self._context.derive(lambda: self._mapped(sources))
             await outgoing.send(fence, checkpoint=None)
 
     def _mapped(self, sources: deque[LogRecord | None]) -> "OutgoingRecords":

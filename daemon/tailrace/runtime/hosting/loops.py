@@ -32,8 +32,9 @@ T = TypeVar("T")
 
 _UNWINDING_SECONDS = 1  # for the users' tasks, once they are cancelled
 _BLOCKED_SECONDS = 5  # for the main thread to come back, once the work is done
-# A thread waits this long for the interpreter after each system call, if the other is computing.
-_SWITCH_SECONDS = 0.001
+# tailrace's loop waits this long for the interpreter after each system call, while a user's code computes.
+# Python's default is 5 ms.
+_SWITCH_SECONDS = 0.0005
 
 
 class StopSignal:
