@@ -1,7 +1,9 @@
 """AWS credentials that are kept fresh for as long as a process runs."""
 
+import asyncio
 import math
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import anyio
@@ -12,6 +14,9 @@ from tailrace.errors import TailraceError
 from tailrace.tasks import monotonic
 
 _SECONDS_BETWEEN_LOOKS = 1  # botocore refreshes ten minutes or more ahead of the expiry
+_WAIT_SECONDS = 2  # of a call, for a fetch that then goes on without it
+_FETCH_SECONDS = 120  # long enough for a source that asks a person to log in
+_NO_ANSWER = "the source of the AWS credentials has not answered"
 
 
 class NoCredentials(TailraceError):
@@ -32,7 +37,7 @@ class Credentials:
         self._session = session
         self._source = source
         self._keys = keys
-        self._fetching = anyio.Lock()
+        self._fetch: asyncio.Task[None] | None = None  # the one that is under way
         self._looked_at = monotonic()
         self._reloaded_at = -math.inf
         self.failure = ""  # why the latest refresh failed, if it did
@@ -41,24 +46,31 @@ class Credentials:
     async def find(cls, session: Any) -> "Credentials":
         """Goes through the SDK's chain. Raises `NoCredentials` or `FetchFailed`."""
         require_plain_endpoint(session, "sts")  # a role's provider would quote it in its error
-        try:
-            source = await session.get_credentials()
-        except Exception as error:
-            raise fetch_failed(error) from None
-        if source is None:
-            raise NoCredentials
-        return cls(session, source, await _keys_of(source))
+        with _giving_up():
+            try:
+                source = await session.get_credentials()
+            except Exception as error:
+                raise fetch_failed(error) from None
+            if source is None:
+                raise NoCredentials
+            keys = await _keys_of(source)
+        return cls(session, source, keys)
 
     async def current(self) -> ReadOnlyCredentials:
-        if monotonic() - self._looked_at >= _SECONDS_BETWEEN_LOOKS and not self._fetching.locked():
+        if monotonic() - self._looked_at >= _SECONDS_BETWEEN_LOOKS and not self._fetch:
             self._looked_at = monotonic()
-            async with self._fetching:
-                await self._refresh()
+            self._start_fetch(self._refresh)
+            await self._wait_for_fetch()
         return self._keys
 
     async def may_retry(self, refused: ReadOnlyCredentials, *, expired: bool) -> bool:
         """Whether a call that was refused for its keys can pass with no one's help."""
-        if await self._replace(refused):
+        await self._wait_for_fetch()
+        is_due = monotonic() - self._reloaded_at >= _SECONDS_BETWEEN_LOOKS
+        if self._keys == refused and is_due and not self._fetch:
+            self._start_fetch(self._replace)
+            await self._wait_for_fetch()
+        if self._keys != refused or self._fetch:
             return True
         return expired and self._are_refreshed
 
@@ -67,21 +79,37 @@ class Credentials:
         """Whether new ones come by themselves. The environment can give an expiry, but cannot change."""
         return isinstance(self._source, RefreshableCredentials) and self._source.method != "env"
 
-    async def _replace(self, refused: ReadOnlyCredentials) -> bool:
-        """Looks for others in place of those that the service has refused. Returns whether it has some."""
-        async with self._fetching:
-            if self._keys == refused and monotonic() - self._reloaded_at >= _SECONDS_BETWEEN_LOOKS:
-                await self._reload()
-                await self._refresh()
-                self._reloaded_at = monotonic()
-        return bool(self._keys != refused)
+    def _start_fetch(self, fetch: Callable[[], Awaitable[None]]) -> None:
+        """It gets a task of its own, since no call may hang with it."""
+
+        async def run() -> None:
+            try:
+                with _giving_up():
+                    await fetch()
+                self.failure = ""
+            except FetchFailed as error:
+                self.failure = str(error)
+            finally:
+                self._fetch = None
+
+        self._fetch = asyncio.create_task(run())
+
+    async def _wait_for_fetch(self) -> None:
+        if self._fetch:
+            _, unfinished = await asyncio.wait([self._fetch], timeout=_WAIT_SECONDS)
+            if unfinished:
+                self.failure = _NO_ANSWER
+
+    async def _replace(self) -> None:
+        """Looks for others in place of those that the service has refused."""
+        try:
+            await self._reload()
+            await self._refresh()
+        finally:
+            self._reloaded_at = monotonic()
 
     async def _refresh(self) -> None:
-        try:
-            self._keys = await _keys_of(self._source)
-            self.failure = ""
-        except FetchFailed as error:
-            self.failure = str(error)
+        self._keys = await _keys_of(self._source)
 
     async def _reload(self) -> None:
         """Asks the same provider anew: a file may have been rewritten, or a token withdrawn before its time.
@@ -92,6 +120,14 @@ class Credentials:
         with suppress(Exception):
             provider = self._session.get_component("credential_provider").get_provider(self._source.method)
             self._source = await provider.load() or self._source
+
+
+@contextmanager
+def _giving_up() -> Iterator[None]:
+    with anyio.move_on_after(_FETCH_SECONDS) as scope:
+        yield
+    if scope.cancelled_caught:
+        raise FetchFailed(f"{_NO_ANSWER} for {_FETCH_SECONDS} s")
 
 
 async def _keys_of(source: Any) -> ReadOnlyCredentials:

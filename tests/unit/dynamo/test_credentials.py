@@ -166,7 +166,7 @@ async def test_keys_given_in_code_are_never_swapped_for_anothers(service, vendor
             await Dynamo(transport, patience=10).call("ListTables", {})
 
 
-async def test_a_refresh_that_hangs_holds_up_only_the_call_that_began_it(service, monkeypatch):
+async def test_a_refresh_that_hangs_holds_up_no_other_call(service, monkeypatch):
     session = get_session()
     session.set_credentials("OLD", "s")
     async with connect(session) as transport, anyio.create_task_group() as group:
