@@ -31,6 +31,12 @@ class _Owner(NamedTuple):
 _owner: ContextVar[_Owner | None] = ContextVar("task_owner", default=None)
 
 
+def current_projection() -> str:
+    """Returns the projection whose code is running, or nothing outside any."""
+    owner = _owner.get()
+    return owner.projection if owner else ""
+
+
 def guard_new_tasks(projection: str) -> None:
     """Guards the tasks that are started from the current context. The loop's other tasks stay as they are."""
     _owner.set(_Owner(projection, FunctionWatch.current()))

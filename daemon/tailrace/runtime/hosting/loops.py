@@ -24,6 +24,7 @@ from tailrace.runtime.hosting.signals import hearing_stop_signals
 from tailrace.telemetry.logs import error_origin
 from tailrace.user_code.calls import users_loop
 from tailrace.user_code.judgement import judge
+from tailrace.user_code.thread_pools import split_thread_pools
 from tailrace.user_code.watch import FunctionWatch
 
 log = structlog.get_logger()
@@ -82,6 +83,7 @@ class _Host(Generic[T]):
         loop = asyncio.new_event_loop()
         loop.set_exception_handler(_log_unseen_failure)
         loop.run_until_complete(asyncio.sleep(0))  # raises if this thread runs a loop already
+        loop.run_until_complete(split_thread_pools())
         context = contextvars.copy_context()  # it holds the models' decimal context
         context.run(users_loop.set, loop)
         thread = threading.Thread(

@@ -1,0 +1,88 @@
+"""A consumer that fills the default pool of threads leaves the others theirs."""
+
+import asyncio
+import threading
+from functools import partial
+
+import anyio
+import anyio.to_thread
+import pytest
+
+from tailrace.runtime.hosting.loops import run_hosted
+from tailrace.user_code.calls import UserTask, call_async
+
+CALLS = 100  # more than either pool has threads
+HUNG_SECONDS = 10  # so that a failure ends
+
+in_each_pool = pytest.mark.parametrize(
+    "in_thread", [asyncio.to_thread, anyio.to_thread.run_sync], ids=["asyncio", "anyio"]
+)
+
+
+def hosted(work):
+    async def bounded(stop):
+        with anyio.fail_after(HUNG_SECONDS):
+            return await work()
+
+    return run_hosted(bounded, exit_seconds=HUNG_SECONDS)
+
+
+@in_each_pool
+def test_a_full_pool_holds_up_only_the_projection_that_filled_it(in_thread):
+    release = threading.Event()
+    began = []
+
+    def block():
+        began.append(None)
+        release.wait()
+
+    async def fill():
+        await asyncio.gather(*(in_thread(block) for _ in range(CALLS)))
+
+    async def other():
+        await anyio.wait_all_tasks_blocked()
+        return await in_thread(len, began)
+
+    async def work():
+        filler = UserTask("filler", fill)
+        try:
+            running = await call_async("other", other)
+        finally:
+            release.set()
+        await filler.result()
+        return running
+
+    assert hosted(work) < CALLS
+    assert len(began) == CALLS
+
+
+def test_a_projection_sizes_its_own_pool():
+    async def size(new=None):
+        limiter = anyio.to_thread.current_default_thread_limiter()
+        if new:
+            limiter.total_tokens = new
+        return limiter.total_tokens
+
+    async def work():
+        await call_async("one", partial(size, 3))
+        return await call_async("one", size), await call_async("other", size)
+
+    assert hosted(work) == (3, 40)
+
+
+def test_consumers_share_a_lock_and_the_thread_that_imported_them():
+    lock = asyncio.Lock()
+    threads = []
+
+    async def take_turns():
+        for _ in range(3):
+            async with lock:
+                await asyncio.sleep(0)
+                threads.append(threading.current_thread())
+
+    async def work():
+        for task in [UserTask(name, take_turns) for name in ("one", "other")]:
+            await task.result()
+
+    hosted(work)
+    assert threads == [threading.current_thread()] * 6
