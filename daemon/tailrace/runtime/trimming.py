@@ -10,6 +10,7 @@ from tailrace.sources.outbox import ID_PREFIX, Outbox, find_outbox
 from tailrace.sources.outbox_attributes import outbox_readers
 from tailrace.state.checkpoints import read_checkpoints
 from tailrace.state.fleet import Fleet, read_fleet
+from tailrace.state.leases import BuildProgress
 from tailrace.state.projection_state import ProjectionState
 from tailrace.state.table import StateTable
 from tailrace.tasks import chunked, for_each
@@ -35,6 +36,17 @@ async def last_passed_rows(table: StateTable, state: ProjectionState, outbox: Ou
     lanes = await read_checkpoints(table, state)
     sequences = {bucket: lane.position.sequence for bucket, lane in lanes.items()}
     return [sequences.get(bucket, 0) for bucket in range(outbox.buckets)]
+
+
+def may_need_rows(build: BuildProgress, fleet: Fleet, outbox: Outbox) -> bool:
+    """Whether a running build or verify may read the outbox.
+
+    Its models may be other than ours, so only the generations that it has begun tell its source.
+    """
+    if build.phase != "loading" or not build.projections:
+        return True
+    states = map(fleet.state, build.projections)
+    return any(state.phase != "loading" or state.log == outbox.id for state in states)
 
 
 class Trimming:
@@ -90,7 +102,7 @@ async def _may_delete(table: StateTable, states: list[ProjectionState], outbox: 
     """Whether no build can need the rows that these followers were just seen to have passed."""
     # A build that no heartbeat shows now will start at or above the positions just read, or has ended.
     fleet = await read_fleet(table)
-    if any(beat.builds for beat in fleet.live):
+    if any(may_need_rows(build, fleet, outbox) for beat in fleet.live for build in beat.builds):
         return False
     # A Query is no snapshot, so only a later one is sure to show the generation of an ended build.
     latest = followers(await read_fleet(table), outbox)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tailrace.admin.status.report import ProjectionStatus, Status
 from tailrace.app import App
-from tailrace.runtime.trimming import followers, last_passed_rows
+from tailrace.runtime.trimming import followers, last_passed_rows, may_need_rows
 from tailrace.sources.outbox import Outbox
 from tailrace.state.fleet import Fleet
 
@@ -42,7 +42,7 @@ async def add_outbox_lag(app: App, fleet: Fleet, outbox: Outbox, status: Status)
         follower = _Follower(name, last_read, heads, lags, is_furthest=last_read == furthest)
         _add_follower(app, fleet, follower, status)
     for projection in status.projections:
-        if projection.build is not None:
+        if projection.build and may_need_rows(projection.build, fleet, outbox):
             projection.holds_outbox = True
 
 
