@@ -9,6 +9,7 @@ from contextvars import copy_context
 from typing import Any, TypeVar
 
 from tailrace.plan.projections import Projection
+from tailrace.user_code.patience import Deadline
 
 T = TypeVar("T")
 
@@ -22,6 +23,7 @@ class FunctionThread(Executor):
 
     def __init__(self, projection: Projection) -> None:
         self._projection = projection
+        self._deadline = Deadline(projection.name)
         self._lock = threading.Lock()
         self._queue: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
         self._running = False
@@ -29,12 +31,16 @@ class FunctionThread(Executor):
     async def run(self, function: Callable[[], T]) -> T:
         """Returns what the function does. If this is cancelled, a call that has begun runs on unheeded.
 
-        For a projection with no computed field or mapper, it is a plain call on the event loop.
+        For a projection with no computed field or mapper, it is a plain call on the event loop. Within
+        `limiting_calls`, it raises `FunctionHung` if one of those does not return.
         """
         if not self._projection.calls_functions:
             return function()
+        self._deadline.restart()
         context = copy_context()
-        return await asyncio.get_running_loop().run_in_executor(self, context.run, function)
+        context.run(self._deadline.cover_calls)
+        result = asyncio.get_running_loop().run_in_executor(self, context.run, function)
+        return await self._deadline.wait(result)
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()

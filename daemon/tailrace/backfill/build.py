@@ -1,6 +1,6 @@
 """Building a new generation from a cut, while the old one keeps running and readers keep reading."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -35,10 +35,12 @@ from tailrace.state.projection_state import ProjectionState
 from tailrace.state.table import StateTable
 from tailrace.tasks import for_each, monotonic, task_group
 from tailrace.telemetry.retries import watching_part
+from tailrace.user_code.patience import FunctionHung, limiting_calls
 
 log = structlog.get_logger()
 
 _VIEWS_AT_ONCE = 16
+_SINK_CHECK_SECONDS = 10
 
 Outcomes: TypeAlias = dict[str, TailraceError | None]
 """By projection: why its build failed, or None if it is built."""
@@ -64,7 +66,8 @@ class Backfill:
     async def run(self) -> Outcomes:
         self._started_at = monotonic()
         try:
-            await self._build()
+            with limiting_calls(others_wait=False):  # they are loaded in an earlier wave
+                await self._build()
         except TailraceError as error:
             await self._conclude_all([projection.name for projection in self.projections], error)
         return self._outcomes
@@ -113,7 +116,7 @@ class Backfill:
                 await self._wait_for_a_wave(derivation, waiting)
                 wave = [staged for staged in waiting if derivation.is_finished(staged)]
                 later = [staged for staged in waiting if not derivation.is_finished(staged)]
-                if refusal := await self._refuse_unsafe_builds(context, wave):
+                if refusal := await self._refuse_unsafe_builds(context, wave, derivation.hung):
                     derivation.abandon()
                     await self._conclude_all([staged.name for staged in waiting], refusal)
                     return
@@ -125,12 +128,15 @@ class Backfill:
         # Each wave of a rebuild costs a scan, so they come ever more rarely.
         await derivation.wait(max(self.app.settings.lease_seconds, monotonic() - self._started_at))
         for staged in waiting:
-            view = staged.projection
-            is_first_build = self._fleet.state(staged.name).phase == "new"
-            if derivation.is_finished(staged) or not is_first_build or not isinstance(view, ViewPlan):
-                continue
-            if await others_rows(staged, view):
+            if not derivation.is_finished(staged) and await self._takes_over_rows(staged):
                 await derivation.wait_for_one_of([staged])  # its refusal would be that of all
+
+    async def _takes_over_rows(self, staged: StagedProjection) -> bool:
+        """Whether it is the first build of a view, some of whose rows something else has written."""
+        view = staged.projection
+        if not isinstance(view, ViewPlan) or self._fleet.state(staged.name).phase != "new":
+            return False
+        return bool(await others_rows(staged, view))
 
     async def _buildable(self, table: StateTable) -> list[tuple[Projection, ProjectionState]]:
         """Returns those that are worth a scan, each with the state that its build goes on from."""
@@ -140,7 +146,7 @@ class Backfill:
         for projection in self.projections:
             state = fleet.state(projection.name)
             try:
-                await self._require_buildable(projection, fleet)
+                self._require_buildable(projection, fleet)
                 if dropped := predecessor(projection, fleet):
                     state = await generations.take_over_rows(table, state, dropped)
                     self._fleet = await read_fleet(table)
@@ -148,9 +154,13 @@ class Backfill:
                 await self._conclude(projection.name, error)
             else:
                 buildable.append((projection, state))
-        return buildable
+        sinks = [projection.name for projection, _ in buildable if projection.name in self.app.sinks]
+        await for_each(sinks, self._check_sink, len(sinks))
+        return [
+            (projection, state) for projection, state in buildable if projection.name not in self._outcomes
+        ]
 
-    async def _require_buildable(self, projection: Projection, fleet: Fleet) -> None:
+    def _require_buildable(self, projection: Projection, fleet: Fleet) -> None:
         name = projection.name
         if self.decided_on and self.decided_on.state(name).stage != fleet.state(name).stage:
             raise Superseded(f"another build of {name} came first")
@@ -160,16 +170,24 @@ class Backfill:
                 "this one builds; finish the upgrade first"
             )
         require_unclaimed_rows(projection, self.app.plan, fleet)
-        if name in self.app.sinks:
-            with suppress(Transient):  # it may be up again by the time of the load
+
+    async def _check_sink(self, name: str) -> None:
+        """One that is down or does not answer may be up again by the time of the load."""
+        async with self._failing_alone(name):
+            with suppress(Transient), anyio.move_on_after(_SINK_CHECK_SECONDS):
                 await self.app.sinks[name].check()
 
     async def _refuse_unsafe_builds(
-        self, context: ScanContext, wave: list[StagedProjection]
+        self, context: ScanContext, wave: list[StagedProjection], hung: Mapping[str, FunctionHung]
     ) -> Refusal | None:
-        """Concludes each that is refused. Returns the refusal of all the others, if that follows."""
-        refusals = {}
-        for staged in _views(wave):
+        """Concludes each that is refused or has hung. Returns the refusal of all others, if that follows."""
+        refusals: dict[str, TailraceError] = {}
+        for staged in wave:
+            if staged.name in hung:
+                await self._conclude(staged.name, hung[staged.name])
+                if await self._takes_over_rows(staged):
+                    refusals[staged.name] = hung[staged.name]
+        for staged in _views([staged for staged in wave if staged.name not in hung]):
             await anyio.lowlevel.checkpoint()
             refusal = await refusal_of(
                 self.app, context.table, self._fleet, staged, self.options, context.spill
@@ -178,9 +196,9 @@ class Backfill:
                 refusals[staged.name] = refusal
                 await self._conclude(staged.name, refusal)
         # Taking over from a handler is all or nothing.
-        for name, refusal in refusals.items():
+        for name, cause in refusals.items():
             if self._fleet.state(name).phase == "new":
-                return Refusal(f"not built, since it started together with {name}, where {refusal}")
+                return Refusal(f"not built, since it started together with {name}, where {cause}")
         return None
 
     async def _load(

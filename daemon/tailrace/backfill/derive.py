@@ -11,6 +11,7 @@ from tailrace.backfill.cut import Cut
 from tailrace.backfill.staged_rows import StagedProjection, Stagings
 from tailrace.dynamo.images import as_created
 from tailrace.tasks import Signal, task_group
+from tailrace.user_code.patience import FunctionHung
 
 
 class Derivation:
@@ -20,6 +21,7 @@ class Derivation:
     """
 
     def __init__(self, context: ScanContext, cut: Cut, stagings: Sequence[StagedProjection]) -> None:
+        self.hung: dict[str, FunctionHung] = {}  # these count as finished, and their rows are incomplete
         self._context = context
         self._cut = cut
         self._stagings = stagings
@@ -67,22 +69,32 @@ class Derivation:
             scope.cancel()
 
     async def _derive_apart(self, staged: StagedProjection) -> None:
-        progress = self._context.progress
-        room = max(1, self._context.spill.memory.page // len(self._apart))
         with self._scopes[staged.name]:
-            async for page in self._cut.items.pages(room):
-                await staged.add_sources([as_created(key, item) for key, item in page], room)
-                was_slowest = self._items_done[staged.name] <= progress.done
-                self._items_done[staged.name] += len(page)
-                if was_slowest and progress.phase == "deriving":
-                    self.show_progress()
+            try:
+                await self._add_sources(staged)
+            except FunctionHung as error:
+                self.hung[staged.name] = error
             del self._items_done[staged.name]
-            if progress.phase == "deriving":
+            if self._context.progress.phase == "deriving":
                 self.show_progress()
             self._finished.send()
 
+    async def _add_sources(self, staged: StagedProjection) -> None:
+        progress = self._context.progress
+        room = max(1, self._context.spill.memory.page // len(self._apart))
+        async for page in self._cut.items.pages(room):
+            await staged.add_sources([as_created(key, item) for key, item in page], room)
+            was_slowest = self._items_done[staged.name] <= progress.done
+            self._items_done[staged.name] += len(page)
+            if was_slowest and progress.phase == "deriving":
+                self.show_progress()
 
-async def derive(context: ScanContext, cut: Cut, stagings: Sequence[StagedProjection]) -> None:
-    """Stages every projection, however long that takes."""
+
+async def derive(
+    context: ScanContext, cut: Cut, stagings: Sequence[StagedProjection]
+) -> dict[str, FunctionHung]:
+    """Stages every projection, and returns those that had to be given up."""
+    derivation = Derivation(context, cut, stagings)
     async with task_group() as group:
-        await Derivation(context, cut, stagings).start(group)
+        await derivation.start(group)
+    return derivation.hung

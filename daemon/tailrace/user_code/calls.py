@@ -15,6 +15,7 @@ import anyio
 
 from tailrace.tasks import chunked
 from tailrace.user_code.guarded_tasks import Raised, guard_new_tasks
+from tailrace.user_code.patience import Deadline
 from tailrace.user_code.watch import FunctionWatch
 
 T = TypeVar("T")
@@ -82,20 +83,34 @@ async def call_async(projection: str, function: Callable[[], Awaitable[T]]) -> T
 
 
 async def iterate_async(projection: str, function: Callable[[], AsyncIterator[T]]) -> AsyncIterator[T]:
-    """Yields what a user's async generator does. Raises `Raised` for any failure."""
+    """Yields what a user's async generator does. Raises `Raised` for any failure.
+
+    Within `limiting_calls`, it raises `FunctionHung` if the next item does not come.
+    """
     home = asyncio.get_running_loop()
     send, receive = anyio.create_memory_object_stream[list[T]]()
+    deadline = Deadline(projection)
+
+    async def items() -> AsyncIterator[T]:
+        async for item in function():
+            deadline.put_off()
+            yield item
 
     async def pass_on() -> None:
-        async for chunk in chunked(function(), _ITEMS_AT_ONCE):
+        async for chunk in chunked(items(), _ITEMS_AT_ONCE):
             await run_on(home, send.send(chunk))
 
+    async def next_chunk() -> list[T]:
+        return await anext(receive, [])
+
+    deadline.restart()
     task = UserTask(projection, pass_on, on_end=send.close)
     with send, receive:
         try:
-            async for chunk in receive:
+            while chunk := await deadline.wait(next_chunk()):
                 for item in chunk:
                     yield item
+                deadline.restart()
         finally:
             task.cancel()
     await task.result()

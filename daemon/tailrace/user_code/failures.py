@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from tailrace.errors import BadRecord
 from tailrace.text import printable
+from tailrace.user_code.patience import note_call
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -27,6 +28,7 @@ class FunctionFailed(BadRecord):
 
 def call_pure(subject: str, function: Callable[[A], T], argument: A) -> T:
     """Calls a user's plain function. Whatever it raises, even `SystemExit`, becomes a `BadRecord`."""
+    note_call()
     try:
         return function(argument)
     except BaseException as error:

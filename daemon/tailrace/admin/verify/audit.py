@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from tailrace.operators.comparison import Difference, LaterChange, Row
 from tailrace.operators.protocols import Contribution, Output
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.values import Key
+from tailrace.user_code.patience import FunctionHung
 
 _ROWS_AT_ONCE = 100
 
@@ -59,10 +61,19 @@ class Audit:
         self.rows = 0  # how many were compared
         self.not_compared: Counter[str] = Counter()  # rows, by what was left out
         self.has_suspects = False
+        self.hung: FunctionHung | None = None  # nothing more may be asked of it then
         self.caught_up = staged.state.running  # its lanes pass the cut, as far as is known
         self._audits = [_OutputAudit(output, rows, spill) for output, rows in staged.outputs]
         for output in staged.operators.outputs:
             self.not_compared.update(dict.fromkeys(output.blind_spots, 0))
+
+    @contextmanager
+    def hanging_alone(self) -> Iterator[None]:
+        """Ends this audit if its code does not return, so that the others go on."""
+        try:
+            yield
+        except FunctionHung as error:
+            self.hung = error
 
     async def note_busy(self, records: list[LogRecord]) -> None:
         """Notes the rows that changed during the scan. Such a row may have looked right by chance."""

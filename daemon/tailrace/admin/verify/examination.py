@@ -32,26 +32,33 @@ class Examination:
         """Raises `VoidCut` if a record turns up that the cut should have held."""
         cut = await self._stage_rows()
         await self._first_look()
-        suspected = [audit for audit in self.audits if audit.has_suspects]
+        suspected = [audit for audit in self._going_on if audit.has_suspects]
         if suspected:
             await self._second_look(suspected)
             await self._read_changes_since(cut)
 
+    @property
+    def _going_on(self) -> list[Audit]:
+        return [audit for audit in self.audits if not audit.hung]
+
     async def _stage_rows(self) -> Cut:
         """Takes the cut, derives what each row should hold, and finds the rows that stand."""
-        stagings = [audit.staged for audit in self.audits]
-        projections = [staged.projection for staged in stagings]
+        projections = [audit.staged.projection for audit in self.audits]
         source = self.app.plan.table
         cut = await take_cut(self.context, self.catch_up, projections, self._note_busy)
-        await derive(self.context, cut, stagings)
-        await find_rows(self.context, stagings, skip=[source.name])
+        hung = await derive(self.context, cut, [audit.staged for audit in self._going_on])
+        for audit in self._going_on:
+            audit.hung = hung.get(audit.staged.name)
+        await find_rows(self.context, [audit.staged for audit in self._going_on], skip=[source.name])
         return cut
 
     async def _note_busy(self, shard: int, records: list[LogRecord]) -> None:
         if records:
             self._saw_traffic = True
         for audit, its_records in self._by_audit(records):
-            await audit.note_busy(its_records)
+            if not audit.hung:
+                with audit.hanging_alone():
+                    await audit.note_busy(its_records)
 
     def _by_audit(self, records: list[LogRecord]) -> list[tuple[Audit, list[LogRecord]]]:
         """Returns each audit with the records that may concern it."""
@@ -64,10 +71,11 @@ class Examination:
 
     async def _first_look(self) -> None:
         self.context.progress.phase = "comparing"
-        for audit in self.audits:
+        for audit in self._going_on:
             if audit.staged.state.log != self.catch_up.log.id:
                 audit.caught_up = False
-            await audit.first_look()
+            with audit.hanging_alone():
+                await audit.first_look()
 
     async def _second_look(self, suspected: list[Audit]) -> None:
         """Lets the lanes pass the cut, and reads the suspect rows again."""
@@ -79,7 +87,8 @@ class Examination:
         if self._saw_traffic and some_unbuilt:
             await anyio.sleep(self.app.settings.settle_seconds)  # for whatever else writes these rows
         for audit in suspected:
-            await audit.read_suspects_again()
+            with audit.hanging_alone():
+                await audit.read_suspects_again()
 
     async def _read_changes_since(self, cut: Cut) -> None:
         """Reads the log up to now, since the second look may have seen any of those changes."""
@@ -87,8 +96,9 @@ class Examination:
         async def note_later(shard: int, records: list[LogRecord]) -> None:
             require_whole_cut(records, cut.void_before)
             for audit, its_records in self._by_audit(records):
-                if audit.has_suspects:
-                    await audit.note_later(shard, its_records)
+                if audit.has_suspects and not audit.hung:
+                    with audit.hanging_alone():
+                        await audit.note_later(shard, its_records)
 
         # A sink's answer carries no date, so ask the table what time it is.
         await self.app.log(self.catch_up.log.source)

@@ -22,6 +22,7 @@ from tailrace.state.leases import BuildProgress
 from tailrace.state.mutation_records import MutationRecord, read_records
 from tailrace.state.projection_state import ProjectionState
 from tailrace.state.table import NoStateTable, StateTable
+from tailrace.user_code.patience import limiting_calls
 
 _ATTEMPTS = 5
 
@@ -50,7 +51,8 @@ class Verification:
         table = self.app.rate_limited(table)
         for _ in range(_ATTEMPTS):
             try:
-                verdicts = await self._attempt(table)
+                with limiting_calls(others_wait=len(self.app.projections) > 1):
+                    verdicts = await self._attempt(table)
             except (VoidCut, Superseded) as error:
                 obstacle = error
                 continue
@@ -67,7 +69,12 @@ class Verification:
                 await self._examine(table, spill, audits)
             listing = Listing(spill.memory.differences, sum(audit.has_suspects for audit in audits) or 1)
             for audit in audits:
-                await conclude(audit, verdicts[audit.staged.name], listing)
+                name = audit.staged.name
+                if not audit.hung:
+                    with audit.hanging_alone():
+                        await conclude(audit, verdicts[name], listing)
+                if audit.hung:
+                    verdicts[name] = Verdict(name, skipped=str(audit.hung), hung=True)
         return list(verdicts.values())
 
     async def _open_audits(

@@ -25,6 +25,7 @@ from tailrace.state.leases import BuildProgress
 from tailrace.state.mutation_records import BUILT, read_record, read_records, store_record
 from tailrace.state.notices import wait_for_clients
 from tailrace.state.table import StateTable
+from tailrace.user_code.patience import FunctionHung, limiting_calls
 
 _SCANS_WITHOUT_LOG = 8
 
@@ -103,16 +104,21 @@ class MutationBuild:
     async def run(self) -> dict[str, TailraceError | None]:
         """Returns each view's error, or None if it is built."""
         self._outcomes = {}
-        try:
-            with open_spill(self.app.settings) as spill:
-                await self._build(spill)
-        except TailraceError as error:
-            return {rows.view.name: self._outcomes.get(rows.view.name, error) for rows in self.views}
+        while views := [rows for rows in self.views if rows.view.name not in self._outcomes]:
+            try:
+                with open_spill(self.app.settings) as spill, limiting_calls(others_wait=len(views) > 1):
+                    await self._build(views, spill)
+            except FunctionHung as error:
+                self._outcomes[error.projection] = error  # the others start again without it
+            except TailraceError as error:
+                return {rows.view.name: self._outcomes.get(rows.view.name, error) for rows in self.views}
+            else:
+                break
         return self._outcomes
 
-    async def _build(self, spill: Spill) -> None:
+    async def _build(self, views: list[MutationRows], spill: Spill) -> None:
         table = self.app.rate_limited(await self.app.state())
-        await self._create_builds(table, spill)
+        await self._create_builds(views, table, spill)
         if not self._active:
             return
         self._tables = await find_tables(self.app, self._active_scans)
@@ -146,11 +152,12 @@ class MutationBuild:
         except (SetupError, Superseded) as error:
             self._outcomes[name] = error
 
-    async def _create_builds(self, table: StateTable, spill: Spill) -> None:
+    async def _create_builds(self, views: list[MutationRows], table: StateTable, spill: Spill) -> None:
+        self._builds = []
         records = await read_records(table)
         retained = await read_retained_footprints(table)
         fleet = await read_fleet(table)
-        for rows in self.views:
+        for rows in views:
             with self._failing_alone(rows.view.name):
                 if obstacle := handover_obstacle(rows.view, fleet):
                     raise obstacle

@@ -1,0 +1,262 @@
+"""Code that never returns holds up no other projection's verdict or build, and not the outbox's trimming."""
+
+from contextlib import asynccontextmanager
+
+import anyio
+import pytest
+
+import tailrace as tr
+from tailrace import Attr
+from tailrace.admin.verify.operations import all_is_right, verify_projections
+from tailrace.sinks.custom import open_guarded_sink
+from tailrace.state.leases import BuildProgress
+from tailrace.testing.memory_sink import MemorySink
+from tests.support.clients import ClientWorld
+from tests.support.virtual_time import spend
+from tests.support.world import DAY, World, until, virtual
+
+table = tr.Table("parcels", pk="PK", sk="SK")
+MINUTE = 60
+FOR_EVER = 1000 * DAY
+
+
+class Parcel(tr.Entity, table=table, pk="PARCEL#{id}", sk="PARCEL"):
+    id: Attr[str]
+    seconds: Attr[int]  # that each function takes over it
+
+    @tr.computed
+    def zone(self) -> str:
+        spend(self.seconds)
+        return "north"
+
+
+class Parcels(tr.View, pk="ALL", sk="COUNT"):
+    parcels = tr.count(Parcel)
+
+
+class FromOutbox(tr.View, pk="QUEUED", sk="COUNT", source="outbox"):
+    parcels = tr.count(Parcel)
+
+
+class ClientCount(tr.View, pk="CLIENT", sk="COUNT", mode="mutation"):
+    parcels = tr.count(Parcel)
+
+
+class ByZone(tr.View, pk="ZONE#{zone}", sk="COUNT"):
+    zone = tr.key(Parcel.zone)
+    parcels = tr.count(Parcel)
+
+
+class ClientZones(tr.View, pk="ZONES#{zone}", sk="COUNT", mode="mutation"):
+    zone = tr.key(Parcel.zone)
+    parcels = tr.count(Parcel)
+
+
+@tr.projector(Parcel, sink="memory")
+def labels(parcel: Parcel) -> dict[str, str]:
+    spend(parcel.seconds)
+    return {"id": parcel.id}
+
+
+@tr.projector(Parcel, sink="memory")
+def ids(parcel: Parcel) -> dict[str, str]:
+    return {"id": parcel.id}
+
+
+@tr.consumer(Parcel)
+async def waits(change):
+    await anyio.sleep(change.new.seconds)
+
+
+class SilentSink(MemorySink):
+    """A user's sink, one of whose methods never returns."""
+
+    def __init__(self, silent_in):
+        super().__init__()
+        self.silent_in = silent_in
+
+    async def check(self):
+        if self.silent_in == "check":
+            await anyio.sleep_forever()
+
+    async def documents(self, generation, ids=None):
+        if self.silent_in == "documents":
+            await anyio.sleep_forever()
+        async for found in super().documents(generation, ids):
+            yield found
+
+
+@asynccontextmanager
+async def open_silent_sink(destination):
+    yield SilentSink(destination.settings["silent_in"])
+
+
+@asynccontextmanager
+async def world_with_silent_sink(method):
+    settings = {"type": f"{__name__}:open_silent_sink", "silent_in": method}
+    world = World([Parcels, ids], sinks={"memory": settings})
+    async with open_guarded_sink(world.app().destination(world.plan.projections["ids"])) as sink:
+        world.sinks["ids"] = sink
+        yield world
+
+
+def parcel(number, seconds=0):
+    return Parcel(id=str(number), seconds=seconds)
+
+
+def assert_only_hung(world, verdicts, name):
+    assert "has not returned" in verdicts[name].skipped
+    assert not all_is_right(world.app(), [verdicts.pop(name)])
+    assert verdicts
+    assert all(verdict.rows and not verdict.skipped for verdict in verdicts.values())
+
+
+every_hung_function = pytest.mark.parametrize(
+    ("hung", "name"), [(ByZone, "by_zone"), (ClientZones, "client_zones"), (labels, "labels")]
+)
+
+
+@every_hung_function
+@virtual
+async def test_verify_names_a_hung_function_and_judges_the_others(hung, name):
+    world = World([Parcels, ids, hung])
+    world.put(parcel(1))
+    await world.rebuild()
+    world.put(parcel(2, seconds=FOR_EVER))
+
+    with anyio.fail_after(2 * MINUTE):
+        verdicts = await world.verify()
+
+    assert_only_hung(world, verdicts, name)
+    assert verdicts["parcels"].counts["wrong"] == verdicts["ids"].counts["missing"] == 1
+
+
+@pytest.mark.parametrize("phase", ["scanning", "comparing"])
+@every_hung_function
+@virtual
+async def test_verify_outlasts_a_function_that_hangs_on_an_item_which_only_the_log_has(hung, name, phase):
+    world = World([Parcels, ids, hung])
+    world.put(parcel(1))
+    await world.rebuild()
+    world.put(parcel(2))
+    progress = BuildProgress(())
+
+    async def write_meanwhile(process, operation, body):
+        if progress.phase == phase:
+            world.intercept = None
+            world.put(parcel(3, seconds=FOR_EVER))
+            world.delete(parcel(3))
+
+    world.intercept = write_meanwhile
+    with anyio.fail_after(2 * MINUTE):
+        verdicts = {one.projection: one for one in await verify_projections(world.app(), progress)}
+
+    assert_only_hung(world, verdicts, name)
+    assert verdicts["ids"].counts["missing"] == 1
+
+
+@virtual
+async def test_verify_names_a_users_sink_that_gives_nothing_back():
+    async with world_with_silent_sink("documents") as world:
+        world.put(parcel(1))
+        await world.rebuild()
+        with anyio.fail_after(2 * MINUTE):
+            assert_only_hung(world, await world.verify(), "ids")
+
+
+@virtual
+async def test_verify_waits_for_a_slow_function_as_long_as_its_calls_return():
+    world = World([Parcels, ByZone, labels])
+    world.put(*(parcel(number, seconds=40) for number in range(30)))
+    await world.rebuild()
+    verdicts = await world.verify()
+    assert [verdicts[name].rows for name in ("by_zone", "labels")] == [1, 30]
+    assert all_is_right(world.app(), list(verdicts.values()))
+
+
+@virtual
+async def test_verify_waits_longer_for_a_projection_by_itself():
+    world = World([Parcels, ByZone])
+    world.put(parcel(1, seconds=10 * MINUTE))
+    await world.rebuild()
+    assert (await world.verify("by_zone"))["by_zone"].rows == 1
+    world.put(parcel(2, seconds=FOR_EVER))
+    assert "has not returned" in (await world.verify("by_zone"))["by_zone"].skipped
+
+
+@virtual
+async def test_a_hung_view_in_mutation_mode_fails_alone():
+    world = World([ClientZones, ClientCount])
+    world.put(parcel(1, seconds=FOR_EVER), parcel(2))
+    with anyio.fail_after(2 * MINUTE):
+        refusals = await world.refusals()
+    assert list(refusals) == ["client_zones"]
+    assert "has not returned" in refusals["client_zones"]
+    assert world.get(ClientCount).parcels == 2
+
+
+@virtual
+async def test_a_users_sink_whose_check_hangs_holds_up_no_other_build():
+    async with world_with_silent_sink("check") as world:
+        world.put(parcel(1))
+        world.start()
+        await until(lambda: world.get(Parcels), within=30)
+        assert world.get(Parcels).parcels == 1
+
+
+@pytest.mark.parametrize(("hung", "name"), [(ByZone, "by_zone"), (labels, "labels")])
+@virtual
+async def test_a_rebuild_gives_up_on_a_hung_function_and_goes_on_to_its_next_scan(hung, name):
+    world = World([hung, Parcels, ClientCount])
+    world.put(parcel(1, seconds=FOR_EVER))
+    with anyio.fail_after(16 * MINUTE):
+        refusals = await world.refusals()
+    assert list(refusals) == [name]
+    assert "has not returned" in refusals[name]
+    assert world.get(Parcels).parcels == world.get(ClientCount).parcels == 1
+
+
+@virtual
+async def test_a_view_that_may_be_refused_holds_up_the_others_only_until_it_is_given_up():
+    world = World([Parcels, ByZone])
+    world.put(parcel(1, seconds=FOR_EVER), {"PK": "ZONE#north", "SK": "COUNT", "parcels": 7})
+    with anyio.fail_after(16 * MINUTE):
+        refusals = await world.refusals()
+    assert "has not returned" in refusals["by_zone"]
+    # The old handler that wrote that row may keep the other view too.
+    assert "started together with by_zone" in refusals["parcels"]
+    assert world.get(Parcels) is None
+
+
+@pytest.mark.parametrize(
+    ("hung", "name", "within"), [(ByZone, "by_zone", 16 * MINUTE), (waits, "waits", MINUTE)]
+)
+@virtual
+async def test_a_hung_build_from_streams_does_not_stop_the_outbox_from_being_trimmed(hung, name, within):
+    world = ClientWorld([FromOutbox, hung])
+    world.put(parcel(1, seconds=FOR_EVER))
+    node = world.start()
+    await until(lambda: node.report("from_outbox").lanes)
+    await world.client().create(parcel(2))
+    assert world.outbox_rows()
+    await until(lambda: not world.outbox_rows(), within, every=1)
+    await anyio.sleep(10)
+    status = await world.status(name)
+    assert "has not returned" in status.reason + status.slow
+    assert not status.holds_outbox
+
+
+@virtual
+async def test_a_hung_load_from_the_outbox_keeps_its_rows_and_is_named():
+    @tr.consumer(Parcel, source="outbox")
+    async def queued(change):
+        await anyio.sleep(change.new.seconds)
+
+    world = ClientWorld([FromOutbox, queued])
+    world.put(parcel(1, seconds=FOR_EVER))
+    node = world.start()
+    await until(lambda: node.report("from_outbox").lanes)
+    await world.client().create(parcel(2))
+    await anyio.sleep(MINUTE)
+    assert len(world.outbox_rows()) == 1
+    assert (await world.status("queued")).holds_outbox
