@@ -132,7 +132,7 @@ class App:
             budget=self.budget,
             cache_space=self.cache_space,
             sink=self.sinks.get(projection.name),
-            thread=FunctionThread() if projection.calls_functions else None,
+            thread=FunctionThread(projection),
         )
         return Operators(projection, context)
 

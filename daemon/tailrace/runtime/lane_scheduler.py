@@ -96,6 +96,9 @@ class LaneScheduler:
         watch = self._watches[projection.source]
         if not watch.log or not watch.registry:
             return None
+        functions = None
+        if projection.calls_functions:
+            functions = FunctionRunner(projection, self._context.functions)
         return ProjectionRuntime(
             self._context.app,
             projection,
@@ -105,5 +108,5 @@ class LaneScheduler:
             registry=watch.registry,
             counters=self._context.counters[projection.name],
             memory=self._assigned.memory,
-            functions=FunctionRunner() if projection.calls_functions else None,
+            functions=functions,
         )
