@@ -21,7 +21,7 @@ from benchmarks.workload import Inexact
 from tailrace.dynamo.aws import connect
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.images import images_of
-from tailrace.runtime.daemon import relax_garbage_collector
+from tailrace.runtime.hosting.garbage import relax_garbage_collector
 from tailrace.settings import Settings
 from tailrace.sources.log import Position
 from tailrace.sources.streams import StreamLog, open_stream

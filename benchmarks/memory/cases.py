@@ -66,6 +66,7 @@ CASES = {
         Case("follow", Scene("count", items=10_000, malformed=10_000)),
         letters={"items": 100_000, "malformed": 100_000},
     ),
+    "failing": Case("follow", Scene("failing", items=3000, kilobytes=200)),
     **_family("projections", Case("follow", _COUNTS), views={"views": 2000}, shards={"shards": 10}),
     **_family("projections-backfill", Case("backfill", _COUNTS), views={"views": 2000}),
 }

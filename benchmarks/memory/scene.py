@@ -49,6 +49,13 @@ class View{number}(tr.View, pk="V{number}#{{tag}}", sk="LATEST"):
     tag = tr.each(Note.tags)
     body = tr.latest(Note.body, by=Note.id)
 """,
+    "failing": """
+@tr.consumer(Note)
+async def view{number}(change):
+    if int(change.new.id[1:]) % 3 == 0:
+        error = ValueError(len(change.new.body))  # named, so that it and this frame hold each other
+        raise error
+""",
     "count": """
 class View{number}(tr.View, pk="V{number}#{{group}}", sk="COUNT"):
     group = tr.key(Note.group)
@@ -59,9 +66,9 @@ class View{number}(tr.View, pk="V{number}#{{group}}", sk="COUNT"):
 
 @dataclass(frozen=True)
 class Scene:
-    """Notes, and any number of views of one kind over them."""
+    """Notes, and any number of projections of one kind over them."""
 
-    kind: Literal["copy", "each", "readings", "latest", "count"]
+    kind: Literal["copy", "each", "readings", "latest", "count", "failing"]
     views: int = 1
     items: int = 0
     kilobytes: int = 0  # of each note's body
@@ -81,6 +88,8 @@ class Scene:
         """How many dead letters its items should leave."""
         if self.elements > _MOST_ELEMENTS:
             return self.views * self.items
+        if self.kind == "failing":
+            return self.views * len(range(0, self.items, 3))
         return self.views * self.malformed
 
     def notes(self, edition: int, kilobyte: str) -> Iterator[Item]:
@@ -96,7 +105,7 @@ class Scene:
 
     def rows(self, edition: int, kilobyte: str) -> Iterator[tuple[Item, Item]]:
         """Yields the key of each derived row, and the attributes that it should have."""
-        if self.elements > _MOST_ELEMENTS:
+        if self.elements > _MOST_ELEMENTS or self.kind == "failing":
             return
         for number in range(self.views):
             for partition, sort, attributes in self._rows_of_a_view(edition, kilobyte):

@@ -8,7 +8,7 @@ from tailrace.backfill.build import Outcomes
 from tailrace.cli.invocation import Invocation, run_to_end, with_invocation
 from tailrace.cli.progress import show_progress
 from tailrace.cli.terminal import say
-from tailrace.runtime.daemon import relax_garbage_collector
+from tailrace.runtime.hosting.garbage import relax_garbage_collector
 from tailrace.state.leases import BuildProgress
 
 IF_REBUILD_IS_INTERRUPTED = (

@@ -16,7 +16,7 @@ from tailrace.cli.terminal import as_json, say
 from tailrace.errors import SetupError
 from tailrace.operators.comparison import Difference
 from tailrace.plan.values import Values
-from tailrace.runtime.daemon import relax_garbage_collector
+from tailrace.runtime.hosting.garbage import relax_garbage_collector
 from tailrace.state.leases import BuildProgress
 
 _PRINTED_DIFFERENCES = 50

@@ -1,20 +1,18 @@
 """What `tailrace run` starts: its options, and one worker as the whole of a process."""
 
-import gc
 from typing import Protocol
 
 import msgspec
 import structlog
 
 from tailrace.app import App
+from tailrace.runtime.hosting.garbage import relax_garbage_collector
 from tailrace.runtime.worker import Worker, worker_name
 from tailrace.telemetry.report import Report
 
 log = structlog.get_logger()
 
 STOPPED_EARLY = "stopped before every projection was current"
-
-_GC_THRESHOLDS = (50_000, 20, 20)
 
 
 class RunOptions(msgspec.Struct, frozen=True):
@@ -72,10 +70,3 @@ def _describe_pauses(report: Report) -> list[str]:
     if not names_by_reason:
         return ["a projection is paused on another worker; `tailrace status` says why"]
     return [f"{', '.join(names)} paused: {reason}" for reason, names in names_by_reason.items()]
-
-
-def relax_garbage_collector() -> None:
-    """Makes collections rare. A batch makes many objects and few cycles, and what start-up made stays."""
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(*_GC_THRESHOLDS)

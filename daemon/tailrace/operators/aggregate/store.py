@@ -117,27 +117,34 @@ class FoldStore:
             else:
                 settled[key] = outcome
 
-        async def create(writes: list[_Write]) -> None:
-            if guard is None:
-                raise Superseded("the row is gone")
-            table = self._layout.fold_table.name
-            try:
-                while writes:
-                    sent = await send_first(self._dynamo, table, guard, [write.action for write in writes])
-                    settled.update({write.key: self._written(write) for write in writes[:sent]})
-                    writes = writes[sent:]
-            except ConditionFailed as failed:
-                pending.update(self._after_conflict(writes, failed))
-            except ServiceError as error:
-                for retry in self._after_refusal(writes, error):
-                    await create([retry])
-
         while pending:
             await for_each(pending, update, self._concurrency)
             for transaction in actions.transactions(creations, lambda write: write.action):
-                await create(transaction)
+                await self._create(transaction, guard, settled, pending)
             creations.clear()
         return settled
+
+    async def _create(
+        self,
+        writes: list[_Write],
+        guard: Action | None,
+        settled: dict[Key, RowState],
+        pending: dict[Key, RowState],
+    ) -> None:
+        """Creates rows, and moves each to `settled`, or after a conflict back to `pending`."""
+        if guard is None:
+            raise Superseded("the row is gone")
+        table = self._layout.fold_table.name
+        try:
+            while writes:
+                sent = await send_first(self._dynamo, table, guard, [write.action for write in writes])
+                settled.update({write.key: self._written(write) for write in writes[:sent]})
+                writes = writes[sent:]
+        except ConditionFailed as failed:
+            pending.update(self._after_conflict(writes, failed))
+        except ServiceError as error:
+            for retry in self._after_refusal(writes, error):
+                await self._create([retry], guard, settled, pending)
 
     async def _update(self, key: Key, row: RowState, fields: Values, decide: Decide) -> RowState | _Write:
         """Returns the row as it then stood, or the unsent write of one that is to be created."""

@@ -20,6 +20,7 @@ import structlog
 
 from tailrace.errors import TailraceError
 from tailrace.runtime.hosting.ending import exit_after, leftovers
+from tailrace.runtime.hosting.garbage import keep_collecting
 from tailrace.runtime.hosting.signals import hearing_stop_signals
 from tailrace.telemetry.logs import error_origin
 from tailrace.user_code.calls import users_loop
@@ -113,6 +114,7 @@ class _Host(Generic[T]):
         self._signal.send()
 
     async def _do_work(self) -> None:
+        keep_collecting()
         try:
             with FunctionWatch().watching():
                 result = await self._work(self._signal)
