@@ -9,8 +9,8 @@ import anyio
 
 from tailrace.tasks import Signal
 
-_FEW_PROJECTIONS = 32  # up to which each one's own part is worth having
-_FULL_GRANTS = 16  # in a pool with more
+_FEW_PROJECTIONS = 32  # up to which an own part is no sliver, however small the pool
+_FULL_GRANTS = 8  # in the common half, where own parts are slivers
 # A queue is stuck after a second. That is counted in looks, since a busy loop can spend one on a single look.
 _LOOK_SECONDS = 0.25
 _LOOKS_UNTIL_STUCK = 4
@@ -19,17 +19,18 @@ _LOOKS_UNTIL_STUCK = 4
 class Pool:
     """Some bytes. Half are divided evenly among the projections, and half go to whichever asks first.
 
-    With many projections each one's own part is a sliver, and a batch of that size would fold little.
-    So a claim waits for a full grant, and settles for a sliver only while stuck projections hold the rest.
+    With hundreds of projections each one's own part is under `sliver`, and a batch of that size would fold
+    little. Then a claim waits for a full grant, and settles for less only while stuck ones hold the rest.
     """
 
-    def __init__(self, size: int, projections: int) -> None:
+    def __init__(self, size: int, projections: int, sliver: int = 0) -> None:
         self.own_bytes = 0
         self.common_bytes = 0  # those that are free
         self.full_grant = 0  # what a claim waits for, if it wants as much
         self.holders: dict[Allowance, None] = {}  # the allowances that have bytes
         self.short: OrderedDict[Allowance, None] = OrderedDict()  # those that have claims waiting
         self._projections = max(1, projections)
+        self._sliver = sliver
         self._half = 0
         self._turns_given = 0
         # The common bytes of each allowance that has released nothing since the queue stopped moving.
@@ -47,10 +48,10 @@ class Pool:
         """Takes nothing back: what is held beyond the new size is made up for as it is released."""
         self._half = size // 2
         self.own_bytes = max(1, self._half // self._projections)
-        if self._projections <= _FEW_PROJECTIONS:
+        if self._projections <= _FEW_PROJECTIONS or self.own_bytes >= self._sliver:
             self.full_grant = self.own_bytes // 2
         else:
-            self.full_grant = size // _FULL_GRANTS
+            self.full_grant = self._half // _FULL_GRANTS
         self.common_bytes = self._half - sum(holder.beyond_own for holder in self.holders)
         self._grant_all()
 
@@ -98,7 +99,7 @@ class Pool:
     def _grant_all(self) -> None:
         self._hand_out()
         for allowance in list(self.short):
-            allowance.grant_own()
+            allowance.grant_what_fits()
 
 
 class _Request(NamedTuple):
@@ -150,7 +151,7 @@ class Allowance:
 
     def enqueue(self, claim: "Claim", wanted: int, least: int) -> None:
         self._queue[claim] = _Request(wanted, least)
-        self.grant_own()
+        self.grant_what_fits()
         if self._queue:
             self.pool.join_queue(self)
 
@@ -171,7 +172,7 @@ class Allowance:
             del pool.holders[self]
         if size < 0:
             pool.note_release(self)
-            self.grant_own()
+            self.grant_what_fits()
 
     def grant_next(self) -> bool:
         """Grants the oldest claim, and returns whether there were the bytes for it."""
@@ -185,7 +186,8 @@ class Allowance:
         claim.on_grant()
         return True
 
-    def grant_own(self) -> None:
+    def grant_what_fits(self) -> None:
+        """Passes the pool's queue, whose first claim wants more than is free."""
         while self._queue and self.grant_next():
             pass
 

@@ -33,7 +33,11 @@ _current: ContextVar[_Turn | None] = ContextVar("turn", default=None)
 
 @asynccontextmanager
 async def turn_at(*limiters: anyio.CapacityLimiter) -> AsyncIterator[None]:
-    """Holds a token of each limiter, except while this task is in `stand_aside`."""
+    """Holds a token of each limiter, except while this task waits to retry a call.
+
+    So take any lock that is held across a call `without_turn`. Otherwise its holder could queue for a turn,
+    while those that have the turns wait for the lock.
+    """
     turn = _Turn(limiters)
     token = _current.set(turn)
     try:
@@ -44,12 +48,23 @@ async def turn_at(*limiters: anyio.CapacityLimiter) -> AsyncIterator[None]:
         _current.reset(token)
 
 
-async def stand_aside(seconds: float) -> None:
-    """Sleeps before a retry. A task that has a turn gives it up meanwhile, and queues for it again."""
+@asynccontextmanager
+async def without_turn() -> AsyncIterator[None]:
+    """Gives up this task's turn, if it has one, and queues for it again afterwards."""
     turn = _current.get()
     if turn is None or turn.task != anyio.get_current_task().id:
-        await anyio.sleep(seconds)
+        yield
         return
     turn.give_up()
-    await anyio.sleep(seconds)
+    token = _current.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(token)
     await turn.take()
+
+
+async def stand_aside(seconds: float) -> None:
+    """Sleeps before a retry, and lets another task have the turn meanwhile."""
+    async with without_turn():
+        await anyio.sleep(seconds)

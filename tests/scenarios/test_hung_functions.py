@@ -1,5 +1,6 @@
 """Code that never returns holds up no other projection's verdict or build, and not the outbox's trimming."""
 
+import itertools
 from contextlib import asynccontextmanager
 
 import anyio
@@ -8,12 +9,14 @@ import pytest
 import tailrace as tr
 from tailrace import Attr
 from tailrace.admin.verify.operations import all_is_right, verify_projections
+from tailrace.errors import SetupError
 from tailrace.sinks.custom import open_guarded_sink
+from tailrace.state.fleet import read_fleet
 from tailrace.state.leases import BuildProgress
 from tailrace.testing.memory_sink import MemorySink
 from tests.support.clients import ClientWorld
 from tests.support.virtual_time import spend
-from tests.support.world import DAY, World, until, virtual
+from tests.support.world import DAY, Node, World, until, virtual
 
 table = tr.Table("parcels", pk="PK", sk="SK")
 MINUTE = 60
@@ -182,6 +185,81 @@ async def test_verify_waits_longer_for_a_projection_by_itself():
     assert (await world.verify("by_zone"))["by_zone"].rows == 1
     world.put(parcel(2, seconds=FOR_EVER))
     assert "has not returned" in (await world.verify("by_zone"))["by_zone"].skipped
+
+
+@pytest.mark.parametrize(("hung", "name", "within"), [(ByZone, "by_zone", 5 * MINUTE), (waits, "waits", 30)])
+@virtual
+async def test_verify_does_not_wait_out_a_workers_hung_build(hung, name, within):
+    world = World([Parcels, hung])
+    world.put(parcel(1, seconds=FOR_EVER))
+    world.start()
+    await until(lambda: world.get(Parcels))
+    with anyio.fail_after(within):
+        verdicts = await world.verify()
+    assert verdicts["parcels"].rows == 1
+    assert verdicts[name].skipped
+    # A consumer is never compared, so it is no failure of the verify.
+    assert all_is_right(world.app(), list(verdicts.values())) == (hung is waits)
+
+
+@virtual
+async def test_a_sink_that_is_slow_to_fail_its_check_keeps_its_generation():
+    world = World([Parcels, ids])
+    world.put(parcel(1))
+    await world.rebuild()
+
+    async def slow_denial():
+        await anyio.sleep(MINUTE)
+        raise SetupError("the sink denies access")
+
+    world.sinks["ids"].check = slow_denial
+    assert await world.refusals() == {"ids": "the sink denies access"}
+    fleet = await read_fleet(await world.app().state())
+    assert [fleet.state(name).stage for name in ("ids", "parcels")] == [(1, "ready"), (2, "ready")]
+
+
+@virtual
+async def test_a_hung_view_does_not_later_take_over_a_handlers_rows_without_the_others():
+    world = World([Parcels, ByZone], lease_seconds=600, poll_seconds=60, idle_poll_seconds=120)
+    handlers_rows = [{"PK": key, "SK": "COUNT", "parcels": 7} for key in ("ZONE#north", "ALL")]
+    world.put(parcel(1, seconds=FOR_EVER), *handlers_rows)
+    node = world.start(adopt=True)
+    await anyio.sleep(40 * MINUTE)
+    world.put(parcel(1))
+    await anyio.sleep(DAY / 3)
+    assert [world.raw_row(row["PK"], "COUNT") for row in handlers_rows] == handlers_rows
+    await node.stop()
+    world.start(adopt=True)
+    await until(lambda: world.get(Parcels).parcels == world.get(ByZone, zone="north").parcels == 1, DAY, 60)
+
+
+@virtual
+async def test_a_commands_mutation_build_keeps_the_outboxs_rows_after_a_load_that_failed():
+    class QueuedByClient(tr.View, pk="BYCLIENT", sk="COUNT", mode="mutation", source="outbox"):
+        parcels = tr.count(Parcel)
+
+    async def slow_denial(batch):
+        await anyio.sleep(30)
+        raise SetupError("denied")
+
+    world = ClientWorld([FromOutbox, QueuedByClient, ids], lease_seconds=60, settle_seconds=5)
+    await world.rebuild()
+    client = world.client()
+    await client.create(parcel(0))
+    Node(world.app("a", only=["from_outbox"]), "a")
+    await anyio.sleep(20)
+    world.sinks["ids"].write = slow_denial
+
+    async def keep_writing():
+        for number in itertools.count(1):
+            await client.create(parcel(number))
+            await anyio.sleep(0.5)
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(keep_writing)
+        refusals = await world.refusals("ids", "queued_by_client")
+        group.cancel_scope.cancel()
+    assert refusals == {"ids": "denied"}
 
 
 @virtual

@@ -83,6 +83,40 @@ async def test_a_view_keeps_up_while_very_many_stuck_projections_have_filled_the
 
 
 @virtual
+async def test_a_view_does_not_queue_behind_eighty_slow_ones():
+    *slow, healthy = views = counters(81)
+    shops = [f"s{number}" for number in range(20)]
+    world = World(views)
+    world.put(*(sale(f"old {shop}", shop=shop) for shop in shops))
+    await world.running()
+
+    async def slow_writes(name, operation, body):
+        if operation == "UpdateItem" and b'"COUNT' in body and b'"COUNT80#' not in body:
+            await anyio.sleep(0.5)
+
+    world.intercept = slow_writes
+    world.put(*(sale(f"new {shop}", shop=shop) for shop in shops))
+    await until(lambda: all(all_count(world, [healthy], 2, shop) for shop in shops), within=0.7, every=0.1)
+    assert not all(all_count(world, slow, 2, shop) for shop in shops)
+
+
+@virtual
+async def test_many_lanes_hear_less_often_that_a_shard_is_quiet_and_still_have_no_lag(monkeypatch):
+    monkeypatch.setattr("tailrace.engine.reader._QUIET_SECONDS_EACH", 0.1)  # as if they were 2,000
+    views = counters(10)
+    world = World(views, idle_poll_seconds=0.2)
+    node = await world.running()
+    offers = []
+    offer = Lane.offer
+    monkeypatch.setattr(Lane, "offer", lambda *arguments: offers.append(offer(*arguments)))
+    await anyio.sleep(20)
+    assert 15 * 10 <= len(offers) <= 25 * 10
+    assert all(lane.lag_seconds == 0 for one in node.worker.report().projections for lane in one.lanes)
+    world.put(sale(1))
+    await until(lambda: all_count(world, views, 1), within=0.4)
+
+
+@virtual
 async def test_a_reader_does_not_ask_every_lane_whenever_one_has_news(monkeypatch):
     looks = Counter()
     has_room = Lane.has_room.fget

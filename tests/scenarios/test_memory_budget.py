@@ -184,3 +184,23 @@ async def test_shards_whose_reads_keep_failing_leave_the_turns_to_the_others():
     assert report.retrying_seconds > 5
     failing.clear()
     await until(lambda: len(world.rows(Card)) == 60)
+
+
+@virtual
+async def test_readers_that_wait_for_a_throttled_listing_leave_a_turn_to_the_one_that_asks_for_it():
+    world = World([Card], shards=16)
+    await with_backlog(world, [note(n, size=100) for n in range(50)])
+    started = anyio.current_time()
+
+    async def put_shards_in_doubt(name, operation, body):
+        if operation == "GetShardIterator":
+            return refusal("ResourceNotFoundException")
+        if operation == "DescribeStream" and anyio.current_time() - started > 1.5:
+            return refusal("LimitExceededException")
+        return None
+
+    world.intercept = put_shards_in_doubt
+    await anyio.sleep(10)
+    assert not world.rows(Card)
+    world.intercept = None
+    await until(lambda: len(world.rows(Card)) == 50)

@@ -48,7 +48,7 @@ def test_what_one_projection_frees_goes_to_another_that_waits():
 
 def crowded_pool():
     """Returns a pool whose projections own 10 bytes each, and the claim that holds its common half."""
-    pool = Pool(12_800, projections=640)
+    pool = Pool(12_800, projections=640, sliver=100)
     return pool, claim_of(Allowance(pool), 6410)
 
 

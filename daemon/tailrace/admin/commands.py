@@ -69,6 +69,9 @@ class Command:
             for group in build_order(self.app.plan, streamed):
                 outcomes |= await self._backfill(table, group)
             kept = [view for view in projections if client_keeps(view) and not outcomes[view.name]]
+            if kept:
+                self.progress.phase = "scanning"  # so that the outbox keeps its rows for this build
+                await self._heartbeat(table).write()
             outcomes |= await rebuild_mutation_members(self.app, kept, self.progress, self.adopt, self.reset)
         return outcomes
 

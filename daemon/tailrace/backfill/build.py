@@ -60,6 +60,7 @@ class Backfill:
     decided_on: Fleet | None = None  # a worker builds only what has not moved on since it decided to
     memory: BuildMemory | None = None  # what it shares with the other builds of its process
     _outcomes: Outcomes = field(default_factory=dict)
+    _unchecked: set[str] = field(default_factory=set)  # the projections whose sink was slow to answer
     _started_at: float = 0
     _fleet: Fleet = field(default_factory=Fleet)
 
@@ -91,7 +92,7 @@ class Backfill:
                 cut = await take_cut(context, catch_up, [staged.projection for staged in scanned])
                 await self._derive_and_load(context, catch_up, cut, stagings, scanned)
             else:
-                await self._load(context, catch_up, await empty_cut(context, catch_up), stagings)
+                await self._check_and_load(context, catch_up, await empty_cut(context, catch_up), stagings)
 
     async def _derive_and_load(
         self,
@@ -105,7 +106,7 @@ class Backfill:
         derivation = Derivation(context, cut, scanned)
 
         async def load(wave: list[StagedProjection]) -> None:
-            await self._load(context, catch_up, cut, wave)
+            await self._check_and_load(context, catch_up, cut, wave)
             derivation.show_progress()
 
         async with task_group() as group:
@@ -155,7 +156,7 @@ class Backfill:
             else:
                 buildable.append((projection, state))
         sinks = [projection.name for projection, _ in buildable if projection.name in self.app.sinks]
-        await for_each(sinks, self._check_sink, len(sinks))
+        await for_each(sinks, self._check_sink_briefly, len(sinks))
         return [
             (projection, state) for projection, state in buildable if projection.name not in self._outcomes
         ]
@@ -171,10 +172,15 @@ class Backfill:
             )
         require_unclaimed_rows(projection, self.app.plan, fleet)
 
+    async def _check_sink_briefly(self, name: str) -> None:
+        with anyio.move_on_after(_SINK_CHECK_SECONDS) as scope:
+            await self._check_sink(name)
+        if scope.cancelled_caught:
+            self._unchecked.add(name)
+
     async def _check_sink(self, name: str) -> None:
-        """One that is down or does not answer may be up again by the time of the load."""
         async with self._failing_alone(name):
-            with suppress(Transient), anyio.move_on_after(_SINK_CHECK_SECONDS):
+            with suppress(Transient):  # it may be up again by the time of the load
                 await self.app.sinks[name].check()
 
     async def _refuse_unsafe_builds(
@@ -184,9 +190,12 @@ class Backfill:
         refusals: dict[str, TailraceError] = {}
         for staged in wave:
             if staged.name in hung:
-                await self._conclude(staged.name, hung[staged.name])
+                error: TailraceError = hung[staged.name]
                 if await self._takes_over_rows(staged):
-                    refusals[staged.name] = hung[staged.name]
+                    # Or it would be tried again by itself, while the others stay refused.
+                    error = Refusal(f"{error}; mend that, and start the workers again")
+                    refusals[staged.name] = error
+                await self._conclude(staged.name, error)
         for staged in _views([staged for staged in wave if staged.name not in hung]):
             await anyio.lowlevel.checkpoint()
             refusal = await refusal_of(
@@ -200,6 +209,23 @@ class Backfill:
             if self._fleet.state(name).phase == "new":
                 return Refusal(f"not built, since it started together with {name}, where {cause}")
         return None
+
+    async def _check_and_load(
+        self, context: ScanContext, catch_up: LogCatchUp, cut: Cut, stagings: list[StagedProjection]
+    ) -> None:
+        """A load ends the old generation, so one whose sink has not answered its check waits, by itself."""
+
+        async def load_alone(staged: StagedProjection) -> None:
+            await self._check_sink(staged.name)
+            if staged.name not in self._outcomes:
+                await self._load(context, catch_up, cut, [staged])
+
+        async with task_group() as group:
+            for staged in stagings:
+                if staged.name in self._unchecked:
+                    group.start_soon(load_alone, staged)
+            checked = [staged for staged in stagings if staged.name not in self._unchecked]
+            await self._load(context, catch_up, cut, checked)
 
     async def _load(
         self, context: ScanContext, catch_up: LogCatchUp, cut: Cut, stagings: list[StagedProjection]

@@ -15,13 +15,24 @@ _POLL_SECONDS = 0.5
 _STUCK_SECONDS = 120
 
 
-async def wait_for_builds(table: StateTable, names: Collection[str], but: str = "") -> Fleet:
-    """Waits until no one builds these projections, other than the builder named `but`."""
+async def wait_for_builds(
+    table: StateTable, names: Collection[str], but: str = "", unless_stuck: bool = False
+) -> Fleet:
+    """Waits until no one builds these projections, other than the builder named `but`.
+
+    With `unless_stuck` it also returns once those builds have stood still, and the fleet then shows them.
+    """
     wanted = set(names)
+    last_builds = None
+    moved_at = monotonic()
     while True:
         fleet = await read_fleet(table)
-        builds = chain.from_iterable(beat.builds for beat in fleet.live if beat.worker != but)
-        if all(wanted.isdisjoint(build.projections) for build in builds):
+        all_builds = chain.from_iterable(beat.builds for beat in fleet.live if beat.worker != but)
+        builds = [build for build in all_builds if not wanted.isdisjoint(build.projections)]
+        if builds != last_builds:
+            last_builds = builds
+            moved_at = monotonic()
+        if not builds or (unless_stuck and monotonic() - moved_at > _STUCK_SECONDS):
             return fleet
         await anyio.sleep(_POLL_SECONDS)
 

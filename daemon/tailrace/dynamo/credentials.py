@@ -30,6 +30,10 @@ class FetchFailed(TailraceError):
     """The source of credentials gave none that can be used."""
 
 
+class _NoAnswer(FetchFailed):
+    """A fetch was given up."""
+
+
 class Credentials:
     """The credentials of an aiobotocore session. While a refresh fails or hangs, the last ones are used."""
 
@@ -38,6 +42,7 @@ class Credentials:
         self._source = source
         self._keys = keys
         self._fetch: asyncio.Task[None] | None = None  # the one that is under way
+        self._fetch_seconds = _FETCH_SECONDS
         self._looked_at = monotonic()
         self._reloaded_at = -math.inf
         self.failure = ""  # why the latest refresh failed, if it did
@@ -46,7 +51,7 @@ class Credentials:
     async def find(cls, session: Any) -> "Credentials":
         """Goes through the SDK's chain. Raises `NoCredentials` or `FetchFailed`."""
         require_plain_endpoint(session, "sts")  # a role's provider would quote it in its error
-        with _giving_up():
+        with _giving_up(_FETCH_SECONDS):
             try:
                 source = await session.get_credentials()
             except Exception as error:
@@ -84,9 +89,13 @@ class Credentials:
 
         async def run() -> None:
             try:
-                with _giving_up():
+                with _giving_up(self._fetch_seconds):
                     await fetch()
                 self.failure = ""
+                self._fetch_seconds = _FETCH_SECONDS
+            except _NoAnswer as error:
+                self.failure = str(error)
+                self._fetch_seconds *= 2  # a credential_process that is given up runs on, so let them be few
             except FetchFailed as error:
                 self.failure = str(error)
             finally:
@@ -123,11 +132,11 @@ class Credentials:
 
 
 @contextmanager
-def _giving_up() -> Iterator[None]:
-    with anyio.move_on_after(_FETCH_SECONDS) as scope:
+def _giving_up(seconds: int) -> Iterator[None]:
+    with anyio.move_on_after(seconds) as scope:
         yield
     if scope.cancelled_caught:
-        raise FetchFailed(f"{_NO_ANSWER} for {_FETCH_SECONDS} s")
+        raise _NoAnswer(f"{_NO_ANSWER} for {seconds} s")
 
 
 async def _keys_of(source: Any) -> ReadOnlyCredentials:

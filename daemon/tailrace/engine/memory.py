@@ -20,6 +20,8 @@ _OVER_BUDGET = (
 )
 MOST_FOR_A_PAGE = 2 * MEGABYTE  # of effects that a lane takes at a time
 _LEAST_FOR_A_PAGE = 16 << 10
+_SLIVER_OF_A_BATCH = 64 << 10  # a few hundred effects
+_SLIVER_OF_A_WRITE = 24 << 10  # one row, with its call
 
 
 class WorkerMemory:
@@ -29,8 +31,8 @@ class WorkerMemory:
         self.budget = app.budget
         self.lanes = 0
         self.shelf = PageShelf(self.budget.pages)
-        self.batches = Pool(self.budget.batches, projections)
-        self.writes = Pool(self.budget.writes, projections)
+        self.batches = Pool(self.budget.batches, projections, _SLIVER_OF_A_BATCH)
+        self.writes = Pool(self.budget.writes, projections, _SLIVER_OF_A_WRITE)
         self._app = app
         self._has_warned = False
 

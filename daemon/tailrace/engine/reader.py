@@ -38,6 +38,16 @@ class _OpenIterator:
     behind: bool = True  # its next page may well be full
     quiet_offered_at: float = -math.inf  # when the lanes last got an empty page, if nothing has come since
 
+    def take_turn_to_offer(self, page: Page, lanes: int) -> bool:
+        """Returns False if hundreds of lanes would only hear, so soon again, that the shard is quiet."""
+        if page.records or page.behind or page.ended or page.trimmed:
+            self.quiet_offered_at = -math.inf
+        elif monotonic() - self.quiet_offered_at < lanes * _QUIET_SECONDS_EACH:
+            return False
+        else:
+            self.quiet_offered_at = monotonic()
+        return True
+
 
 class ShardReader:
     """Reads one shard for its lanes, and never waits for one.
@@ -182,7 +192,7 @@ class ShardReader:
                 if front
                 else self._places.ready_lanes(after, page.last_sequence(after))
             )
-            if not _is_old_news(page, current, len(lanes)):
+            if current.take_turn_to_offer(page, len(lanes)):
                 await self._offer(page, index, after, lanes)
             self._keep_if_wanted(KeptPage(page, index, after, monotonic()))
         if page.ended:
@@ -226,17 +236,6 @@ class ShardReader:
         for kept in list(self._kept):
             if not any(kept.has_more_for(sequence) for sequence in sequences):
                 self.forget(kept)
-
-
-def _is_old_news(page: Page, current: _OpenIterator, lanes: int) -> bool:
-    """Returns whether hundreds of lanes would only hear again that the shard is quiet, and notes if not."""
-    if page.records or page.behind or page.ended or page.trimmed:
-        current.quiet_offered_at = -math.inf
-        return False
-    if monotonic() - current.quiet_offered_at < lanes * _QUIET_SECONDS_EACH:
-        return True
-    current.quiet_offered_at = monotonic()
-    return False
 
 
 def _pause(page: Page, current: _OpenIterator, settings: Settings) -> float:

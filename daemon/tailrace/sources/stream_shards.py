@@ -14,6 +14,7 @@ from tailrace.plan.changes import Shard
 from tailrace.sources.log import LogNotReady
 from tailrace.sources.shard_ages import may_be_expiring
 from tailrace.tasks import monotonic
+from tailrace.turns import without_turn
 
 NOT_FOUND = "ResourceNotFoundException"
 TRIMMED = "TrimmedDataAccessException"
@@ -68,7 +69,7 @@ class StreamShards:
     async def confirms_gone(self, shard: str, since: float) -> bool:
         """Whether a listing made after `since` agrees that a shard which cannot be found has gone."""
         shared = self._shared
-        async with shared.lock:
+        async with without_turn(), shared.lock:
             if shared.asked_at < since:
                 asked_at = monotonic()
                 shared.shards = {listed.id: listed for listed in await self.listing()}

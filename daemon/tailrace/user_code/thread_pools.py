@@ -4,14 +4,13 @@ asyncio and anyio each keep one pool for a whole event loop, and asyncio's also 
 """
 
 import asyncio
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-import anyio
 import anyio.to_thread
-from anyio._backends import _asyncio as anyio_backend
 
 from tailrace.user_code.guarded_tasks import current_projection
 
@@ -19,11 +18,10 @@ T = TypeVar("T")
 
 
 async def split_thread_pools() -> None:
-    """Gives each projection on this loop pools of its own, of the usual sizes."""
+    """Gives each projection on this loop an asyncio pool of its own, of the usual size."""
     asyncio.get_running_loop().set_default_executor(_Executors())
-    # anyio has no public way to replace its limiter. Should this name go, its pool is shared again.
-    if variable := getattr(anyio_backend, "_default_thread_limiter", None):
-        variable.set(_Limiters(anyio.to_thread.current_default_thread_limiter().total_tokens))
+    # anyio's pool cannot be divided, so it gets no limit. A projection's concurrency bounds its share.
+    anyio.to_thread.current_default_thread_limiter().total_tokens = math.inf
 
 
 class _Executors(ThreadPoolExecutor):
@@ -39,31 +37,3 @@ class _Executors(ThreadPoolExecutor):
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         for executor in self._by_projection.values():
             executor.shutdown(wait, cancel_futures=cancel_futures)
-
-
-class _Limiters:
-    """Stands for the caller's own `anyio.CapacityLimiter`."""
-
-    def __init__(self, threads: float) -> None:
-        self._by_projection = defaultdict[str, anyio.CapacityLimiter](lambda: anyio.CapacityLimiter(threads))
-
-    @property
-    def _own(self) -> anyio.CapacityLimiter:
-        return self._by_projection[current_projection()]
-
-    @property
-    def total_tokens(self) -> float:
-        return self._own.total_tokens
-
-    @total_tokens.setter
-    def total_tokens(self, threads: float) -> None:
-        self._own.total_tokens = threads
-
-    async def __aenter__(self) -> None:
-        await self._own.acquire()
-
-    async def __aexit__(self, *failure: object) -> None:
-        self._own.release()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._own, name)

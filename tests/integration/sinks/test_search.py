@@ -7,6 +7,7 @@ import subprocess
 import time
 from contextlib import suppress
 from decimal import Decimal
+from urllib.parse import quote
 
 import pytest
 from aiohttp import web
@@ -196,6 +197,18 @@ async def test_verify_sees_a_document_that_someone_else_wrote(case):
     sink = await case.published()
     case.call("PUT", f"/{case.projection}/_doc/stray", {"title": "stray"})
     assert [pair async for pair in sink.documents(FIRST)] == [("stray", {"title": "stray"})]
+
+
+async def test_copies_that_someone_else_made_are_read_back_wherever_a_page_ends(case):
+    sink = await case.published()
+    rows = await backfill(sink, {f"a{number:02}": document("fox") for number in range(12)})
+    expected = [row.id for row in rows]
+    for place, row in enumerate(rows):
+        source = case.call("GET", f"/{case.projection}/_doc/{quote(row.id, safe='')}")["_source"]
+        for copy in range(1 + place % 3):
+            expected.append(f"copy-{place}-{copy}")
+            case.call("PUT", f"/{case.projection}/_doc/{expected[-1]}", {"_trId": source["_trId"]})
+    assert sorted([name async for name, _ in sink.documents(FIRST)]) == sorted(expected)
 
 
 async def test_only_old_tombstones_are_purged(case, monkeypatch):

@@ -59,6 +59,16 @@ async def test_a_refused_call_is_retried_and_says_why_until_the_source_answers()
     assert credentials.failure == ""
 
 
+@virtual
+async def test_a_source_that_stays_silent_is_asked_ever_more_rarely():
+    source = Source(seconds=2 * DAY)
+    credentials = await due_for_a_refresh(source)
+    for _ in range(24 * 60):
+        assert await credentials.current() == OLD
+        await anyio.sleep(60)
+    assert 5 <= source.asked <= 10, "each may leave a process behind"
+
+
 @pytest.mark.parametrize("silent", ["the chain", "the source"])
 @virtual
 async def test_a_source_that_never_answers_at_the_start_is_named(silent, monkeypatch):

@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-from functools import partial
 
 import anyio
 import anyio.to_thread
@@ -41,33 +40,19 @@ def test_a_full_pool_holds_up_only_the_projection_that_filled_it(in_thread):
 
     async def other():
         await anyio.wait_all_tasks_blocked()
-        return await in_thread(len, began)
+        return await in_thread(release.is_set)
 
     async def work():
         filler = UserTask("filler", fill)
         try:
-            running = await call_async("other", other)
+            was_released = await call_async("other", other)
         finally:
             release.set()
         await filler.result()
-        return running
+        return was_released
 
-    assert hosted(work) < CALLS
+    assert hosted(work) is False
     assert len(began) == CALLS
-
-
-def test_a_projection_sizes_its_own_pool():
-    async def size(new=None):
-        limiter = anyio.to_thread.current_default_thread_limiter()
-        if new:
-            limiter.total_tokens = new
-        return limiter.total_tokens
-
-    async def work():
-        await call_async("one", partial(size, 3))
-        return await call_async("one", size), await call_async("other", size)
-
-    assert hosted(work) == (3, 40)
 
 
 def test_consumers_share_a_lock_and_the_thread_that_imported_them():

@@ -34,7 +34,7 @@ class Verdict:
     client_drift: int = 0  # how much of the drift is in what the client keeps
     behind: bool = False  # its lanes had not passed the cut, so rows may only be stale
     skipped: str = ""  # why it was not compared at all
-    hung: bool = False  # it was skipped because its code did not return
+    hung: bool = False  # it was skipped because its code did not return, or its build stood still
     note: str = ""
 
     @property

@@ -51,7 +51,7 @@ class Verification:
         table = self.app.rate_limited(table)
         for _ in range(_ATTEMPTS):
             try:
-                with limiting_calls(others_wait=len(self.app.projections) > 1):
+                with limiting_calls(others_wait=self._others_wait):
                     verdicts = await self._attempt(table)
             except (VoidCut, Superseded) as error:
                 obstacle = error
@@ -60,6 +60,10 @@ class Verification:
                 await _store_drift(table, verdicts)
             return verdicts
         raise SetupError(f"verify could not get a steady look: {obstacle}")
+
+    @property
+    def _others_wait(self) -> bool:
+        return len(self.app.projections) > 1
 
     async def _attempt(self, table: StateTable) -> list[Verdict]:
         verdicts = {projection.name: Verdict(projection.name) for projection in self.projections}
@@ -86,13 +90,18 @@ class Verification:
             records = await read_records(table)
         fleet = Fleet()
         if table.epoch:
-            fleet = await wait_for_builds(table, [projection.name for projection in self.projections])
+            names = [projection.name for projection in self.projections if self.app.can_verify(projection)]
+            fleet = await wait_for_builds(table, names, unless_stuck=self._others_wait)
         audits = []
         for projection in self.projections:
             state = fleet.state(projection.name)
             operators = self.app.operators(projection, state, table)
             verdict = verdicts[projection.name]
             verdict.note = _note(projection, state, records.get(projection.name))
+            if operators.verifiable and fleet.builds(projection.name):
+                verdict.skipped = "its build is standing still; `tailrace status` says why"
+                verdict.hung = True
+                continue
             try:
                 _require_comparable(projection, state, fleet, can_be_read_back=operators.verifiable)
             except _NotComparable as reason:

@@ -137,17 +137,23 @@ class SearchSink:
             raise await self._indexes.lost(generation)
 
     async def _paged_search(
-        self, index: str, query: Any, order: list[Any], size: int = 1
+        self, index: str, query: Any, order: list[Any], size: int = 2
     ) -> AsyncIterator[Any]:
         """Yields every hit of the query, in order. `size` is that of the first page."""
         search = {"query": query, "sort": order, "size": size}
-        while True:
-            hits = await self._search(index, search)
-            for hit in hits:
+        while len(hits := await self._search(index, search)) == size:
+            # `search_after` would skip any hit that ties with the last, so those begin the next page.
+            untied = [hit for hit in hits if hit["sort"] != hits[-1]["sort"]]
+            for hit in untied:
                 yield hit
-            if len(hits) < search["size"]:
-                return
-            search |= {"search_after": hits[-1]["sort"], "size": size_after(hits)}
+            if untied:
+                search["search_after"] = untied[-1]["sort"]
+                size = size_after(hits) + 1
+            else:
+                size *= 2
+            search["size"] = size
+        for hit in hits:
+            yield hit
 
     async def _search(self, index: str, search: Mapping[str, Any]) -> Any:
         """Returns the hits of one request."""
