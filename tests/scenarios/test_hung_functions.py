@@ -203,6 +203,26 @@ async def test_verify_does_not_wait_out_a_workers_hung_build(hung, name, within)
 
 
 @virtual
+async def test_verify_waits_for_a_healthy_build_that_shows_no_progress_for_long():
+    world = World([Parcels, ByZone], settle_seconds=5 * MINUTE, poll_seconds=5, idle_poll_seconds=5)
+    world.put(parcel(1))
+    world.start()
+    await anyio.sleep(5)
+    verdicts = await world.verify()
+    assert [(verdict.rows, verdict.skipped) for verdict in verdicts.values()] == [(1, "")] * 2
+
+
+@virtual
+async def test_a_sink_that_never_answers_its_check_fails_its_build_and_keeps_its_generation():
+    world = World([ids])
+    await world.rebuild()
+    world.sinks["ids"].check = anyio.sleep_forever
+    with anyio.fail_after(16 * MINUTE):
+        assert "has not answered" in (await world.refusals())["ids"]
+    assert (await read_fleet(await world.app().state())).state("ids").stage == (1, "ready")
+
+
+@virtual
 async def test_a_sink_that_is_slow_to_fail_its_check_keeps_its_generation():
     world = World([Parcels, ids])
     world.put(parcel(1))

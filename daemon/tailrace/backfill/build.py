@@ -40,7 +40,8 @@ from tailrace.user_code.patience import FunctionHung, limiting_calls
 log = structlog.get_logger()
 
 _VIEWS_AT_ONCE = 16
-_SINK_CHECK_SECONDS = 10
+_FIRST_CHECK_SECONDS = 10  # of a sink, while the scan waits
+_SECOND_CHECK_SECONDS = 900  # while only its own load does
 
 Outcomes: TypeAlias = dict[str, TailraceError | None]
 """By projection: why its build failed, or None if it is built."""
@@ -156,7 +157,7 @@ class Backfill:
             else:
                 buildable.append((projection, state))
         sinks = [projection.name for projection, _ in buildable if projection.name in self.app.sinks]
-        await for_each(sinks, self._check_sink_briefly, len(sinks))
+        await for_each(sinks, partial(self._check_sink, seconds=_FIRST_CHECK_SECONDS), len(sinks))
         return [
             (projection, state) for projection, state in buildable if projection.name not in self._outcomes
         ]
@@ -172,16 +173,15 @@ class Backfill:
             )
         require_unclaimed_rows(projection, self.app.plan, fleet)
 
-    async def _check_sink_briefly(self, name: str) -> None:
-        with anyio.move_on_after(_SINK_CHECK_SECONDS) as scope:
-            await self._check_sink(name)
-        if scope.cancelled_caught:
-            self._unchecked.add(name)
-
-    async def _check_sink(self, name: str) -> None:
+    async def _check_sink(self, name: str, seconds: float) -> None:
+        """Notes the projection as unchecked if its sink gives no answer within so long."""
+        self._unchecked.discard(name)
         async with self._failing_alone(name):
-            with suppress(Transient):  # it may be up again by the time of the load
+            # One that is down may be up again by the time of the load.
+            with suppress(Transient), anyio.move_on_after(seconds) as scope:
                 await self.app.sinks[name].check()
+            if scope.cancelled_caught:
+                self._unchecked.add(name)
 
     async def _refuse_unsafe_builds(
         self, context: ScanContext, wave: list[StagedProjection], hung: Mapping[str, FunctionHung]
@@ -216,16 +216,20 @@ class Backfill:
         """A load ends the old generation, so one whose sink has not answered its check waits, by itself."""
 
         async def load_alone(staged: StagedProjection) -> None:
-            await self._check_sink(staged.name)
-            if staged.name not in self._outcomes:
+            await self._check_sink(staged.name, _SECOND_CHECK_SECONDS)
+            if staged.name in self._unchecked:
+                silence = SetupError(f"its sink has not answered a check for {_SECOND_CHECK_SECONDS} s")
+                await self._conclude(staged.name, silence)
+            elif staged.name not in self._outcomes:
                 await self._load(context, catch_up, cut, [staged])
 
+        unchecked = [staged for staged in stagings if staged.name in self._unchecked]
+        checked = [staged for staged in stagings if staged.name not in self._unchecked]
         async with task_group() as group:
-            for staged in stagings:
-                if staged.name in self._unchecked:
-                    group.start_soon(load_alone, staged)
-            checked = [staged for staged in stagings if staged.name not in self._unchecked]
-            await self._load(context, catch_up, cut, checked)
+            for staged in unchecked:
+                group.start_soon(load_alone, staged)
+            if checked:
+                await self._load(context, catch_up, cut, checked)
 
     async def _load(
         self, context: ScanContext, catch_up: LogCatchUp, cut: Cut, stagings: list[StagedProjection]

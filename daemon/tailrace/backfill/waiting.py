@@ -7,8 +7,10 @@ import anyio
 
 from tailrace.state.checkpoints import read_checkpoints
 from tailrace.state.fleet import Fleet, read_fleet
+from tailrace.state.leases import Heartbeat
 from tailrace.state.projection_state import Progress, ProjectionState
 from tailrace.state.table import StateTable
+from tailrace.state.troubles import Trouble
 from tailrace.tasks import monotonic
 
 _POLL_SECONDS = 0.5
@@ -20,21 +22,31 @@ async def wait_for_builds(
 ) -> Fleet:
     """Waits until no one builds these projections, other than the builder named `but`.
 
-    With `unless_stuck` it also returns once those builds have stood still, and the fleet then shows them.
+    With `unless_stuck` it also returns once those builds have stood still and their builders say why. The
+    fleet then shows them. Standing still proves nothing by itself, since a build counts only some steps.
     """
     wanted = set(names)
     last_builds = None
     moved_at = monotonic()
     while True:
         fleet = await read_fleet(table)
-        all_builds = chain.from_iterable(beat.builds for beat in fleet.live if beat.worker != but)
-        builds = [build for build in all_builds if not wanted.isdisjoint(build.projections)]
-        if builds != last_builds:
+        builders = [beat for beat in fleet.live if beat.worker != but]
+        builds = [
+            build for beat in builders for build in beat.builds if wanted.intersection(build.projections)
+        ]
+        if builds != last_builds or not all(_are_held_up(wanted, beat) for beat in builders):
             last_builds = builds
             moved_at = monotonic()
         if not builds or (unless_stuck and monotonic() - moved_at > _STUCK_SECONDS):
             return fleet
         await anyio.sleep(_POLL_SECONDS)
+
+
+def _are_held_up(names: set[str], beat: Heartbeat) -> bool:
+    """Whether each of these that it builds is in a slow function, or in a call that keeps failing."""
+    built = names.intersection(chain.from_iterable(build.projections for build in beat.builds))
+    troubles = [beat.troubles.get(name, Trouble()) for name in built]
+    return all(trouble.slow or trouble.retrying_seconds for trouble in troubles)
 
 
 async def wait_for_lanes(table: StateTable, state: ProjectionState, goal: Progress) -> bool:

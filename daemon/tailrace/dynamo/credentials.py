@@ -16,6 +16,7 @@ from tailrace.tasks import monotonic
 _SECONDS_BETWEEN_LOOKS = 1  # botocore refreshes ten minutes or more ahead of the expiry
 _WAIT_SECONDS = 2  # of a call, for a fetch that then goes on without it
 _FETCH_SECONDS = 120  # long enough for a source that asks a person to log in
+_LONGEST_FETCH_SECONDS = 900
 _NO_ANSWER = "the source of the AWS credentials has not answered"
 
 
@@ -95,7 +96,8 @@ class Credentials:
                 self._fetch_seconds = _FETCH_SECONDS
             except _NoAnswer as error:
                 self.failure = str(error)
-                self._fetch_seconds *= 2  # a credential_process that is given up runs on, so let them be few
+                # A credential_process that is given up runs on, so let them be few.
+                self._fetch_seconds = min(2 * self._fetch_seconds, _LONGEST_FETCH_SECONDS)
             except FetchFailed as error:
                 self.failure = str(error)
             finally:

@@ -60,13 +60,13 @@ async def test_a_refused_call_is_retried_and_says_why_until_the_source_answers()
 
 
 @virtual
-async def test_a_source_that_stays_silent_is_asked_ever_more_rarely():
+async def test_a_source_that_stays_silent_is_asked_about_every_quarter_of_an_hour():
     source = Source(seconds=2 * DAY)
     credentials = await due_for_a_refresh(source)
-    for _ in range(24 * 60):
+    for _ in range(10 * 60):
         assert await credentials.current() == OLD
         await anyio.sleep(60)
-    assert 5 <= source.asked <= 10, "each may leave a process behind"
+    assert 35 <= source.asked <= 45
 
 
 @pytest.mark.parametrize("silent", ["the chain", "the source"])
