@@ -14,6 +14,7 @@ _FULL_GRANTS = 8  # in the common half, where own parts are slivers
 # A queue is stuck after a second. That is counted in looks, since a busy loop can spend one on a single look.
 _LOOK_SECONDS = 0.25
 _LOOKS_UNTIL_STUCK = 4
+_PROJECTIONS_FOR_A_LOOK = 100  # a false alarm costs each a small batch, so thousands wait longer
 
 
 class Pool:
@@ -80,7 +81,7 @@ class Pool:
         """Returns whether the queue gets a grant, or comes nearer to one, before it counts as stuck."""
         turns_given = self._turns_given
         common_bytes = self.common_bytes
-        for _ in range(_LOOKS_UNTIL_STUCK):
+        for _ in range(max(_LOOKS_UNTIL_STUCK, self._projections // _PROJECTIONS_FOR_A_LOOK)):
             await anyio.sleep(_LOOK_SECONDS)
             if not self.short or self._turns_given > turns_given:
                 return True

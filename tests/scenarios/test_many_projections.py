@@ -101,19 +101,19 @@ async def test_a_view_does_not_queue_behind_eighty_slow_ones():
 
 
 @virtual
-async def test_many_lanes_hear_less_often_that_a_shard_is_quiet_and_still_have_no_lag(monkeypatch):
-    monkeypatch.setattr("tailrace.engine.reader._QUIET_SECONDS_EACH", 0.1)  # as if they were 2,000
+async def test_a_shard_with_thousands_of_lanes_is_polled_less_often_and_they_show_no_lag(monkeypatch):
+    monkeypatch.setattr("tailrace.engine.reader._POLL_SECONDS_EACH", 0.1)  # as if they were 2,000
     views = counters(10)
-    world = World(views, idle_poll_seconds=0.2)
+    world = World(views)
     node = await world.running()
-    offers = []
-    offer = Lane.offer
-    monkeypatch.setattr(Lane, "offer", lambda *arguments: offers.append(offer(*arguments)))
-    await anyio.sleep(20)
-    assert 15 * 10 <= len(offers) <= 25 * 10
+    before = node.calls["GetRecords"]
+    for number in range(40):
+        world.put(sale(number))
+        await anyio.sleep(0.5)
+    assert 15 <= node.calls["GetRecords"] - before <= 21
+    await anyio.sleep(3)
+    assert all_count(world, views, 40)
     assert all(lane.lag_seconds == 0 for one in node.worker.report().projections for lane in one.lanes)
-    world.put(sale(1))
-    await until(lambda: all_count(world, views, 1), within=0.4)
 
 
 @virtual
@@ -134,6 +134,19 @@ async def test_a_reader_does_not_ask_every_lane_whenever_one_has_news(monkeypatc
             await until(lambda world=world, views=views: all_count(world, views, 200), every=0.5)
             node.kill()
     assert looks[200] < 6 * looks[50]
+
+
+@virtual
+async def test_the_more_views_there_are_the_less_often_each_stores_that_it_has_passed_the_others(monkeypatch):
+    monkeypatch.setattr("tailrace.engine.lane._NO_EFFECTS_SECONDS_EACH", 5)  # as if they were 2,000
+    world = World(counters(10))
+    node = await world.running()
+    await anyio.sleep(5)
+    before = node.calls["UpdateItem"]
+    for number in range(100):
+        world.put({"PK": f"OTHER#{number}", "SK": "OTHER"})
+        await anyio.sleep(1)
+    assert 10 <= node.calls["UpdateItem"] - before <= 30
 
 
 @virtual

@@ -79,6 +79,8 @@ async def test_claims_settle_for_their_own_parts_for_just_as_long_as_the_rest_is
         group.start_soon(pool.watch)
         waiting = claim_of(Allowance(pool), 1000)
         await anyio.sleep(1.1)
+        assert waiting.is_waiting
+        await anyio.sleep(0.5)
         assert waiting.size == 10
         assert claim_of(Allowance(pool), 1000).size == 10
         stuck.release()

@@ -25,6 +25,8 @@ log = structlog.get_logger()
 
 _IDLE_CHECKPOINT_SECONDS = 3600  # keeps a quiet shard's stored time well inside the stream's lifetime
 _NO_EFFECTS_FACTOR = 5  # progress with no effects is cheap to replay, so it is stored less often
+# Each view's writes move every other lane too. Storing all that would cost the square of their number.
+_NO_EFFECTS_SECONDS_EACH = 0.025  # for each projection
 # While more is waiting, gathering costs no freshness, and folds more events into each write.
 _BEHIND_FLUSH_SECONDS = 10
 _RETRY_SECONDS = (2, 5, 15, 60)
@@ -318,7 +320,7 @@ class Lane:
         if processor.applied.token != processor.stored.token:
             wait = self._settings.checkpoint_seconds
             if not self._has_unstored_effects:
-                wait *= _NO_EFFECTS_FACTOR
+                wait = max(wait * _NO_EFFECTS_FACTOR, len(self._worker.counters) * _NO_EFFECTS_SECONDS_EACH)
             return self._stored_at + wait
         if processor.applied.complete_to - processor.stored.complete_to > _IDLE_CHECKPOINT_SECONDS:
             return -math.inf

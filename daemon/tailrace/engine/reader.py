@@ -23,7 +23,9 @@ CROSSING_SECONDS = 0.05  # between the empty pages of an old, silent stretch
 _GATHER_SECONDS = 0.1  # lanes that open together should start on one read
 _ACTIVE_SECONDS = 5  # of silence, before polls begin to slow down
 _TURN_SECONDS = 0.02  # of offering a page to lanes, after which other tasks get a turn
-_QUIET_SECONDS_EACH = 0.0005  # for each lane, between telling them all that there is still nothing
+_POLL_SECONDS_EACH = (
+    0.0005  # for each lane, or offering polls to thousands would leave no time for their work
+)
 _FRESH_SECONDS = 5  # for which a kept page can still say that nothing follows it
 
 
@@ -36,17 +38,6 @@ class _OpenIterator:
     quick_polls: int  # empty pages still to be asked for with hardly a pause
     read_at: float = -math.inf
     behind: bool = True  # its next page may well be full
-    quiet_offered_at: float = -math.inf  # when the lanes last got an empty page, if nothing has come since
-
-    def take_turn_to_offer(self, page: Page, lanes: int) -> bool:
-        """Returns False if hundreds of lanes would only hear, so soon again, that the shard is quiet."""
-        if page.records or page.behind or page.ended or page.trimmed:
-            self.quiet_offered_at = -math.inf
-        elif monotonic() - self.quiet_offered_at < lanes * _QUIET_SECONDS_EACH:
-            return False
-        else:
-            self.quiet_offered_at = monotonic()
-        return True
 
 
 class ShardReader:
@@ -186,19 +177,14 @@ class ShardReader:
                     if lane.read and lane.read.sequence == after:
                         lane.fail(error)
                 return 0
+            reached = page.last_sequence(after)
             # Even a lane that cannot take the front's page learns from it how far behind it is.
-            lanes = (
-                list(self.lanes.values())
-                if front
-                else self._places.ready_lanes(after, page.last_sequence(after))
-            )
-            if current.take_turn_to_offer(page, len(lanes)):
-                await self._offer(page, index, after, lanes)
+            lanes = list(self.lanes.values()) if front else self._places.ready_lanes(after, reached)
+            await self._offer(page, index, after, lanes)
             self._keep_if_wanted(KeptPage(page, index, after, monotonic()))
         if page.ended:
             self._on_end()
             return 0
-        reached = page.last_sequence(after)
         current.read_at = monotonic()
         current.behind = page.behind and bool(page.records)
         self._iterators[reached] = current
@@ -206,7 +192,10 @@ class ShardReader:
             self._front = reached
         elif page.records:
             return 0
-        return _pause(page, current, self._settings)
+        pause = _pause(page, current, self._settings)
+        if page.behind:
+            return pause
+        return max(pause, len(lanes) * _POLL_SECONDS_EACH)
 
     async def _offer(self, page: Page, index: PageIndex, after: int, lanes: list[Lane]) -> None:
         async with self._shelf.decoding if page.records else nullcontext():
