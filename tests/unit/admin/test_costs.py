@@ -62,7 +62,7 @@ def test_a_view_with_copy_rows_pays_two_reads_for_a_delete_as_check_predicts():
 
 def test_one_row_fed_by_many_shards_costs_what_is_predicted():
     # Long enough that the first polls, which find two seconds of records each, do not set the mean.
-    traffic = Traffic(per_second=200, events=1500, rows=1, shards=32)
+    traffic = Traffic(per_second=200, events=6000, rows=1, shards=32)
     cost = virtual_time.run(units.author_stats, Settings(), traffic)
     assert "write" not in mispredicted(cost), cost
 
