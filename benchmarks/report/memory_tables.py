@@ -2,6 +2,7 @@
 
 from benchmarks.memory.scene import Scene
 from benchmarks.report.markdown import Figures, table
+from tailrace.admin.wording import counted
 
 MEMORY_HEADER = ["Case", "Load", "Peak memory", "CPU time"]
 
@@ -16,7 +17,7 @@ def memory_row(name: str, run: Figures) -> list[str]:
 
 
 def _load(scene: Scene) -> str:
-    parts = [f"{scene.items:,} items"]
+    parts = [counted(scene.items, "item")]
     if scene.kilobytes:
         parts[0] += f" of {scene.kilobytes} KB"
     for name in ("elements", "numbers", "malformed", "views", "shards"):
