@@ -118,14 +118,13 @@ class App:
         reading = None
         if projection := self.plan.projections.get(name):
             attributes = {entity: attributes_read(projection, entity) for entity in projection.entities}
-            reading = AttributesRead(self.plan.table, attributes)
+            reading = AttributesRead(projection.tables[0], attributes)
         return DeadLetterQueue(table, name, self.settings.flood_rows, reading)
 
     def operators(self, projection: Projection, state: ProjectionState, table: StateTable) -> Operators:
         """Opens a projection's operators for one generation. Their calls go through `table.dynamo`."""
         context = OperatorContext(
             settings=self.settings,
-            source=self.plan.table,
             table=table,
             state=state,
             dead_letters=self.dead_letters(projection.name, table),

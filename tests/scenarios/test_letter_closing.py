@@ -19,7 +19,7 @@ from tests.support.world import World, until, virtual
 def change(n):
     item = bad_sale(n)
     return LogRecord(
-        "1", 1, 0, (item["PK"], item["SK"]), NO_IMAGE, msgspec.Raw(json.dumps(encode_item(item)))
+        "1", 1, 0, "sales", (item["PK"], item["SK"]), NO_IMAGE, msgspec.Raw(json.dumps(encode_item(item)))
     )
 
 

@@ -158,7 +158,7 @@ async def test_a_malformed_outbox_row_is_trimmed_too():
     world = World([Takings])
     fence = await lane_fence(world, "takings")
     row = {"v": 2, "new": bad_sale(1, passwordHash="hunter1"), "old": "hunter2", "other": "hunter3"}
-    record = LogRecord("1", 1, 0, (), NO_IMAGE, msgspec.Raw(json.dumps(encode_item(row))))
+    record = LogRecord("1", 1, 0, "", (), NO_IMAGE, msgspec.Raw(json.dumps(encode_item(row))))
     await fence.file([RecordFailure("malformed", "`v` is not 1", record, 2)])
     assert await images(world, "takings") == [[None, {"v": 2, "new": bad_sale(1)}]]
 
@@ -172,7 +172,7 @@ async def test_a_blocked_letter_is_about_a_derived_row():
     world = World([Elsewhere])
     fence = await lane_fence(world, "elsewhere")
     payload = msgspec.Raw(json.dumps(encode_item({"undeclared": 1})))
-    await fence.file([RecordFailure("blocked", "an item is in the way", as_created(("s",), payload))])
+    await fence.file([RecordFailure("blocked", "an item is in the way", as_created("", ("s",), payload))])
 
     letter = await fence.letters.about("blocked", ("s",))
     assert letter.kind == "blocked"

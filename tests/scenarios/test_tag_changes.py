@@ -101,7 +101,7 @@ def change_of(entity, old, new):
             image.fault = BadRecord("it lacks _et")
         raws.append(raw)
         images.append(image)
-    return LogRecord("1", 1, 0, key, *raws, images={entity: tuple(images)})
+    return LogRecord("1", 1, 0, entity.table.declared, key, *raws, images={entity: tuple(images)})
 
 
 def called_with(projector, old, new):
@@ -131,7 +131,7 @@ async def test_an_item_at_fault_is_a_dead_letter_until_it_is_created(old, new, o
     assert called_with(plan.projections["notify"], old, new) == outcome
 
     projector = plan.projections["orders"]
-    records, fault, _ = DocumentMapper(projector, plan.table).records(
+    records, fault, _ = DocumentMapper(projector).records(
         change_of(projector.entity, old, new), version=2, idempotency_key="", every_change=True
     )
     outcomes = [record.event for record in records]

@@ -39,7 +39,7 @@ PIECES = st.lists(st.sampled_from(["A", "B", "AB", "AA", "é"]), min_size=1, max
 
 def record(partition, sort, tag=None):
     item = encode_item({"PK": partition, "SK": sort, "type": tag})
-    return as_created((partition, sort), msgspec.Raw(msgspec.json.encode(item)))
+    return as_created("things", (partition, sort), msgspec.Raw(msgspec.json.encode(item)))
 
 
 def shown_to(one):

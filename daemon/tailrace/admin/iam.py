@@ -18,7 +18,6 @@ from tailrace.app import select_projections, sink_is_off
 from tailrace.dynamo.region import region_of
 from tailrace.errors import UsageError
 from tailrace.operators.catalog import operator_types
-from tailrace.operators.protocols import TableNames
 from tailrace.permissions import Policy
 from tailrace.plan.projections import Plan, Projection, ProjectorPlan, ViewPlan
 from tailrace.rows.permissions import ITEM_READS, ITEM_WRITES
@@ -32,6 +31,11 @@ ANY = "*"
 
 _ACCOUNT = re.compile(r"[0-9]{12}")
 _KMS_KEY = re.compile(r"arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:key/[a-z0-9-]+")
+
+
+class TableNames(NamedTuple):
+    source: str
+    state: str
 
 
 class PolicyReport(NamedTuple):
@@ -133,7 +137,7 @@ def _grant_daemon(
         policy.allow_on_table(f"{tables.source}/stream/*", "DescribeStream", "GetShardIterator", "GetRecords")
     for projection in projections:
         for operator in operator_types(projection):
-            operator.grant_worker(policy, projection, tables)
+            operator.grant_worker(policy, projection)
     # The same for all models, since the state table may still hold what earlier ones left there.
     upkeep = ("CreateTable", "DescribeTable", "DescribeTimeToLive", "Scan")
     policy.allow_on_table(tables.state, *upkeep, *ITEM_READS, *ITEM_WRITES)
@@ -157,7 +161,7 @@ def _grant_client(policy: Policy, plan: Plan, tables: TableNames, searches: bool
     for projection in plan.projections.values():
         for operator in operator_types(projection):
             if operator.grant_client:
-                operator.grant_client(policy, projection, tables)
+                operator.grant_client(policy, projection, tables.state)
     if outbox_readers(plan):
         policy.allow_on_table(tables.state, *ITEM_READS, "PutItem", "UpdateItem")
     else:

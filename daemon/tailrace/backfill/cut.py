@@ -56,7 +56,11 @@ async def take_cut(
     items = context.spill.snapshot()
 
     async def scanned(page: ScanPage) -> None:
-        wanted = [(key, bytes(item)) for key, item in page if router.concerned(as_created(key, item))]
+        wanted = [
+            (key, bytes(item))
+            for key, item in page
+            if router.concerned(as_created(projections[0].tables[0].declared, key, item))
+        ]
         items.add_scanned(wanted)
         progress.done += len(page)
         progress.total = max(progress.total, progress.done)

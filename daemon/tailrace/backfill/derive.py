@@ -83,7 +83,9 @@ class Derivation:
         progress = self._context.progress
         room = max(1, self._context.spill.memory.page // len(self._apart))
         async for page in self._cut.items.pages(room):
-            await staged.add_sources([as_created(key, item) for key, item in page], room)
+            await staged.add_sources(
+                [as_created(staged.projection.tables[0].declared, key, item) for key, item in page], room
+            )
             was_slowest = self._items_done[staged.name] <= progress.done
             self._items_done[staged.name] += len(page)
             if was_slowest and progress.phase == "deriving":

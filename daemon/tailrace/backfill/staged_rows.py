@@ -154,7 +154,8 @@ class Stagings:
 
     async def add_sources(self, page: ScanPage) -> None:
         # The records are shared, so that each is decoded once.
-        created = [as_created(key, item) for key, item in page]
+        tables = [staged.projection.tables[0].declared for staged in self._stagings]
+        created = [as_created(table, key, item) for table in tables[:1] for key, item in page]
         routed = [(record, self._router.concerned(record)) for record in created]
         for place, records in by_place(routed):
             await self._stagings[place].add_sources(records)
@@ -162,7 +163,7 @@ class Stagings:
 
     async def add_found(self, table: str, page: ScanPage) -> None:
         """Keeps the rows among the items of any table but the state table."""
-        routed = [((key, item), self._router.concerned(as_created(key, NO_IMAGE))) for key, item in page]
+        routed = [((key, item), self._router.concerned(as_created("", key, NO_IMAGE))) for key, item in page]
         for place, items in by_place(routed):
             self._stagings[place].add_found(table, items)
             await anyio.lowlevel.checkpoint()

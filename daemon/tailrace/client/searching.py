@@ -99,7 +99,7 @@ class Searcher:
 
     async def _find(self, projector: ProjectorPlan, sink: Searchable, query: str, limit: int) -> Found:
         """Checks candidates, best first, until there are `limit` hits or no more candidates."""
-        mapper = DocumentMapper(projector, self._table)
+        mapper = DocumentMapper(projector)
         hits: list[Hit] = []
         checked = 0
         async with aclosing(self._with_ties_sorted(sink.candidates(query))) as candidates:
@@ -151,7 +151,7 @@ class Searcher:
         key = self._source_key(candidate)
         if key not in items:
             return None
-        record = as_created(key, msgspec.Raw(msgspec.json.encode(items[key])))
+        record = as_created(self._table.declared, key, msgspec.Raw(msgspec.json.encode(items[key])))
         mapped = mapper.of(record)[0]
         if mapped is None or mapped.id != candidate.id:
             return None

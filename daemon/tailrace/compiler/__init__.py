@@ -3,7 +3,7 @@
 loading, models_import    `load_plan`, the way in; importing the user's file or module
 plans, resolver           drive the run, and lower each model when it is first referred to
 problems, options         collect the problems; check single options
-kinds, tables, templates  check and lower types, tables and key templates
+kinds, tables, templates  check and lower types, tables and key templates; `table_names` has the real names
 predicates                the same for a `where=`
 classes, entities         check what all classes share; check and lower an entity
 view_checks, members      check a view and its members, and `feeds` binds their sources to its key

@@ -21,7 +21,6 @@ def lower_derived_fields(resolver: Resolver, model: type[Entity], owner: EntityP
     derived = {name: field for name, field in model._tr_fields.items() if isinstance(field, Derived)}
     if not derived:
         return None
-    table = resolver.application_table()
     owner_fields = cast(dict[str, FieldPlan], owner.fields)
     taken = _application_attributes(owner)
     feeds: dict[tuple[object, ...], Feed] = {}  # members that find their row in the same way share one
@@ -47,7 +46,7 @@ def lower_derived_fields(resolver: Resolver, model: type[Entity], owner: EntityP
         schema_version=identity.schema_version,
         source=identity.source,
         storage=Storage.EMBEDDED,
-        table=table.plan,
+        table=owner.table,
         key=owner.key,
         key_attributes={},
         feeds=tuple(in_order),

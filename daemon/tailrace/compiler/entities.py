@@ -38,7 +38,8 @@ def lower_entity(resolver: Resolver, model: type[Entity]) -> EntityPlan:
         with problems.at(label):
             tag, other_tags = _tag(options["tag"], fields)
 
-    keys = KeyLowering(label, resolver.entity_table(options.get("table")), problems)
+    table = resolver.tables.add(options.get("table"), holds_entities=True)
+    keys = KeyLowering(label, table, problems)
     not_derived = [name for name, field in model._tr_fields.items() if not isinstance(field, Derived)]
     usable = usable_fields(not_derived, fields)
     key = keys.primary(options, usable)
@@ -50,6 +51,7 @@ def lower_entity(resolver: Resolver, model: type[Entity]) -> EntityPlan:
     unstored = tuple(name for name in key.fields if not (fields[name].attribute or fields[name].compute))
     entity = EntityPlan(
         name=label,
+        table=table.plan,
         key=replace(key, unstored=unstored),
         fields=fields,
         instantiate=model._tr_wrap,

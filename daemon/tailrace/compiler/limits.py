@@ -10,7 +10,7 @@ from tailrace.dynamo.expression_limits import IN_OPERANDS, MOST_TESTS, excess
 from tailrace.errors import BadRecord
 from tailrace.plan.client_writes import inputs_of
 from tailrace.plan.definitions import to_store
-from tailrace.plan.entities import EntityPlan, TablePlan
+from tailrace.plan.entities import EntityPlan
 from tailrace.plan.projections import Aggregate, Feed, Plan, Projection, Storage, Top, ViewPlan, attributes_of
 
 STREAM_ATTRIBUTES = 330
@@ -44,7 +44,7 @@ def check_limits(problems: Problems, plan: Plan) -> None:
     for entity, views in written_by_client.items():
         with problems.at(entity.name):
             _check_transaction(entity, views, uses_outbox)
-            _check_condition(plan.table, entity, views)
+            _check_condition(entity, views)
 
 
 def _check_heartbeat(plan: Plan) -> None:
@@ -172,9 +172,10 @@ def _has_row_for_each_new_item(view: ViewPlan, entity: EntityPlan) -> bool:
     return False
 
 
-def _check_condition(table: TablePlan, entity: EntityPlan, views: Sequence[ViewPlan]) -> None:
+def _check_condition(entity: EntityPlan, views: Sequence[ViewPlan]) -> None:
     """Tries the longest condition of a write, which is that on an item with no optional attribute."""
     inputs = inputs_of(entity, views)
+    table = entity.table
     edit = Edit(table=table, key=("",) * len(table.key), name=entity.name, exists=True, deleted=True)
     edit.expected = dict.fromkeys(sorted(inputs), _ANY_VALUE)
     for field in entity.fields.values():

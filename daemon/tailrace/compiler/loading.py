@@ -1,12 +1,13 @@
 """The way into the compiler: finds the user's declarations, and returns their plan."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import cast
 
 from tailrace.compiler.models_import import import_models
 from tailrace.compiler.plans import compile_plan, is_declaration
+from tailrace.compiler.table_names import Tables
 from tailrace.errors import ModelError
 from tailrace.model.relations import Relation
 from tailrace.plan.changes import SourceName
@@ -17,11 +18,13 @@ def load_plan(
     models: str | Path | ModuleType | Iterable[object],
     *,
     table: str | None = None,
+    tables: Mapping[str, str] | None = None,
     source: SourceName = "streams",
 ) -> Plan:
     """Returns the plan of a file, a module name, a module, or declared classes and projectors.
 
-    `table` renames the application's table, and `source` serves the projections that name none.
+    `tables` has real names by declared name, and `table` is that of the entities' only table. `source` serves
+    the projections that name none.
     """
     if isinstance(models, str | Path):
         models = import_models(str(models))
@@ -29,7 +32,7 @@ def load_plan(
         declarations = _declarations_in(models)
     else:
         declarations = [("", declared) for declared in cast(Iterable[object], models)]
-    return compile_plan(declarations, table, source)
+    return compile_plan(declarations, Tables(table, tables or {}), source)
 
 
 def _declarations_in(module: ModuleType) -> list[tuple[str, object]]:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from tailrace.compiler.collisions import check_collisions
 from tailrace.compiler.derived_fields import lower_derived_fields
@@ -13,7 +12,7 @@ from tailrace.compiler.problems import AlreadyReported, DeclarationError, show
 from tailrace.compiler.projectors import lower_projector
 from tailrace.compiler.relations import lower_relation
 from tailrace.compiler.resolver import Resolver
-from tailrace.compiler.tables import DeclaredTable, lower_table, table_name
+from tailrace.compiler.table_names import Tables
 from tailrace.compiler.views import lower_view
 from tailrace.errors import ModelError
 from tailrace.model.entities import Entity
@@ -23,7 +22,7 @@ from tailrace.model.relations import Relation
 from tailrace.model.rows import Row
 from tailrace.model.views import Item, View
 from tailrace.plan.changes import SourceName
-from tailrace.plan.entities import EntityPlan
+from tailrace.plan.entities import EntityPlan, TablePlan
 from tailrace.plan.projections import Plan, Projection, ViewPlan
 from tailrace.plan.relations import RelationPlan
 
@@ -34,16 +33,15 @@ def is_declaration(value: object) -> bool:
     return isinstance(value, Declared | MissingEntity | Relation)
 
 
-def compile_plan(declarations: Sequence[tuple[str, object]], table: str | None, source: SourceName) -> Plan:
+def compile_plan(declarations: Sequence[tuple[str, object]], tables: Tables, source: SourceName) -> Plan:
     """Returns the plan of the declarations and of all that they refer to, or raises `ModelError`.
 
     Each declaration comes with the name of its variable, if it has one.
     """
-    builder = _PlanBuilder(source, table)
+    builder = _PlanBuilder(source, tables)
     with builder.problems.at("settings"):
         one_of("source", source, SOURCES)
-        if table is not None:
-            table_name(table)
+    tables.check_settings(builder.problems)
     for _, declared in declarations:
         builder.add(declared)
     for number, (name, declared) in enumerate(declarations, 1):
@@ -55,11 +53,8 @@ def compile_plan(declarations: Sequence[tuple[str, object]], table: str | None, 
 class _PlanBuilder(Resolver):
     """Lowers each declaration once, and holds the results until they make a plan."""
 
-    def __init__(self, default_source: SourceName, table_override: str | None) -> None:
-        super().__init__(default_source)
-        self._table_override = table_override
-        self._entity_table: DeclaredTable | None = None  # under its declared name
-        self._other_tables: dict[str, DeclaredTable] = {}
+    def __init__(self, default_source: SourceName, tables: Tables) -> None:
+        super().__init__(default_source, tables)
         self._rows: dict[type[Row], EntityPlan | None] = {}  # None for one that could not be lowered
         self._projections: dict[object, Projection] = {}
         self._views: dict[EntityPlan, ViewPlan] = {}  # by the rows that they write
@@ -134,36 +129,6 @@ class _PlanBuilder(Resolver):
     def view_of(self, rows: EntityPlan) -> ViewPlan | None:
         return self._views.get(rows)
 
-    def entity_table(self, table: object) -> DeclaredTable:
-        declared = lower_table(table)
-        first = self._entity_table or declared
-        if declared != first:
-            raise DeclarationError(
-                f"its table {declared.plan.name} is not the {first.plan.name} of the other entities; "
-                "give them all one tr.Table, and run a daemon for each table"
-            )
-        self._entity_table = first
-        return self.application_table()
-
-    def view_table(self, table: object) -> DeclaredTable:
-        if table is None:
-            return self.application_table()
-        declared = lower_table(table)
-        application = self.application_table()
-        if declared == self._entity_table:
-            return application
-        name = declared.plan.name
-        if name == application.plan.name or self._other_tables.setdefault(name, declared) != declared:
-            raise DeclarationError(f"another tr.Table is named {name} too; share one, or rename one")
-        return declared
-
-    def application_table(self) -> DeclaredTable:
-        declared = self._entity_table
-        if declared is None:
-            raise AlreadyReported
-        name = self._table_override or declared.plan.name
-        return replace(declared, plan=replace(declared.plan, name=name))
-
     def finish(self) -> Plan:
         """Checks the models as a whole, and returns their plan."""
         self._lower_derived()
@@ -174,7 +139,7 @@ class _PlanBuilder(Resolver):
             check_collisions(self.problems, together)
             for rows in together:
                 rows.neighbours.models = together
-        if not self.problems.failed and self._entity_table is None:
+        if not self.problems.failed and not models:
             self.problems.add(
                 "models", "no entity is declared; add a subclass of tr.Entity, or import one by name"
             )
@@ -186,7 +151,6 @@ class _PlanBuilder(Resolver):
             declared.update(part.items())
         projections = sorted(self._projections.values(), key=lambda projection: projection.name)
         plan = Plan(
-            table=self.application_table().plan,
             entities={rows.name: rows for rows in models.values() if rows.view is None},
             projections={projection.name: projection for projection in projections},
             relations={relation.name: relation for relation in self._relations.values()},
@@ -198,11 +162,9 @@ class _PlanBuilder(Resolver):
         return plan
 
     def _by_table(self, models: Iterable[EntityPlan]) -> Iterable[list[EntityPlan]]:
-        tables: dict[str, list[EntityPlan]] = {}
+        tables: dict[TablePlan, list[EntityPlan]] = {}
         for rows in models:
-            view = self.view_of(rows)
-            table = view.table if view else self.application_table().plan
-            tables.setdefault(table.name, []).append(rows)
+            tables.setdefault(rows.table, []).append(rows)
         return tables.values()
 
     def _check_class_names(self, models: Iterable[EntityPlan]) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 from tailrace.compiler.options import SOURCES, one_of, plain_name, whole_number
 from tailrace.compiler.predicates import PredicateLowering
 from tailrace.compiler.problems import AlreadyReported, DeclarationError, Problems, show
-from tailrace.compiler.tables import DeclaredTable
+from tailrace.compiler.table_names import Tables
 from tailrace.model.fields import Field
 from tailrace.model.members import Member
 from tailrace.plan.changes import SourceName
@@ -31,9 +31,10 @@ class Resolver(ABC):
     A method raises `DeclarationError` when what it is asked for is faulty.
     """
 
-    def __init__(self, default_source: SourceName) -> None:
+    def __init__(self, default_source: SourceName, tables: Tables) -> None:
         self.problems = Problems()
         self.default_source = default_source
+        self.tables = tables
 
     @abstractmethod
     def rows(self, model: object) -> EntityPlan:
@@ -42,18 +43,6 @@ class Resolver(ABC):
     @abstractmethod
     def view_of(self, rows: EntityPlan) -> ViewPlan | None:
         """Returns the view that writes these rows, or their derived fields."""
-
-    @abstractmethod
-    def entity_table(self, table: object) -> DeclaredTable:
-        """Returns the table that an entity names, which must be the one that all entities name."""
-
-    @abstractmethod
-    def view_table(self, table: object) -> DeclaredTable:
-        """Returns the table that a view names, or the application's for None."""
-
-    @abstractmethod
-    def application_table(self) -> DeclaredTable:
-        """Returns the entities' table, under the name that the settings give it."""
 
     def field(self, reference: object, of: EntityPlan | None = None, role: str = "") -> FieldPlan:
         """Returns a field that a projection reads. If it is not `of`'s, the error calls it by its `role`."""
@@ -114,13 +103,8 @@ class Resolver(ABC):
         return Identity(name, schema_version, source)
 
     def _check_in_log(self, entity: EntityPlan, source: SourceName) -> None:
-        """A view's rows appear only in the stream of the application's table."""
-        view = self.view_of(entity)
-        if not entity.view or view is None:
-            return
-        if view.in_other_table:
-            raise DeclarationError(f"it reads {entity.name}, which is in another table; remove its table=")
-        if source != "streams":
+        """The client never writes a view's rows, so they appear only in their table's stream."""
+        if entity.view and source != "streams":
             raise DeclarationError(
                 f'it reads the view {entity.name}, which the outbox cannot see; set source="streams"'
             )

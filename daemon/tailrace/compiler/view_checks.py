@@ -44,6 +44,12 @@ class CheckedView:
         return self.model._tr_options
 
     @property
+    def sources(self) -> list[EntityPlan]:
+        """What its keys and its members read, by name."""
+        read_by_members = {member.entity for member in self.members}
+        return sorted(read_by_members.union(*self.key_sources.values()), key=lambda entity: entity.name)
+
+    @property
     def has_predicate(self) -> bool:
         return self.options.get("where") is not None
 
@@ -118,7 +124,7 @@ def _key_sources(resolver: Resolver, member: KeyMember[Any]) -> list[KeySource]:
 
 def _add_feeds(resolver: Resolver, view: CheckedView) -> None:
     read_by_members = {member.entity for member in view.members}
-    entities = sorted(read_by_members.union(*view.key_sources.values()), key=lambda entity: entity.name)
+    entities = view.sources
     if view.is_complete and not entities:
         raise DeclarationError("it reads nothing; give it a tr.key and something to keep, such as a tr.count")
     conditions: dict[EntityPlan, Condition] = {}

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tailrace.compiler.aggregates import lower_aggregates
-from tailrace.compiler.problems import AlreadyReported, Problems
+from tailrace.compiler.problems import AlreadyReported, DeclarationError, Problems
 from tailrace.compiler.resolver import Resolver
 from tailrace.compiler.tables import DeclaredTable
 from tailrace.compiler.templates import KeyLowering, check_key_attributes, usable_fields
 from tailrace.compiler.view_checks import CheckedView, check_history, check_view
 from tailrace.model.members import KeyMember
 from tailrace.model.views import View
-from tailrace.plan.entities import EntityPlan, FieldPlan
+from tailrace.plan.entities import EntityPlan, FieldPlan, tables_of
 from tailrace.plan.keys import KeyShape, Slot
 from tailrace.plan.projections import PRESENCE, Aggregate, Column, Copy, Storage, Sum, ViewPlan
 
@@ -36,10 +36,11 @@ def lower_view(resolver: Resolver, model: type[View]) -> ViewPlan:
     if storage is Storage.AGGREGATE:
         member_attributes = tuple(checked.attribute for checked in view.members)
 
-    table = resolver.view_table(view.options.get("table"))
+    table = _table(resolver, view)
     key, indexes = _keys(problems, view, table)
     rows = EntityPlan(
         name=view.label,
+        table=table.plan,
         key=key,
         fields=_row_fields(view, copy),
         instantiate=model._tr_wrap,
@@ -62,8 +63,20 @@ def lower_view(resolver: Resolver, model: type[View]) -> ViewPlan:
         aggregates=aggregates,
         constants=dict(sorted(view.constants.items())),
         indexes=_written_indexes(view, key, indexes),
-        in_other_table=table != resolver.application_table(),
     )
+
+
+def _table(resolver: Resolver, view: CheckedView) -> DeclaredTable:
+    """Returns the table that the view names, or else the one that its sources are in."""
+    if view.options.get("table") is not None:
+        return resolver.tables.add(view.options["table"], holds_entities=False)
+    tables = tables_of(view.sources)
+    if not tables:
+        raise AlreadyReported
+    if len(tables) > 1:
+        names = " and ".join(table.declared for table in tables)
+        raise DeclarationError(f"its sources are in {names}; say where its rows go, with table=")
+    return resolver.tables.declared(tables[0])
 
 
 def _storage(view: CheckedView) -> Storage:

@@ -160,6 +160,8 @@ def images_of(entity: EntityPlan, record: LogRecord) -> tuple[Image | None, Imag
 
     One that only resembles the entity's has a `fault`.
     """
+    if record.table != entity.table.declared:
+        return _NEITHER
     images: tuple[Image | None, Image | None] | None = record.images.get(entity)
     if images is not None:
         return images
@@ -200,9 +202,9 @@ def tags_of(attribute: str, record: LogRecord) -> tuple[str | None, str | None]:
     return tags
 
 
-def as_created(key: Key, item: msgspec.Raw) -> LogRecord:
-    """Returns a row of the table as the record that would have created it."""
-    return LogRecord(token="", sequence=0, created=0, key=key, old=NO_IMAGE, new=item)
+def as_created(table: str, key: Key, item: msgspec.Raw) -> LogRecord:
+    """Returns a row of the table of this declared name as the record that would have created it."""
+    return LogRecord(token="", sequence=0, created=0, table=table, key=key, old=NO_IMAGE, new=item)
 
 
 def undecoded(record: LogRecord) -> LogRecord:

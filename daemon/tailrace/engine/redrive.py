@@ -39,7 +39,7 @@ async def redrive(app: App, letter: DeadLetterRecord, force: bool = False) -> No
             raise LetterStays(_REPLACED)
         return
     if letter.kind in DERIVED_KINDS:
-        current = as_created(failed.key, NO_IMAGE)
+        current = as_created(failed.table, failed.key, NO_IMAGE)
     else:
         current = await _source_item(app, failed.key)
     operators = app.operators(projection, state, table)
@@ -83,5 +83,5 @@ async def _source_item(app: App, key: Key) -> LogRecord:
     source = app.plan.table
     item = await reads.get(app.dynamo, source.name, encode_key(source, key))
     if not item:
-        return as_created(key, NO_IMAGE)
-    return as_created(key, msgspec.Raw(msgspec.json.encode(item)))
+        return as_created(source.declared, key, NO_IMAGE)
+    return as_created(source.declared, key, msgspec.Raw(msgspec.json.encode(item)))

@@ -188,7 +188,6 @@ class OperatorContext:
     """What an operator is opened with. Its calls go through `table.dynamo`, which may count or limit them."""
 
     settings: Settings
-    source: TablePlan  # the application's table
     table: StateTable
     state: ProjectionState
     dead_letters: DeadLetterQueue
@@ -202,18 +201,11 @@ class OperatorContext:
         return await self.thread.run(work)
 
 
-class TableNames(NamedTuple):
-    """The tables that a policy names beside a view's own."""
-
-    source: str
-    state: str
-
-
 @dataclass(frozen=True)
 class OperatorType(Generic[P]):
     """All that the rest of tailrace knows of one kind of operator."""
 
     open: Callable[[P, OperatorContext], Operator]
     describe_cost: Callable[[P, Settings, int], list[str]]  # given how many projections a worker runs
-    grant_worker: Callable[[Policy, P, TableNames], None]
-    grant_client: Callable[[Policy, P, TableNames], None] | None = None  # beyond reading
+    grant_worker: Callable[[Policy, P], None]
+    grant_client: Callable[[Policy, P, str], None] | None = None  # beyond reading; given the state table

@@ -23,6 +23,7 @@ class LogRecord(msgspec.Struct, gc=False):
     token: str  # the sequence number as the log spelled it
     sequence: int
     created: float
+    table: str  # the declared name of the item's table; empty in a dead letter about a derived row
     key: Key
     old: msgspec.Raw  # empty where there is no image
     new: msgspec.Raw

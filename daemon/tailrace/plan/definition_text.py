@@ -43,9 +43,14 @@ def _view(view: ViewPlan) -> Iterator[tuple[str, str]]:
         key = _entity(view.rows)
     else:
         key = str(view.key)
-    if view.in_other_table:
-        key += f" in {view.table.name}"
+    if view.in_other_table or len(view.tables) > 1:
+        key += f" in {view.table.declared}"
     yield "key", key
+    if len(view.tables) > 1:
+        yield (
+            "sources",
+            ", ".join(sorted(f"{_entity(each)} in {each.table.declared}" for each in view.sources)),
+        )
     yield "storage", f"{view.storage}, with key fields {literal(dict(view.key_attributes))}"
     for name, value in view.constants.items():
         yield f"attribute {name}", literal(value)

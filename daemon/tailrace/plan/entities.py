@@ -1,5 +1,6 @@
 """Tables, and the entities that an application keeps in them."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -43,9 +44,23 @@ class IndexKey:
 class TablePlan:
     """A table's name, and the key attributes of the table and of each index."""
 
-    name: str
+    name: str  # in DynamoDB
     key: tuple[KeyAttribute, ...]
     indexes: Mapping[str, IndexKey] = field(default_factory=dict)
+    renamed_from: str = field(default="", compare=False)
+
+    @cached_property
+    def declared(self) -> str:
+        """Its name in the models, which is the same in every environment. What is stored goes by this."""
+        return self.renamed_from or self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+def setting_name(table: str) -> str:
+    """Returns a table's declared name as it stands in `TAILRACE_TABLES__<NAME>`."""
+    return re.sub(r"[^A-Za-z0-9]", "_", table).upper()
 
 
 @dataclass(frozen=True)
@@ -95,6 +110,7 @@ class EntityPlan:
     """How to recognise and read one kind of item: an entity, or the rows of a view."""
 
     name: str
+    table: TablePlan
     key: KeyShape
     fields: Mapping[str, FieldPlan]
     instantiate: Callable[[Values], Any]  # an instance of the declared class that reads from the mapping
@@ -140,3 +156,8 @@ class EntityPlan:
         if self.tag:
             attributes.add(self.tag[0])
         return attributes
+
+
+def tables_of(entities: Iterable[EntityPlan]) -> tuple[TablePlan, ...]:
+    """Returns each of their tables once, in order of declared name."""
+    return tuple(sorted({entity.table for entity in entities}, key=lambda table: table.declared))

@@ -54,12 +54,14 @@ def _unordered(descriptions: Iterable[Description]) -> Description:
 
 def _view(view: ViewPlan) -> Iterator[tuple[str, Description]]:
     other_table = None
-    if view.in_other_table:
-        other_table = view.table.name
+    if view.in_other_table or len(view.tables) > 1:
+        other_table = view.table.declared
     tag = None
     if view.storage is Storage.EMBEDDED:
         tag = _tag(view.rows)
     yield "key", [_key(view.key), tag, other_table]
+    if len(view.tables) > 1:
+        yield "sources", _unordered([_entity(each), each.table.declared] for each in view.sources)
     yield "storage", [view.storage, [view.key_attributes.get(name) for name in view.key.fields]]
     for name, value in view.constants.items():
         yield f"attribute {name}", _value(value)
@@ -143,7 +145,10 @@ def _feed(view: ViewPlan, feed: Feed) -> Description:
         [describe_field(feed.entity, feed.binding[name]), name == feed.each] for name in view.key.fields
     ]
     refused_characters = [slot.excludes for slot in view.key.slots]
-    return [_entity(feed.entity), binding, refused_characters, _condition(feed.entity, feed.where)]
+    described = [_entity(feed.entity), binding, refused_characters, _condition(feed.entity, feed.where)]
+    if len(view.tables) > 1:
+        described.append(feed.entity.table.declared)  # two tables may hold entities of one shape
+    return described
 
 
 def describe_field(entity: EntityPlan, name: str) -> Description:

@@ -8,7 +8,7 @@ from graphlib import TopologicalSorter
 from typing import Any, Literal, TypeAlias
 
 from tailrace.plan.changes import EVENTS, Change, Event, SourceName
-from tailrace.plan.entities import EntityPlan, Kind, TablePlan
+from tailrace.plan.entities import EntityPlan, Kind, TablePlan, tables_of
 from tailrace.plan.keys import KeyShape
 from tailrace.plan.measures import COUNT, Measure
 from tailrace.plan.predicates import Condition
@@ -261,7 +261,16 @@ class ViewPlan:
     aggregates: tuple[Aggregate, ...] = ()
     constants: Mapping[str, Value] = field(default_factory=dict)
     indexes: tuple[KeyShape, ...] = ()  # their slots name attributes of the row
-    in_other_table: bool = False  # `table` is not the application's table
+
+    @cached_property
+    def tables(self) -> tuple[TablePlan, ...]:
+        """The tables whose changes it reads."""
+        return tables_of(self.entities)
+
+    @cached_property
+    def in_other_table(self) -> bool:
+        """Whether its rows are in none of the tables that it reads."""
+        return self.table not in self.tables
 
     @cached_property
     def operators(self) -> tuple[OperatorName, ...]:
@@ -402,6 +411,10 @@ class ProjectorPlan:
         return (self.entity,)
 
     @property
+    def tables(self) -> tuple[TablePlan, ...]:
+        return (self.entity.table,)
+
+    @property
     def calls_functions(self) -> bool:
         """Whether it takes a mapper or a computed field to tell what a change leads to."""
         filtered_by = self.where.fields if self.where else ()
@@ -419,12 +432,26 @@ Projection: TypeAlias = ViewPlan | ProjectorPlan
 class Plan:
     """All that one set of models declares, by name."""
 
-    table: TablePlan
     entities: Mapping[str, EntityPlan]
     projections: Mapping[str, Projection]
     relations: Mapping[str, RelationPlan] = field(default_factory=dict)
     # By the class or object that declared it; read through `tailrace.model.lookup`.
     declared: Mapping[object, EntityPlan | Projection | RelationPlan] = field(default_factory=dict)
+
+    @cached_property
+    def source_tables(self) -> tuple[TablePlan, ...]:
+        """The tables of the entities, and of the views that are read."""
+        read = [entity for projection in self.projections.values() for entity in projection.entities]
+        return tables_of([*self.entities.values(), *read])
+
+    @cached_property
+    def tables(self) -> tuple[TablePlan, ...]:
+        """Every table that the models name."""
+        return tables_of(self.models)
+
+    @property
+    def table(self) -> TablePlan:
+        return next(iter(self.entities.values())).table
 
     @property
     def models(self) -> list[EntityPlan]:
@@ -433,11 +460,7 @@ class Plan:
         return [*self.entities.values(), *(view.rows for view in views if view.storage.owns_items)]
 
     def table_of(self, rows: EntityPlan) -> TablePlan:
-        """Returns the table that holds the rows of an entity or a view."""
-        view = self.projections.get(rows.view or "")
-        if isinstance(view, ViewPlan):
-            return view.table
-        return self.table
+        return rows.table
 
     def depth(self, projection: Projection) -> int:
         """Returns how many views lie between the application's writes and this projection."""

@@ -92,6 +92,7 @@ class DamageWatch:
         self._key = view.key
         self._epoch = layout.state_table.epoch
         self._has_aggregate_rows = view.storage.holds_watermarks
+        self._table = view.table.declared
         self._restores_from_source = view.copy is not None and not view.copy.outlives_source
         written_by_lanes = set(view.written_attributes)
         for aggregate in view.mutation_aggregates:
@@ -100,7 +101,7 @@ class DamageWatch:
 
     def see(self, record: LogRecord) -> bool:
         """Takes a record that is of none of the view's sources, and returns whether it is suspect."""
-        if not self._watched or not self._key.fits(record.key):
+        if not self._watched or record.table != self._table or not self._key.fits(record.key):
             return False
         if not self._is_suspect(_bookkeeping_of(record.old), _bookkeeping_of(record.new)):
             return False

@@ -36,12 +36,12 @@ def refused(error: ServiceError) -> str:
 
 def blocked(key: Key, reason: str, version: int, row: Item | None = None) -> RecordFailure:
     """Returns the letter of a row that is not written. Give `row` where the letter is its only copy."""
-    return RecordFailure("blocked", reason, as_created(key, _payload(row or {})), version)
+    return RecordFailure("blocked", reason, as_created("", key, _payload(row or {})), version)
 
 
 def incomplete(key: Key, reason: str, version: int) -> RecordFailure:
     """Returns the letter of a row that is written, but lacks some of its values."""
-    return RecordFailure("too_big", reason, as_created(key, _payload({})), version)
+    return RecordFailure("too_big", reason, as_created("", key, _payload({})), version)
 
 
 def _payload(item: Item) -> msgspec.Raw:

@@ -7,8 +7,9 @@ ITEM_READS = ("GetItem", "BatchGetItem", "Query")
 ITEM_WRITES = ("PutItem", "UpdateItem", "DeleteItem", "ConditionCheckItem")
 
 
-def grant_view_rows(policy: Policy, view: ViewPlan, source_table: str) -> None:
-    policy.allow_on_table(source_table, "BatchGetItem")
+def grant_view_rows(policy: Policy, view: ViewPlan) -> None:
+    for table in view.tables:
+        policy.allow_on_table(table.name, "BatchGetItem")
     rows_table = view.table.name
     policy.allow_on_table(rows_table, "DescribeTable", "DescribeTimeToLive", "Scan", "BatchGetItem")
     policy.allow_on_table(rows_table, "PutItem", "UpdateItem")

@@ -93,9 +93,11 @@ def read_record(raw: msgspec.Raw, number: int, table: TablePlan, bucket: Bucket,
     except (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError):
         reason = "it is not in DynamoDB's JSON form"
     else:
-        return LogRecord(str(number), number, written_at(row, now), key, old, new)
+        return LogRecord(str(number), number, written_at(row, now), table.declared, key, old, new)
     fault = BadRecord(f"row {number} of outbox bucket {bucket.number} is malformed: {reason}")
-    return LogRecord(str(number), number, written_at(row, now), key=(), old=NO_IMAGE, new=raw, fault=fault)
+    return LogRecord(
+        str(number), number, written_at(row, now), table="", key=(), old=NO_IMAGE, new=raw, fault=fault
+    )
 
 
 def _parse_change(row: Item, table: TablePlan, bucket: Bucket) -> tuple[Key, msgspec.Raw, msgspec.Raw]:

@@ -207,6 +207,7 @@ def _log_records(table: TablePlan, records: list[_Record]) -> list[LogRecord]:
                 change.SequenceNumber,
                 int(change.SequenceNumber),
                 change.ApproximateCreationDateTime,
+                table.declared,
                 decode_key(table, change.Keys),
                 change.OldImage,
                 change.NewImage,

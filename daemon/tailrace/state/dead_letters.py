@@ -163,6 +163,7 @@ class DeadLetterQueue:
             token=letter.log_position,
             sequence=int(letter.log_position or 0),
             created=0,
+            table=self.attributes_read.source.declared if self.attributes_read else "",
             key=unpack(letter.key.encode()),
             old=payloads.as_image(images.old),
             new=payloads.as_image(images.new),

@@ -85,7 +85,7 @@ CASES = [
     (entity("pass", "**AT, tagg=1"), "X", "did you mean tag?"),
     (entity("pass", "**AT, indexes={'GSI2': ('a', 'b')}"), "X", "did you mean GSI1?"),
     (entity("pass", "**AT, indexes={'GSI1': 'a'}"), "X", "one template for each"),
-    (entity("pass", "table=tr.Table('other', pk='PK'), pk='{id}'"), "X", "one tr.Table"),
+    (entity("pass", "table=tr.Table('forum', pk='PK'), pk='{id}'"), "X", "named forum too"),
     (entity("pass", "table=forum, pk='USER#{id}#X', sk='PROFILE'"), "X", "collide with User's"),
     (view(COUNT, "", "PerThread, pk='THREAD#{threadId}', sk='META'"), "V", "collide with Thread's"),
     (view(COUNT, "name='thread_stats'"), "V", "ThreadStats is also named"),
@@ -333,7 +333,7 @@ def test_every_mistake_is_reported_at_once(tmp_path):
     ]
 
 
-def test_a_view_in_another_table_cannot_be_a_source_and_may_collide_there(tmp_path):
+def test_a_view_in_another_table_can_be_a_source_and_may_collide_there(tmp_path):
     away = "table=tr.Table('away', pk='a', sk='b')"
     text = f"""
 class One(PerThread, pk="THREAD#{{threadId}}", sk="META", {away}):
@@ -343,6 +343,5 @@ class Two(PerThread, pk="{{threadId}}", sk="META", {away}):
 class Three(tr.View, pk="ALL", sk="ALL"):
     n = tr.total(One.n)
 """
-    reads, collides = problems_of(tmp_path, text)
-    assert reads.startswith("Three: it reads One, which is in another table")
+    (collides,) = problems_of(tmp_path, text)
     assert collides.startswith("Two: its key {threadId} / META could collide with One's")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tailrace.dynamo.images import Side, as_created, image_of, images_of
 from tailrace.errors import BadRecord
-from tailrace.plan.entities import EntityPlan, FieldPlan, Kind
+from tailrace.plan.entities import EntityPlan, FieldPlan, Kind, TablePlan
 from tailrace.plan.keys import KeyShape, Slot, Template
 
 ODD = 'a "quoted\\ name\n'
@@ -34,12 +34,14 @@ WIRES = [
 
 
 def entity(tag=None):
-    return EntityPlan("Thing", SHAPE, {field.name: field for field in FIELDS}, dict, tag)
+    return EntityPlan(
+        "Thing", TablePlan("things", ()), SHAPE, {field.name: field for field in FIELDS}, dict, tag
+    )
 
 
 def parsed(plan, item, key=KEY):
     """Returns the image that is made from the item's JSON."""
-    return images_of(plan, as_created(key, msgspec.Raw(msgspec.json.encode(item))))[Side.NEW]
+    return images_of(plan, as_created("things", key, msgspec.Raw(msgspec.json.encode(item))))[Side.NEW]
 
 
 def reading(image):
@@ -89,4 +91,4 @@ def test_a_wrong_field_spoils_no_other():
 
 
 def test_a_record_of_another_entity_is_not_parsed():
-    assert images_of(entity(), as_created(("OTHER#1",), msgspec.Raw(b"not JSON"))) == (None, None)
+    assert images_of(entity(), as_created("things", ("OTHER#1",), msgspec.Raw(b"not JSON"))) == (None, None)

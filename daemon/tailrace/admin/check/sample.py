@@ -128,7 +128,7 @@ async def _check_sources(
         key = decode_key(table, item)
         raw = _as_json(item)
         match = census.add(key, item)
-        dead_letters.add(as_created(key, raw), match)
+        dead_letters.add(as_created(table.declared, key, raw), match)
         ownership.add(table.name, key, raw)
         for image in match.images:
             attributes.add(image, item)

@@ -46,9 +46,9 @@ def _delivery_load(projector: ProjectorPlan, source: TablePlan, sample: Sample) 
             if image_of(projector.entity, key, item) is not None:
                 delivered += 1
     else:
-        mapper = DocumentMapper(projector, source)
+        mapper = DocumentMapper(projector)
         for key, json in sample.json_items:
-            if mapper.of(as_created(key, json))[0] is not None:
+            if mapper.of(as_created(source.declared, key, json))[0] is not None:
                 delivered += 1
     return Load(rows=sample.scale * delivered)
 

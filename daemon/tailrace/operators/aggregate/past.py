@@ -37,7 +37,7 @@ class AggregatePast:
         self, shard: int, record: LogRecord, places: LogPlaces
     ) -> Iterator[tuple[Key, PastChange | PastWrite]]:
         yield from self._changes(shard, record, places)
-        is_row = self._view.key.fits(record.key)
+        is_row = record.table == self._view.table.declared and self._view.key.fits(record.key)
         if is_row and places.cut.has_passed(shard, record.sequence) and self._changes_retaining(record):
             yield record.key, PastWrite(shard, record.sequence, record.created)
 

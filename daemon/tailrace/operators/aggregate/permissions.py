@@ -1,13 +1,14 @@
 """The IAM actions that a worker needs for aggregate rows."""
 
-from tailrace.operators.protocols import TableNames
 from tailrace.permissions import Policy
 from tailrace.plan.projections import Top, ViewPlan
 from tailrace.rows.permissions import grant_view_rows
 
 
-def grant_worker(policy: Policy, view: ViewPlan, tables: TableNames) -> None:
-    grant_view_rows(policy, view, tables.source)
-    policy.allow_on_table(tables.source, "GetItem")  # a redrive reads the source item again
-    if any(isinstance(top, Top) and top.refill_from == "partition" for top in view.stream_aggregates):
-        policy.allow_on_table(tables.source, "Query")  # to refill it
+def grant_worker(policy: Policy, view: ViewPlan) -> None:
+    grant_view_rows(policy, view)
+    for table in view.tables:
+        policy.allow_on_table(table.name, "GetItem")  # a redrive reads the source item again
+    for top in view.stream_aggregates:
+        if isinstance(top, Top) and top.refill_from == "partition":
+            policy.allow_on_table(top.feed.entity.table.name, "Query")  # to refill it

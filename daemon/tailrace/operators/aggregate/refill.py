@@ -49,7 +49,7 @@ class Refiller:
         if not all(map(fits_key, source_key, KEY_BYTES)):
             return []
         dynamo = self.layout.state_table.dynamo
-        item = await reads.get(dynamo, self.context.source.name, encode_key(self.context.source, source_key))
+        item = await reads.get(dynamo, entity.table.name, encode_key(entity.table, source_key))
         if not item:
             return []
         return await self.context.derive(partial(self._entries, top, key, [item]))
@@ -66,7 +66,7 @@ class Refiller:
         while True:
             page = await reads.query_page(
                 dynamo,
-                self.context.source.name,
+                top.feed.entity.table.name,
                 keys,
                 start,
                 ScanIndexForward=not top.descending,
@@ -83,7 +83,7 @@ class Refiller:
         """The entries that these source items have in one row's top."""
         entries = []
         for item in items:
-            image = image_of(top.feed.entity, decode_key(self.context.source, item), item)
+            image = image_of(top.feed.entity, decode_key(top.feed.entity.table, item), item)
             if entry := self.deriver.entry_of(top, row, image):
                 entries.append(entry)
         return entries

@@ -41,7 +41,7 @@ class CopyRepair(RowRepair):
     async def _right_rows(self, keys: list[Key]) -> dict[Key, Item]:
         """Derives them again, since a copy row's key gives its source's."""
         feed = self._copy.feed
-        table = self._rows.context.source
+        table = feed.entity.table
         sources: dict[Key, Item] = {}
         for key in keys:
             fields = fields_of_row(self._rows.view, key)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from tailrace.dynamo.codec import decode_item
-from tailrace.dynamo.images import Image, Side, images_of
+from tailrace.dynamo.images import Image, Side, images_of, undecoded
 from tailrace.errors import BadRecord, TailraceError
 from tailrace.operators.comparison import Row
 from tailrace.operators.delivery.consumer_changes import change_for, is_followed
@@ -73,7 +73,7 @@ class ConsumerCaller:
     async def redrive(
         self, letter: DeadLetterRecord, failed: LogRecord, current: LogRecord, force: bool
     ) -> None:
-        since = LogRecord(token="", sequence=0, created=0, key=failed.key, old=failed.new, new=current.new)
+        since = msgspec.structs.replace(undecoded(current), old=failed.new)
         then, now = images_of(self.projector.entity, since)
         if _declared(then) != _declared(now) and is_followed(self.projector, since) and not force:
             raise LetterStays(

@@ -9,7 +9,6 @@ from tailrace.operators.delivery.identity import document_id
 from tailrace.operators.delivery.source_items import SourceItem, event_between, fault_of_change
 from tailrace.operators.protocols import Contribution
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import ProjectorPlan
 from tailrace.plan.values import same
 from tailrace.rows.keys import require_own_key
@@ -40,7 +39,6 @@ class DocumentMapper:
     """Calls a projector's mapper, with its filter and its rule for ids."""
 
     projector: ProjectorPlan
-    table: TablePlan
 
     def of(self, record: LogRecord, side: Side = Side.NEW) -> tuple[Mapped | None, BadRecord | None]:
         """The document of one image, or the fault for which it has none."""
@@ -74,7 +72,8 @@ class DocumentMapper:
             documents[old.id] = None
         if new:
             documents[new.id] = new.document
-        key = {attribute.name: part for attribute, part in zip(self.table.key, record.key, strict=True)}
+        table = self.projector.entity.table
+        key = {attribute.name: part for attribute, part in zip(table.key, record.key, strict=True)}
         event = event_between(before, after)
         records = [
             Record(name, key, version, document, event, idempotency_key, record.expired)

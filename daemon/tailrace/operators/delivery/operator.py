@@ -9,7 +9,7 @@ from tailrace.operators.delivery.compare import SinkComparer
 from tailrace.operators.delivery.consumer import CALLS, ConsumerCaller
 from tailrace.operators.delivery.mapping import DOCUMENTS
 from tailrace.operators.delivery.sink import SinkWriter, is_public
-from tailrace.operators.protocols import Operator, OperatorContext, OperatorType, Output, TableNames
+from tailrace.operators.protocols import Operator, OperatorContext, OperatorType, Output
 from tailrace.permissions import Policy
 from tailrace.plan.projections import ProjectorPlan
 from tailrace.settings import Settings
@@ -54,8 +54,8 @@ def _describe_cost(projector: ProjectorPlan, settings: Settings, projections: in
     return [f"no units per event; at most one checkpoint write per busy shard every {seconds:g} s"]
 
 
-def _grant_worker(policy: Policy, projector: ProjectorPlan, tables: TableNames) -> None:
-    policy.allow_on_table(tables.source, "GetItem")  # a redrive reads the source item again
+def _grant_worker(policy: Policy, projector: ProjectorPlan) -> None:
+    policy.allow_on_table(projector.entity.table.name, "GetItem")  # a redrive reads the source item again
 
 
 SINK = OperatorType(_open_sink, _describe_cost, _grant_worker)

@@ -38,7 +38,7 @@ class SinkWriter:
     """One generation of a projector, with its open sink."""
 
     def __init__(self, projector: ProjectorPlan, context: OperatorContext, sink: Sink) -> None:
-        self.mapper = DocumentMapper(projector, context.source)
+        self.mapper = DocumentMapper(projector)
         self.sink = sink
         self.generation = Generation(context.table.epoch, context.state.generation)
         self._name = projector.name

@@ -15,19 +15,20 @@ from tailrace.rows.source_items import usable
 class SourceItem(NamedTuple):
     """A delivery's contribution is the item itself, which is mapped again when it is needed."""
 
+    table: str
     key: Key
     json: bytes
 
     @classmethod
     def of(cls, record: LogRecord, side: Side) -> "SourceItem":
         image = record.old if side is Side.OLD else record.new
-        return cls(record.key, bytes(image))
+        return cls(record.table, record.key, bytes(image))
 
 
 def as_record(item: SourceItem | None) -> LogRecord | None:
     if item is None:
         return None
-    return as_created(item.key, msgspec.Raw(item.json))
+    return as_created(item.table, item.key, msgspec.Raw(item.json))
 
 
 async def source_record(row: Row) -> LogRecord | None:
