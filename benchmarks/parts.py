@@ -11,6 +11,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from benchmarks import decoding, growth, pace, speed, units
+from benchmarks.client_reads import client_reads, client_reads_table
 from benchmarks.closed_shards import closed_shards, closed_shards_table
 from benchmarks.memory.runs import memory
 from benchmarks.report import charts, cost_tables, growth_tables, memory_tables, speed_tables
@@ -38,6 +39,7 @@ PARTS = {
     "decoding": Part(decoding.decoding, speed_tables.decoding),
     "latency": Part(pace.latency, speed_tables.latency),
     "processes": Part(pace.processes, speed_tables.processes),
+    "client": Part(client_reads, client_reads_table),
     "backfill": Part(speed.backfill, speed_tables.backfill),
     "closed-shards": Part(closed_shards, closed_shards_table),
     "memory": Part(memory, memory_tables.memory),

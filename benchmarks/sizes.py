@@ -15,6 +15,8 @@ class Sizes:
     timed_events: int = 3000
     decoded_records: int = 10_000
     rounds: int = 9
+    turns: int = 100  # of each client
+    gets: int = 50  # in one turn
     live_seconds: int = 30
     latency_seconds: int = 60
     idle_shards: tuple[tuple[int, int], ...] = ((10, 7200), (1000, 60))  # and the seconds to watch them
@@ -34,6 +36,8 @@ SMOKE = Sizes(
     timed_events=40,
     decoded_records=300,
     rounds=1,
+    turns=2,
+    gets=10,
     live_seconds=1,
     latency_seconds=2,
     idle_shards=((2, 60),),

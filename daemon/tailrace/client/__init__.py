@@ -8,7 +8,8 @@ and sends it all on condition that what it read is unchanged. After a conflict i
 - `row_changes`, `derived_writes`, `aggregate_rows`: the writes of those members.
 - `outbox_writes`: the outbox rows. `waiting` waits until a projection has passed them.
 - `transactions`, `limits`, `sending`: putting the transaction together, and sending it exactly once.
-- `reader`, `listing`, `indexes`, `searching`: reads and search.
+- `reader`, `listing`, `ranges`, `indexes`, `searching`: reads and search.
+- `synchronous`, `loop_thread`: the same calls with no `await`, made on a thread that runs the async client.
 """
 
 from tailrace.client.connection import Client, connect
@@ -24,6 +25,7 @@ from tailrace.client.errors import (
 )
 from tailrace.client.listing import Page
 from tailrace.client.searching import Found, Hit
+from tailrace.client.synchronous import SyncClient, connect_sync
 from tailrace.client.transactions import Transaction
 from tailrace.client.waiting import Position
 from tailrace.client.writes import Create, Delete, Put, Update
@@ -44,8 +46,10 @@ __all__ = [
     "Position",
     "Put",
     "StillBehind",
+    "SyncClient",
     "TooLarge",
     "Transaction",
     "Update",
     "connect",
+    "connect_sync",
 ]

@@ -1,9 +1,9 @@
 """The `Client` class, and `connect`, which makes one."""
 
-from collections.abc import AsyncIterator, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
 from tailrace.app import App, select_projections
 from tailrace.client.items import Fields
@@ -23,7 +23,10 @@ from tailrace.model.lookup import projection_of
 from tailrace.plan.projections import Plan, Projection
 from tailrace.settings import Settings, load_settings
 
-_DEFAULT_PATIENCE = 30
+Models: TypeAlias = ModuleType | str | Iterable[object]
+Opener: TypeAlias = Callable[[], AbstractAsyncContextManager["Client"]]
+
+DEFAULT_PATIENCE = 30
 
 
 class Client(Reader):
@@ -33,7 +36,7 @@ class Client(Reader):
     """
 
     def __init__(
-        self, plan: Plan, settings: Settings, transport: Transport, patience: float = _DEFAULT_PATIENCE
+        self, plan: Plan, settings: Settings, transport: Transport, patience: float = DEFAULT_PATIENCE
     ) -> None:
         if not 0 < patience <= LONGEST_PATIENCE:
             raise UsageError(
@@ -90,10 +93,10 @@ class Client(Reader):
 
 @asynccontextmanager
 async def connect(
-    models: ModuleType | str | Iterable[object] | None = None,
+    models: Models | None = None,
     *,
     session: Any = None,
-    patience: float = _DEFAULT_PATIENCE,
+    patience: float = DEFAULT_PATIENCE,
     **settings: object,
 ) -> AsyncIterator[Client]:
     """Yields a client for the models that your code imports: their module, its name, or the declarations.
@@ -101,14 +104,24 @@ async def connect(
     Settings are the daemon's, read the same way; keywords override them. `session` is an aiobotocore
     session, and `patience` is how many seconds a call keeps retrying.
     """
-    loaded = load_settings(flags=settings)
-    models = models or loaded.models
+    async with opener(models, session, patience, settings)() as client:
+        yield client
+
+
+def opener(models: Models | None, session: Any, patience: float, flags: Mapping[str, object]) -> Opener:
+    """Reads the settings and the models now. Returns a function that opens a client of them."""
+    settings = load_settings(flags=flags)
+    models = models or settings.models
     if not models:
         raise UsageError("no models are set; pass their module to connect, or name it in TAILRACE_MODELS")
-    plan = load_plan(models, table=loaded.table, source=loaded.source)
-    async with aws.connect(session) as transport:
-        client = Client(plan, loaded, transport, patience)
-        try:
+    plan = load_plan(models, table=settings.table, source=settings.source)
+
+    @asynccontextmanager
+    async def open_client() -> AsyncIterator[Client]:
+        async with (
+            aws.connect(session) as transport,
+            aclosing(Client(plan, settings, transport, patience)) as client,
+        ):
             yield client
-        finally:
-            await client.aclose()
+
+    return open_client

@@ -3,11 +3,13 @@
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from tailrace.client.indexes import IndexReader
 from tailrace.client.items import require_key_size
+from tailrace.client.ranges import FieldRange, Stretch
 from tailrace.dynamo import reads
 from tailrace.dynamo.actions import Expression
 from tailrace.dynamo.calls import Dynamo
@@ -16,13 +18,18 @@ from tailrace.dynamo.images import Image, image_of
 from tailrace.errors import BadRecord, UsageError
 from tailrace.plan.entities import EntityPlan, TablePlan
 from tailrace.plan.keys import KEY_BYTES, KeyShape, Template
-from tailrace.plan.values import Item, Scalar, Values, pack, unpack
+from tailrace.plan.values import Item, Scalar, Value, Values, pack, unpack
 
 R = TypeVar("R")
 
 _CURSOR_FORMAT = "1."
 _LARGEST_QUERY_LIMIT = 2**31 - 1
 _QUERIES_PER_PAGE = 10  # other models' rows may lie in between
+_RANGE_TESTS: dict[tuple[str, ...], str] = {
+    ("low", "high"): "BETWEEN :low AND :high",
+    ("low",): ">= :low",
+    ("high",): "<= :high",
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,7 @@ class Listing:
     known: Values  # the partition key's fields, and some leading ones of the sort key
     index: IndexReader | None = None
     descending: bool = False
+    within: FieldRange | None = None  # of the first field that is not known
 
     async def page(self, dynamo: Dynamo, limit: int, max_limit: int, cursor: str | None) -> Page[Any]:
         """Returns up to `limit` rows, from after the cursor or from the start."""
@@ -54,26 +62,33 @@ class Listing:
         last_key = None
         if cursor is not None:
             last_key = self._decode_cursor(str(cursor))
-        found: list[Any] = []
-        for _ in range(_QUERIES_PER_PAGE):
+        if self.within and self._stretch is None:
+            return Page([], cursor=None)
+        found: list[Image] = []
+        for attempt in range(_QUERIES_PER_PAGE):
+            wanted = limit - len(found)
+            if self.within:
+                wanted <<= attempt  # many of the keys that are read may be outside the range
             page = await reads.query_page(
                 dynamo,
                 self.table.name,
                 condition,
                 last_key,
-                Limit=min(limit - len(found), _LARGEST_QUERY_LIMIT),
+                Limit=min(wanted, _LARGEST_QUERY_LIMIT),
                 **options,
             )
             items = page["Items"]
             if self.index:
                 items = await self.index.whole(items)
-            found += map(self.rows.instantiate, self._matching(items))
+            found += self._matching(items)
             last_key = page.get("LastEvaluatedKey")
+            if len(found) > limit:
+                del found[limit:]
+                last_key = {decode_key(self.table, item): item for item in page["Items"]}[found[-1].key]
             if not last_key or len(found) == limit:
                 break
-        if not last_key:
-            return Page(found, cursor=None)
-        return Page(found, cursor=self._encode_cursor(last_key))
+        rows = list(map(self.rows.instantiate, found))
+        return Page(rows, cursor=self._encode_cursor(last_key) if last_key else None)
 
     @property
     def _shape(self) -> KeyShape:
@@ -109,32 +124,58 @@ class Listing:
                 break
         return prefix
 
+    @cached_property
+    def _stretch(self) -> Stretch | None:
+        """What a range reads of the first attribute that is not known whole. None if it reads nothing."""
+        if self.within is None:
+            return None
+        whole, prefix = self._known_key()
+        sort_parts = whole[self._shape.partition_count :]
+        taken = sum(len(part.encode()) for part in sort_parts if isinstance(part, str))
+        taken += sum(len(part) for part in sort_parts if isinstance(part, bytes))
+        return self.within.keys(prefix, room=max(KEY_BYTES[1] - taken, 0))
+
     def _key_condition(self) -> Expression:
-        parts, prefix = self._known_key()
-        tests = [f"#k{i} = :k{i}" for i in range(len(parts))]
-        if prefix:
-            tests.append(f"begins_with(#k{len(parts)}, :k{len(parts)})")
-            parts.append(prefix)
+        whole, prefix = self._known_key()
         attributes = self._shape.attributes
-        known = list(zip(attributes, parts, strict=False))
+        known = list(zip(attributes, [*whole, prefix] if prefix else whole, strict=False))
         split = self._shape.partition_count
         for key, limit in zip((known[:split], known[split:]), KEY_BYTES, strict=True):
             require_key_size(self.rows, dict(key), limit)
         names = {f"k{i}": attribute for i, attribute in enumerate(attributes)}
-        values = {f"k{i}": part for i, part in enumerate(parts)}
+        values = {f"k{i}": part for i, part in enumerate(whole)}
+        tests = [f"#{name} = :{name}" for name in values]
+        following = f"k{len(whole)}"
+        if self._stretch:
+            ends = {end: value for end, value in asdict(self._stretch).items() if value is not None}
+            if ends:
+                tests.append(f"#{following} {_RANGE_TESTS[tuple(ends)]}")
+                values |= ends
+        elif prefix:
+            tests.append(f"begins_with(#{following}, :{following})")
+            values[following] = prefix
         return Expression(" AND ".join(tests), names, **values)
 
     def _matching(self, items: list[Item]) -> Iterator[Image]:
-        """Yields the items that are rows of the model, and have the known fields."""
+        """Yields the items that are rows of the model, have the known fields, and are in the range."""
         for item in items:
             image = image_of(self.rows, decode_key(self.table, item), item)
             if image is None:
                 continue
             # An id that holds the delimiter starts like another's key.
             with suppress(BadRecord):
-                if any(image[name] != value for name, value in self.known.items()):
+                if not all(self._is_known_value(name, image[name]) for name in self.known):
                     continue
-            yield image
+            if self.within is None or self.within.holds(image):
+                yield image
+
+    def _is_known_value(self, name: str, value: Value) -> bool:
+        """Returns whether the value is the known one, or other text that gives the same key."""
+        known = self.known[name]
+        slots = [slot for slot in self._shape.slots if slot.field == name]
+        if slots and isinstance(value, str):
+            return all(slot.text(value) == slot.text(known) for slot in slots)
+        return bool(value == known)
 
     def _encode_cursor(self, last_key: Item) -> str:
         packed = pack(tuple(decode(last_key[attribute]) for attribute in self._key_types))
@@ -148,7 +189,10 @@ class Listing:
             key = dict(zip(self._key_types, map(encode, parts), strict=True))
             has_types = all(key[name].get(kind) for name, kind in self._key_types.items())
             has_whole_parts = list(parts[: len(whole)]) == whole
-            has_prefix = not prefix or str(parts[len(whole)]).startswith(prefix)
-            if has_types and has_whole_parts and has_prefix and self._encode_cursor(key) == cursor:
+            if self._stretch:
+                is_inside = parts[len(whole)] in self._stretch
+            else:
+                is_inside = not prefix or str(parts[len(whole)]).startswith(prefix)
+            if has_types and has_whole_parts and is_inside and self._encode_cursor(key) == cursor:
                 return key
         raise UsageError("the cursor is not from this listing; pass one back unchanged, or start without one")

@@ -8,6 +8,7 @@ from tailrace.client.errors import InvalidWrite
 from tailrace.client.indexes import IndexReader
 from tailrace.client.items import Fields, key_of, pick_fields
 from tailrace.client.listing import Listing, Page
+from tailrace.client.ranges import Between, FieldRange
 from tailrace.compiler.problems import suggest
 from tailrace.dynamo import reads
 from tailrace.dynamo.calls import Dynamo
@@ -109,13 +110,15 @@ class Reader:
         start: Mapping[str, Any],
         *,
         index: str | None = None,
+        between: Between | None = None,
         descending: bool = False,
         limit: int = _LIMIT,
         cursor: str | None = None,
     ) -> Page[A]:
         """Returns a page of rows, by the partition key's fields and any leading ones of the sort key.
 
-        The key is the table's, or that of one of the model's indexes.
+        The key is the table's, or that of one of the model's indexes. `between` is a range, ends included,
+        of the next field of the sort key. Rows come in the order of their keys.
         """
         rows = rows_of(self._plan, model)
         key = rows.key
@@ -127,7 +130,10 @@ class Reader:
             key = rows.indexes[index]
         leading_fields = key.fields[: max(len(key.partition_fields), len(start))]
         known = pick_fields(rows, leading_fields, start)
-        listing = Listing(self._plan.table_of(rows), rows, known, self._index(rows, index), descending)
+        within = None if between is None else FieldRange.of(rows, key, known, between)
+        listing = Listing(
+            self._plan.table_of(rows), rows, known, self._index(rows, index), descending, within
+        )
         return await listing.page(self._dynamo, limit, _MAX_LIMIT, cursor)
 
     async def _follow(self, direction: Direction, known: Values, limit: int, cursor: str | None) -> Page[Any]:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from tailrace.app import App, select_projections
 from tailrace.backfill.mutation.build import MutationBuild
 from tailrace.backfill.mutation.ownership import MutationBuildOptions
-from tailrace.client import Client
+from tailrace.client import Client, SyncClient
 from tailrace.compiler.loading import load_plan
 from tailrace.dynamo.calls import Dynamo
 from tailrace.errors import UsageError
@@ -31,6 +31,7 @@ from tailrace.state.table import state_schema
 from tailrace.testing.manual_lane import ManualLane, open_log
 from tailrace.testing.memory import MemoryDynamo
 from tailrace.testing.memory_sink import MemorySink
+from tailrace.testing.sync_client import HarnessSyncClient, StoreLock
 from tailrace.testing.tables import Tables, create_tables
 
 C = TypeVar("C")
@@ -70,6 +71,7 @@ class Harness(Tables):
         self._has_new_writes = False
         self._replays_due = 0
         self._draining = False
+        self._lock = StoreLock()
         self._store.on_write = self._note_write
 
     @asynccontextmanager
@@ -78,6 +80,18 @@ class Harness(Tables):
         await self._build_mutation_members()
         async with aclosing(Client(self._plan, self._app.settings, self._store)) as client:
             yield client
+
+    def connect_sync(self) -> SyncClient:
+        """Returns a client of the table in memory. It stands in for `tailrace.client.connect_sync`.
+
+        Its reads first apply what has been written, except in an async test.
+        """
+
+        def catch_up() -> None:
+            if not _loop_is_running():
+                self._before_reading()
+
+        return HarnessSyncClient(self.connect, self._lock, catch_up)
 
     async def drain(self) -> None:
         """Applies every write so far, and what views and consumers write in turn."""
@@ -180,14 +194,15 @@ class Harness(Tables):
 
     def _before_reading(self) -> None:
         """Drains, unless there is nothing to apply, or a consumer reads in the middle of a drain."""
-        is_behind = self._has_new_writes or self._replays_due > 0
-        if self._draining or not is_behind:
-            return
-        if _loop_is_running():
-            raise UsageError("in an async test, `await harness.drain()` between writing and reading")
-        # A loop of our own, so that the thread's current one is left as the test runner set it.
-        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-            runner.run(self.drain())
+        with self._lock.held():
+            is_behind = self._has_new_writes or self._replays_due > 0
+            if self._draining or not is_behind:
+                return
+            if _loop_is_running():
+                raise UsageError("in an async test, `await harness.drain()` between writing and reading")
+            # A loop of our own, so that the thread's current one is left as the test runner set it.
+            with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+                runner.run(self.drain())
 
     def _note_write(self, table: str, old: Item | None, new: Item | None) -> None:
         if table != self._app.state_table_name:

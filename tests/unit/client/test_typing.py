@@ -12,7 +12,8 @@ from typing import assert_type
 
 from model_defs import shop
 from model_defs.shop import Customer, Line, Order, PriceHistory, Spending, Wish
-from tailrace.client import Create, Delete, Page, Position, Update, connect
+from tailrace.client import Create, Delete, Page, Position, Update, connect, connect_sync
+from tailrace.testing import Harness
 
 async def use(order: Order, customer: Customer) -> None:
     async with connect(shop) as client:
@@ -35,6 +36,26 @@ async def use(order: Order, customer: Customer) -> None:
         await client.children(shop.wishes, order)  # wrong
         await client.refs(shop.recent_orders, order)  # wrong
         (await client.get(Order, order)).amount  # wrong
+        await client.query(Line, {"orderId": "o"}, between=(1.5, None))  # wrong
+
+def use_without_await(order: Order, customer: Customer) -> None:
+    with connect_sync(shop) as client:
+        assert_type(client.get(Order, {"orderId": "o"}), Order | None)
+        assert_type(client.query(Line, {"orderId": "o"}, between=(1, None), descending=True), Page[Line])
+        assert_type(client.children(shop.order_lines, order), Page[Line])
+        assert_type(client.refs(shop.recent_orders, customer), list[Order])
+        assert_type(client.edges_from(shop.wishes, customer).rows, list[Wish])
+        assert_type(client.history(shop.prices, {"sku": "s"}).rows, list[PriceHistory])
+        assert_type(client.transact(Create(order), Delete(Order, order)), Position)
+        client.update(Order, order, lambda was: {"amount": assert_type(was.amount, Decimal) + 1})
+        assert_type(Harness(shop).connect_sync().get(Spending, customer), Spending | None)
+
+        client.update(Order, order, lambda was: {"amount": was.amout})  # wrong
+        client.transact(order)  # wrong
+        client.delete(Spending, customer)  # wrong
+        client.query(Line, {"orderId": "o"}, betwen=(1, 2))  # wrong
+        client.refs(shop.recent_orders, order)  # wrong
+        client.get(Order, order).amount  # wrong
 """
 
 
