@@ -1,6 +1,8 @@
 """Declare derived data beside your entities, and the daemon keeps it exactly right."""
 
 from tailrace.errors import BadRecord, ModelError, SetupError, TailraceError, Transient, UsageError
+from tailrace.model.aliases import alias
+from tailrace.model.elements import Element, inherit
 from tailrace.model.entities import Attr, Derived, Entity, attr, computed, derived, from_key
 from tailrace.model.fields import Field, Predicate
 from tailrace.model.members import (
@@ -27,6 +29,7 @@ __all__ = [
     "BadRecord",
     "Change",
     "Derived",
+    "Element",
     "Entity",
     "Field",
     "Index",
@@ -39,6 +42,7 @@ __all__ = [
     "Transient",
     "UsageError",
     "View",
+    "alias",
     "attr",
     "children",
     "computed",
@@ -50,6 +54,7 @@ __all__ = [
     "each",
     "edge",
     "from_key",
+    "inherit",
     "key",
     "latest",
     "maximum",

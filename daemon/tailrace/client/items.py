@@ -6,6 +6,7 @@ from typing import TypeAlias
 import msgspec
 
 from tailrace.client.errors import InvalidWrite, TooLarge
+from tailrace.client.paths import as_attributes
 from tailrace.dynamo.codec import decode, decode_as, encode, encode_key
 from tailrace.dynamo.edits import Assigned
 from tailrace.dynamo.images import Image
@@ -47,9 +48,9 @@ def encode_field(entity: EntityPlan, name: str, value: Value) -> Item | None:
     return wire
 
 
-def encode_fields(entity: EntityPlan, values: Values, names: Iterable[str]) -> Assigned:
-    """Returns the attributes that the named fields set or remove."""
-    return {entity.fields[name].attribute or name: encode_field(entity, name, values[name]) for name in names}
+def encode_fields(entity: EntityPlan, values: Values, names: Iterable[str], item: Item) -> Assigned:
+    """Returns the attributes of `item` that the named fields set or remove."""
+    return as_attributes(entity, {name: encode_field(entity, name, values[name]) for name in names}, item)
 
 
 def stored_fields(entity: EntityPlan) -> list[str]:

@@ -17,7 +17,7 @@ from tailrace.client.items import (
 )
 from tailrace.dynamo.edits import Assigned
 from tailrace.dynamo.images import Image, image_of
-from tailrace.errors import UsageError
+from tailrace.errors import BadRecord, UsageError
 from tailrace.model.entities import Entity
 from tailrace.model.lookup import rows_of, values_of
 from tailrace.plan.entities import BOOKKEEPING_PREFIX, EntityPlan, TablePlan
@@ -134,7 +134,9 @@ class ItemChange:
         changes = with_keys_and_tag(self.table, entity, self.key, current, changes)
         self.new = apply_changes(current, changes)
         self.touched.update(changes)
-        if entity.key.render(Image(entity, self.key, self.new)) != self.key:
+        written = Image(entity, self.key, self.new)
+        _require_nested_fields(written, changes)
+        if entity.key.render(written) != self.key:
             raise _key_changed_error(entity)
 
     def _existing_row(self, entity: EntityPlan, write: Write) -> Image | None:
@@ -159,16 +161,18 @@ class ItemChange:
         current = self.new or {}
         changes: Assigned = {}
         origin = _read_from(entity, row)
+        maps: Item = {}  # what fields with a path go into
         if origin is None:
             changes |= dict.fromkeys(_undeclared(entity, current))
         else:
+            maps = origin.item | current
             for name, wire in _undeclared(entity, origin.item).items():
                 if name not in current:  # what the item holds is newer than what the row saw
                     changes[name] = wire
             if entity.tag and not current and entity.tag[0] in origin.item:
                 tag_attribute = entity.tag[0]
                 changes[tag_attribute] = origin.item[tag_attribute]
-        return changes | encode_fields(entity, values_of(row), stored_fields(entity))
+        return changes | encode_fields(entity, values_of(row), stored_fields(entity), maps)
 
     def _changes_of_update(self, entity: EntityPlan, write: Update[Any], existing: Image) -> Assigned:
         values: Values
@@ -181,11 +185,21 @@ class ItemChange:
             raise InvalidWrite("an update takes a dict of fields, or a function that returns one")
         stored = stored_fields(entity)
         for name in values:
-            if name in entity.key.fields and values[name] != existing[name]:
+            if name in entity.key.fields and not entity.key.same_spelling(name, values[name], existing[name]):
                 raise _key_changed_error(entity)
             if name not in stored and name not in entity.key.fields:
                 raise InvalidWrite(f"{entity.name} has no stored field {name}; it has {', '.join(stored)}")
-        return encode_fields(entity, values, [name for name in values if name in stored])
+        return encode_fields(entity, values, [name for name in values if name in stored], existing.item)
+
+
+def _require_nested_fields(written: Image, changes: Assigned) -> None:
+    """A map that is written whole must still suit the fields that are declared inside it."""
+    for name, stored in written.entity.fields.items():
+        if stored.path and stored.attribute in changes:
+            try:
+                written[name]
+            except BadRecord as error:
+                raise InvalidWrite(f"after this write {error}") from None
 
 
 def _undeclared(entity: EntityPlan, item: Item) -> Item:

@@ -5,7 +5,8 @@ plans, resolver           drive the run, and lower each model when it is first r
 problems, options         collect the problems; check single options
 kinds, tables, templates  check and lower types, tables and key templates; `table_names` has the real names
 predicates                the same for a `where=`
-classes, entities         check what all classes share; check and lower an entity
+classes, fields           check what all classes share; check and lower a stored or computed field
+entities, elements        check and lower those
 view_checks, members      check a view and its members, and `feeds` binds their sources to its key
 views, aggregates         lower a checked view to a copy, or to sums and tops
 derived_fields            the same for the fields that tailrace keeps on an entity

@@ -8,7 +8,9 @@ from tailrace.compiler.feeds import listed_by_partition
 from tailrace.compiler.members import CheckedMember
 from tailrace.compiler.options import flag, whole_number
 from tailrace.compiler.problems import DeclarationError, Problems
+from tailrace.compiler.resolver import describe_input
 from tailrace.model.members import FirstMember, ListMember, SumMember
+from tailrace.plan.dependencies import WHOLE
 from tailrace.plan.projections import Aggregate, Feed, Follows, Sum, Top
 
 MAX_TOP = 100
@@ -29,11 +31,7 @@ def lower_aggregates(problems: Problems, members: Iterable[tuple[CheckedMember, 
     snapshots: list[_Snapshot] = []
     for checked, feed in sorted(members, key=lambda pair: pair[0].attribute):
         with problems.at(checked.place):
-            if checked.mode == "mutation" and feed.entity.view:
-                raise DeclarationError(
-                    f"the client never writes the view {feed.entity.name}, so it cannot follow it; "
-                    f"{_USE_STREAM}"
-                )
+            _check_can_follow(checked, feed)
             member = checked.member
             if isinstance(member, SumMember):
                 aggregates.append(_sum(checked, member, feed))
@@ -48,6 +46,22 @@ def lower_aggregates(problems: Problems, members: Iterable[tuple[CheckedMember, 
         with problems.at(snapshot.place):
             _check_mutation_snapshot(snapshot.top)
     return sorted(aggregates, key=lambda aggregate: aggregate.attribute)
+
+
+def _check_can_follow(checked: CheckedMember, feed: Feed) -> None:
+    inputs = sorted(feed.inputs(checked.fields_read), key=describe_input)
+    if checked.mode == "mutation" and inputs:
+        raise DeclarationError(
+            f"the client never writes {describe_input(inputs[0])}, so it cannot follow it; {_USE_STREAM}"
+        )
+    if checked.mode == "mutation" and feed.element and not isinstance(checked.member, SumMember):
+        raise DeclarationError(f"a write can only add up the elements of a list; {_USE_STREAM}")
+    derived = [read for read in inputs if read.name != WHOLE]
+    if derived and (checked.follows.tallies_events or checked.follows.as_created):
+        raise DeclarationError(
+            f"it takes each item as it is at an event, and {describe_input(derived[0])} is written only "
+            "some time after; remove on=, or use lifetime=True"
+        )
 
 
 def _sum(checked: CheckedMember, member: SumMember[Any], feed: Feed) -> Sum:

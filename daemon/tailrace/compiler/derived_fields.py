@@ -1,13 +1,13 @@
 """Checks an entity's derived fields, and lowers them to a view with embedded rows."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
 from tailrace.compiler.aggregates import lower_aggregates
 from tailrace.compiler.feeds import KeySource, feed_of, key_source
 from tailrace.compiler.members import VALUE_MEMBERS, CheckedMember, ValueMember, check_member
-from tailrace.compiler.problems import DeclarationError, Problems, show, suggest
+from tailrace.compiler.problems import AlreadyReported, DeclarationError, Problems, show, suggest
 from tailrace.compiler.resolver import Resolver
 from tailrace.errors import ModelError
 from tailrace.model.entities import Derived, Entity
@@ -16,43 +16,73 @@ from tailrace.plan.projections import Feed, Storage, ViewPlan
 from tailrace.user_code.failures import is_ctrl_c, text_of, type_name
 
 
-def lower_derived_fields(resolver: Resolver, model: type[Entity], owner: EntityPlan) -> ViewPlan | None:
-    """Returns the view that keeps the derived fields, if any, and replaces their placeholders in `owner`."""
-    derived = {name: field for name, field in model._tr_fields.items() if isinstance(field, Derived)}
-    if not derived:
-        return None
-    owner_fields = cast(dict[str, FieldPlan], owner.fields)
-    taken = _application_attributes(owner)
-    feeds: dict[tuple[object, ...], Feed] = {}  # members that find their row in the same way share one
-    members: list[tuple[CheckedMember, Feed]] = []
-    for name, field in derived.items():
-        with resolver.problems.at(f"{owner.name}.{name}"):
-            checked = check_member(resolver, owner.name, name, _member(field), defaults={})
-            if checked.attribute in taken:
-                raise DeclarationError(
-                    f"attribute {checked.attribute} is written by something else too; give each its own"
-                )
-            taken.add(checked.attribute)
-            feed = feed_of(checked.entity, _binding(resolver, owner, checked.entity, field))
-            feed = feeds.setdefault((feed.entity, *feed.binding.items(), feed.each), feed)
-            members.append((checked, feed))
-            owner_fields[name] = replace(checked.row_field, optional=True, default=None, derived=True)
-    _check_transactions(resolver.problems, owner, members)
+class DerivedFields:
+    """One entity's derived fields. Each is checked when first needed, since one may read another."""
 
-    in_order = sorted(feeds.values(), key=lambda feed: (feed.entity.name, *feed.binding.values()))
-    identity = resolver.identity(owner.name, model._tr_options, [feed.entity for feed in in_order])
-    return ViewPlan(
-        name=identity.name,
-        schema_version=identity.schema_version,
-        source=identity.source,
-        storage=Storage.EMBEDDED,
-        table=owner.table,
-        key=owner.key,
-        key_attributes={},
-        feeds=tuple(in_order),
-        rows=owner,
-        aggregates=tuple(lower_aggregates(resolver.problems, members)),
-    )
+    def __init__(self, resolver: Resolver, model: type[Entity], owner: EntityPlan) -> None:
+        self.model = model
+        self._resolver = resolver
+        self._owner = owner
+        self._declared = {
+            name: field for name, field in model._tr_fields.items() if isinstance(field, Derived)
+        }
+        self._taken = _application_attributes(owner)
+        self._feeds: dict[tuple[object, ...], Feed] = {}  # members that find their row alike share one
+        self._members: dict[str, tuple[CheckedMember, Feed] | None] = {}  # None for a faulty one
+
+    @property
+    def names(self) -> Iterable[str]:
+        return self._declared
+
+    def check(self, name: str) -> None:
+        """Replaces a field's placeholder in its entity. Raises `AlreadyReported` if it is faulty."""
+        if name not in self._members:
+            self._members[name] = None
+            with self._resolver.problems.at(f"{self._owner.name}.{name}"):
+                self._members[name] = self._checked(name, self._declared[name])
+        if self._members[name] is None:
+            raise AlreadyReported
+
+    def _checked(self, name: str, field: Derived[Any]) -> tuple[CheckedMember, Feed]:
+        resolver = self._resolver
+        owner = self._owner
+        checked = check_member(resolver, owner.name, name, _member(field), defaults={})
+        if checked.attribute in self._taken:
+            raise DeclarationError(
+                f"attribute {checked.attribute} is written by something else too; give each its own"
+            )
+        self._taken.add(checked.attribute)
+        binding = _binding(resolver, owner, checked.entity, field)
+        feed = feed_of(resolver.original(checked.entity), binding, owner.key.cases)
+        feed = self._feeds.setdefault((feed.rows, *feed.binding.items(), feed.each), feed)
+        fields = cast(dict[str, FieldPlan], owner.fields)
+        fields[name] = replace(checked.row_field, optional=True, default=None, derived=True)
+        return checked, feed
+
+    def lower(self) -> ViewPlan | None:
+        """Returns the view that keeps the fields, if there are any. Each must have been checked."""
+        if not self._declared:
+            return None
+        problems = self._resolver.problems
+        owner = self._owner
+        members = [member for name in self._declared if (member := self._members.get(name))]
+        _check_transactions(problems, owner, members)
+        inputs = [read for checked, feed in members for read in feed.inputs(checked.fields_read)]
+        identity = self._resolver.identity(owner.name, self.model._tr_options)
+        self._resolver.check_log(owner.name, identity.source, inputs)
+        feeds = sorted(self._feeds.values(), key=lambda feed: (feed.rows.name, *feed.binding.values()))
+        return ViewPlan(
+            name=identity.name,
+            schema_version=identity.schema_version,
+            source=identity.source,
+            storage=Storage.EMBEDDED,
+            table=owner.table,
+            key=owner.key,
+            key_attributes={},
+            feeds=tuple(feeds),
+            rows=owner,
+            aggregates=tuple(lower_aggregates(problems, members)),
+        )
 
 
 def _application_attributes(entity: EntityPlan) -> set[str]:
@@ -112,6 +142,7 @@ def _binding(
         if name in given:
             found = key_source(resolver, given[name])
         elif name in source.fields and not source.fields[name].derived:
+            resolver.settle(resolver.original(source), source.derived_behind([name]))
             found = KeySource(source, name, source.fields[name].kind, each=False)
         else:
             raise DeclarationError(

@@ -7,7 +7,7 @@ from tailrace.compiler.problems import DeclarationError
 from tailrace.compiler.resolver import Resolver
 from tailrace.model.members import EachMember
 from tailrace.plan.entities import SCALARS, EntityPlan, Kind
-from tailrace.plan.keys import Template
+from tailrace.plan.keys import Case, Template
 from tailrace.plan.predicates import Condition
 from tailrace.plan.projections import Feed
 
@@ -51,25 +51,37 @@ def _not_for_a_key(reference: object, kind: Kind, fix: str) -> DeclarationError:
     return DeclarationError(f"{reference} gives {kind}, which cannot be in a key; {fix}")
 
 
-def feed_of(entity: EntityPlan, binding: Mapping[str, KeySource], where: Condition | None = None) -> Feed:
-    """Returns the feed in which the entity gives each of the view's key fields as `binding` says."""
+def feed_of(
+    rows: EntityPlan,
+    binding: Mapping[str, KeySource],
+    cases: Mapping[str, Case],
+    where: Condition | None = None,
+) -> Feed:
+    """Returns the feed in which the rows give each of the view's key fields as `binding` says.
+
+    `cases` has the key fields that the view's key holds in one case only.
+    """
     with_each = [name for name, source in binding.items() if source.each]
     if len(with_each) > 1:
-        raise DeclarationError(f"{' and '.join(with_each)} both use each() on {entity.name}; keep one")
+        raise DeclarationError(f"{' and '.join(with_each)} both use each() on {rows.name}; keep one")
     fields = {name: binding[name].field for name in sorted(binding)}
+    # The row's key gives these back as far as the source's own key depends on them.
+    known = {field for name, field in fields.items() if cases.get(name) in (None, rows.key.cases.get(field))}
     return Feed(
-        entity,
+        rows.item,
         binding=fields,
         each=next(iter(with_each), None),
         where=where,
-        one_to_one=set(entity.key.fields) <= set(fields.values()),
+        one_to_one=rows.element_of is None and set(rows.key.fields) <= known,
+        element=rows if rows.element_of else None,
+        ignores_case=known != set(fields.values()),
     )
 
 
 def listed_by_partition(feed: Feed, by: str | None) -> bool:
     """Returns whether one Query of the source's own partition gives a row's items in order of `by`."""
     entity = feed.entity
-    if by is None or feed.each or len(entity.key.templates) < 2:
+    if by is None or feed.each or feed.element or feed.ignores_case or len(entity.key.templates) < 2:
         return False
     partition, sort = entity.key.templates
     bound = sorted(feed.binding.values())
@@ -77,7 +89,7 @@ def listed_by_partition(feed: Feed, by: str | None) -> bool:
         return False
     if any(entity.fields[name].compute for name in bound):
         return False
-    if not sort.slots or sort.slots[0].field != by:
+    if not sort.slots or sort.slots[0].field != by or sort.slots[0].case:
         return False
     return _sorts_by_first_slot(sort, entity.fields[by].kind)
 

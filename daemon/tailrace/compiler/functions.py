@@ -50,6 +50,8 @@ def code_of(source: SourceSummary, model: type[Row]) -> str:
             if isinstance(field, Computed):
                 digests[name] = field.source.digest
                 waiting.append(field.source)
+            elif isinstance(field, Attr) and field.path:
+                digests[name] = literal([name, field.path, field.default])
             elif isinstance(field, Attr) and (field.stored_as or field.in_key or field.default is not None):
                 digests[name] = literal([name, field.stored_as or name, field.in_key, field.default])
     if not digests:
@@ -68,8 +70,10 @@ def lower_function(
 
     def field(name: str) -> Description:
         found = entity.fields.get(name)
-        if found is None or found.derived:
+        if found is None:
             return None
+        if found.derived:
+            return ["derived", name] if name in reads.names else None
         if found.compute:
             return [str(found.kind), found.optional]
         return describe_field(entity, name)
@@ -113,20 +117,9 @@ def lower_function(
         if name:
             what = f"{what} (in `{name}`)"
         raise _cannot_see(what)
-    return UserFunction(call, digest, _fields_read(reads, entity))
-
-
-def _fields_read(reads: RowReads, entity: EntityPlan) -> frozenset[str]:
-    named = reads.names & entity.fields.keys()
-    for name in sorted(named):
-        if entity.fields[name].derived:
-            raise DeclarationError(
-                f"it reads the derived field {name}, which could make a cycle; "
-                "keep that in a tr.View and read the view"
-            )
-    if reads.everything:
-        return frozenset(entity.fields)
-    return frozenset(named)
+    named = frozenset(reads.names & entity.fields.keys())
+    derived = frozenset(name for name in named if entity.fields[name].derived)
+    return UserFunction(call, digest, frozenset(entity.fields) if reads.everything else named, derived)
 
 
 def _cannot_see(what: str) -> DeclarationError:

@@ -165,7 +165,13 @@ def _has_row_for_each_new_item(view: ViewPlan, entity: EntityPlan) -> bool:
     parts = [view.copy] if view.copy else [member for member in view.aggregates if member.where is None]
     for part in parts:
         feed = part.feed
-        if feed.entity is not entity or feed.where or feed.each or "created" not in part.follows.events:
+        if (
+            feed.entity is not entity
+            or feed.where
+            or feed.each
+            or feed.element
+            or "created" not in part.follows.events
+        ):
             continue
         if not any(entity.fields[name].optional for name in feed.binding.values()):
             return True

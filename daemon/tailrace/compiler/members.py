@@ -38,6 +38,11 @@ class CheckedMember:
     has_on_option: bool  # its own, or its view's
 
     @property
+    def fields_read(self) -> set[str]:
+        names = {column.field for column in self.columns}.union(self.where.fields if self.where else ())
+        return names | {self.by} if self.by else names
+
+    @property
     def is_copy(self) -> bool:
         return isinstance(self.member, CopyMember)
 

@@ -1,10 +1,13 @@
 """Drives one run of the compiler, from a set of declarations to a plan."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from tailrace.compiler.collisions import check_collisions
-from tailrace.compiler.derived_fields import lower_derived_fields
+from tailrace.compiler.derived_fields import DerivedFields
+from tailrace.compiler.elements import lower_element
 from tailrace.compiler.entities import lower_entity
 from tailrace.compiler.limits import check_limits
 from tailrace.compiler.options import SOURCES, one_of
@@ -15,6 +18,8 @@ from tailrace.compiler.resolver import Resolver
 from tailrace.compiler.table_names import Tables
 from tailrace.compiler.views import lower_view
 from tailrace.errors import ModelError
+from tailrace.model.aliases import aliased
+from tailrace.model.elements import Element
 from tailrace.model.entities import Entity
 from tailrace.model.fields import Field
 from tailrace.model.projectors import Declared, MissingEntity
@@ -29,8 +34,13 @@ from tailrace.plan.relations import RelationPlan
 
 def is_declaration(value: object) -> bool:
     if isinstance(value, type):
-        return issubclass(value, Row) and value not in (Row, Entity, View, Item)
+        return issubclass(value, Row) and value not in (Row, Entity, View, Item, Element)
     return isinstance(value, Declared | MissingEntity | Relation)
+
+
+def _has_items(model: type[Row]) -> bool:
+    """Whether it stands for items of its own, as no element or alias does."""
+    return not issubclass(model, Element) and aliased(model) is model
 
 
 def compile_plan(declarations: Sequence[tuple[str, object]], tables: Tables, source: SourceName) -> Plan:
@@ -60,7 +70,10 @@ class _PlanBuilder(Resolver):
         self._views: dict[EntityPlan, ViewPlan] = {}  # by the rows that they write
         self._relations: dict[Relation, RelationPlan] = {}
         # Derived fields wait, since they may read models that refer back to their entity.
-        self._awaiting_derived: list[tuple[type[Entity], EntityPlan]] = []
+        self._awaiting_derived: list[EntityPlan] = []
+        self._derived: dict[EntityPlan, DerivedFields] = {}
+        self._originals: dict[EntityPlan, EntityPlan] = {}  # by the copy that an alias has
+        self._under_way: dict[object, str] = {}  # the models and derived fields that wait for the last one
 
     def add(self, declared: object) -> None:
         """Lowers a class or a function. A relation is left for `add_relation`."""
@@ -78,7 +91,8 @@ class _PlanBuilder(Resolver):
         self._lower_derived()
 
     def _add_class(self, model: type[Row]) -> None:
-        only_lends_fields = not model._tr_options and model.__subclasses__()
+        heirs = [heir for heir in model.__subclasses__() if aliased(heir) is heir]
+        only_lends_fields = not model._tr_options and heirs
         if only_lends_fields or issubclass(model, Item):
             for problem in model._tr_problems:
                 self.problems.add(model.__name__, problem)
@@ -90,6 +104,11 @@ class _PlanBuilder(Resolver):
         # Its models first, since a relation may read their derived fields.
         for part in vars(relation).values():
             model = part.owner if isinstance(part, Field) else part
+            if isinstance(model, type) and issubclass(model, Row) and not _has_items(model):
+                self.problems.add(
+                    name, f"{model.__name__} is an element or an alias, and cannot be read; name its entity"
+                )
+                return
             if is_declaration(model):
                 self.add(model)
         with self.problems.at(name):
@@ -97,29 +116,66 @@ class _PlanBuilder(Resolver):
 
     def _lower_derived(self) -> None:
         while self._awaiting_derived:
-            model, entity = self._awaiting_derived.pop(0)
+            entity = self._awaiting_derived.pop(0)
+            fields = self._derived[entity]
             with self.problems.at(entity.name):
-                view = lower_derived_fields(self, model, entity)
-                if view:
-                    self._projections[model] = view
+                for name in fields.names:
+                    with suppress(AlreadyReported):
+                        self.settle(entity, [name])
+                if view := fields.lower():
+                    self._projections[fields.model] = view
                     self._views[entity] = view
 
+    def settle(self, rows: EntityPlan, derived: Iterable[str]) -> None:
+        for name in sorted(derived):
+            with self._working_on((rows, name), f"{rows.name}.{name}"):
+                self._derived[rows].check(name)
+
+    @contextmanager
+    def _working_on(self, part: object, label: str) -> Iterator[None]:
+        """Raises if the part is needed for its own lowering, and so depends on itself."""
+        if part in self._under_way:
+            cycle = list(self._under_way.values())[list(self._under_way).index(part) :]
+            raise DeclarationError(
+                f"it depends on itself, in a cycle ({' -> '.join([*cycle, label])}); have one of these read "
+                "a stored field, or split a view whose other members read this one"
+            )
+        self._under_way[part] = label
+        try:
+            yield
+        finally:
+            del self._under_way[part]
+
     def rows(self, model: object) -> EntityPlan:
-        if not (isinstance(model, type) and issubclass(model, Entity | View) and is_declaration(model)):
+        if not (
+            isinstance(model, type) and issubclass(model, Entity | View | Element) and is_declaration(model)
+        ):
             raise DeclarationError(f"{show(model)} is not an entity or a view; name a class that is")
-        if model not in self._rows:
-            self._rows[model] = None
-            with self.problems.at(model.__name__):
-                self._rows[model] = self._lower_model(model)
+        with self._working_on(model, model.__name__):
+            if model not in self._rows:
+                self._rows[model] = None
+                with self.problems.at(model.__name__):
+                    self._rows[model] = self._lower_model(model)
         rows = self._rows[model]
         if rows is None:
             raise AlreadyReported
         return rows
 
-    def _lower_model(self, model: type[Entity] | type[View]) -> EntityPlan:
+    def original(self, rows: EntityPlan) -> EntityPlan:
+        return self._originals.get(rows, rows)
+
+    def _lower_model(self, model: type[Entity] | type[View] | type[Element]) -> EntityPlan:
+        if aliased(model) is not model:
+            original = self.rows(aliased(model))
+            role = replace(original, name=model.__name__)
+            self._originals[role] = original
+            return role
+        if issubclass(model, Element):
+            return lower_element(self, model)
         if issubclass(model, Entity):
             entity = lower_entity(self, model)
-            self._awaiting_derived.append((model, entity))
+            self._derived[entity] = DerivedFields(self, model, entity)
+            self._awaiting_derived.append(entity)
             return entity
         view = lower_view(self, model)
         self._projections[model] = view
@@ -132,7 +188,8 @@ class _PlanBuilder(Resolver):
     def finish(self) -> Plan:
         """Checks the models as a whole, and returns their plan."""
         self._lower_derived()
-        models = {model: rows for model, rows in self._rows.items() if rows}
+        lowered = {model: self.original(rows) for model, rows in self._rows.items() if rows}
+        models = {model: rows for model, rows in lowered.items() if _has_items(model)}
         self._check_class_names(models.values())
         self._check_projection_names()
         for together in self._by_table(models.values()):
@@ -147,7 +204,11 @@ class _PlanBuilder(Resolver):
             raise ModelError(self.problems.found)
 
         declared: dict[object, EntityPlan | Projection | RelationPlan] = {}
-        for part in (models, self._projections, self._relations):
+        for part in (
+            {model: rows for model, rows in lowered.items() if not rows.element_of},
+            self._projections,
+            self._relations,
+        ):
             declared.update(part.items())
         projections = sorted(self._projections.values(), key=lambda projection: projection.name)
         plan = Plan(

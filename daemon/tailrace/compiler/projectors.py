@@ -12,8 +12,10 @@ from tailrace.compiler.options import flag, follows, plain_name, several
 from tailrace.compiler.problems import DeclarationError, show
 from tailrace.compiler.resolver import Resolver
 from tailrace.errors import BadRecord
+from tailrace.model.aliases import aliased
 from tailrace.model.projectors import Consumer, ConsumerOptions, Declared, ProjectorOptions
 from tailrace.model.rows import Row
+from tailrace.plan.dependencies import WHOLE
 from tailrace.plan.entities import EntityPlan, Kind
 from tailrace.plan.projections import ProjectorPlan
 from tailrace.plan.values import Value, Values
@@ -30,15 +32,21 @@ def lower_projector(resolver: Resolver, declared: Declared[Any, Any]) -> Project
     else:
         problems.check_options(label, options, ["sink", *ProjectorOptions.__annotations__])
     entity = resolver.rows(declared.entity)
-    identity = resolver.identity(label, options, [entity])
+    if entity.element_of:
+        raise DeclarationError(f"{entity.name} is an element of a list; name {entity.item.name}, or a view")
+    identity = resolver.identity(label, options)
     plan = ProjectorPlan(identity.name, identity.schema_version, identity.source, entity)
     with problems.at(label):
         plan = replace(plan, where=resolver.where(options, entity))
     if not takes_one(declared.function):
         problems.add(label, "it is called with one argument; give it exactly one parameter")
     if isinstance(declared, Consumer):
-        return _with_consumer(resolver, declared, plan)
-    return _with_mapper(resolver, declared, plan)
+        plan = _with_consumer(resolver, declared, plan)
+    else:
+        plan = _with_mapper(resolver, declared, plan)
+    plan = replace(plan, entity=resolver.original(entity))
+    resolver.check_log(label, plan.source, plan.inputs[WHOLE])
+    return plan
 
 
 def _is_async(function: Any) -> bool:
@@ -79,7 +87,7 @@ def _with_mapper(resolver: Resolver, declared: Declared[Any, Any], plan: Project
         problems.add(label, f"options= is {show(sink_options)}; give a dict")
     with problems.at(label):
         plan = replace(plan, columns=_columns(resolver, declared))
-    model = cast(type[Row], declared.entity)
+    model = aliased(cast(type[Row], declared.entity))
     mapper = lower_function(declared, _mapper(declared.function, plan.entity), model, plan.entity)
     return replace(plan, mapper=mapper, code=code_of(declared.source, model))
 

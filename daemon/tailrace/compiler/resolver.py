@@ -12,7 +12,8 @@ from tailrace.compiler.table_names import Tables
 from tailrace.model.fields import Field
 from tailrace.model.members import Member
 from tailrace.plan.changes import SourceName
-from tailrace.plan.entities import EntityPlan, FieldPlan
+from tailrace.plan.dependencies import WHOLE
+from tailrace.plan.entities import EntityPlan, FieldOf, FieldPlan
 from tailrace.plan.predicates import Condition
 from tailrace.plan.projections import ViewPlan
 
@@ -38,7 +39,15 @@ class Resolver(ABC):
 
     @abstractmethod
     def rows(self, model: object) -> EntityPlan:
-        """Returns the plan of an entity, or of a view's rows."""
+        """Returns the plan of an entity, a view's rows or an element. An alias has a copy of its own."""
+
+    @abstractmethod
+    def original(self, rows: EntityPlan) -> EntityPlan:
+        """Returns what an alias's copy is of, and any other plan itself. Only these reach the final plan."""
+
+    @abstractmethod
+    def settle(self, rows: EntityPlan, derived: Iterable[str]) -> None:
+        """Checks these derived fields now, so that their kinds are known and a cycle shows."""
 
     @abstractmethod
     def view_of(self, rows: EntityPlan) -> ViewPlan | None:
@@ -49,15 +58,11 @@ class Resolver(ABC):
         entity = self.owner(reference)
         if of is not None and entity is not of:
             raise DeclarationError(f"{role} {reference} is from another entity; use a field of {of.name}")
-        field = entity.fields.get(cast(Field[Any, Any], reference).name)
-        if field is None:
+        name = cast(Field[Any, Any], reference).name
+        if name not in entity.fields:
             raise AlreadyReported
-        if field.derived:
-            raise DeclarationError(
-                f"{reference} is a derived field, and reading one could make a cycle; "
-                "keep it in a tr.View and read that"
-            )
-        return field
+        self.settle(self.original(entity), entity.derived_behind([name]))
+        return entity.fields[name]
 
     def owner(self, reference: object) -> EntityPlan:
         """Returns the entity or view that a field belongs to."""
@@ -86,7 +91,7 @@ class Resolver(ABC):
         _, condition = self.condition(options["where"], of)
         return condition
 
-    def identity(self, label: str, options: Mapping[str, Any], sources: Iterable[EntityPlan]) -> Identity:
+    def identity(self, label: str, options: Mapping[str, Any]) -> Identity:
         """Checks a projection's name, schema version and source. A faulty one gives way to its default."""
         name = _snake_case(label)
         with self.problems.at(label):
@@ -97,17 +102,22 @@ class Resolver(ABC):
         source = self.default_source
         with self.problems.at(label):
             source = one_of("source", options.get("source", source), SOURCES)
-        for entity in sources:
-            with self.problems.at(label):
-                self._check_in_log(entity, source)
         return Identity(name, schema_version, source)
 
-    def _check_in_log(self, entity: EntityPlan, source: SourceName) -> None:
-        """The client never writes a view's rows, so they appear only in their table's stream."""
-        if entity.view and source != "streams":
-            raise DeclarationError(
-                f'it reads the view {entity.name}, which the outbox cannot see; set source="streams"'
-            )
+    def check_log(self, label: str, source: SourceName, inputs: Iterable[FieldOf]) -> None:
+        """The views and derived fields that a projection reads change only in their table's stream."""
+        if source != "streams":
+            for what in sorted(map(describe_input, inputs)):
+                self.problems.add(
+                    label, f'it reads {what}, which the outbox cannot see; set source="streams"'
+                )
+
+
+def describe_input(read: FieldOf) -> str:
+    """Returns a view or a derived field that is read, as a message names it."""
+    if read.name == WHOLE:
+        return f"the view {read.rows.name}"
+    return f"the derived field {read.rows.name}.{read.name}"
 
 
 def _snake_case(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from string import Formatter
@@ -13,7 +14,7 @@ from tailrace.compiler.tables import DeclaredTable
 from tailrace.dynamo.codec import encode
 from tailrace.errors import BadRecord
 from tailrace.plan.entities import NUMBERS, SCALARS, FieldPlan, IndexKey, KeyAttribute, Kind
-from tailrace.plan.keys import KEY_BYTES, KeyShape, Slot, Template
+from tailrace.plan.keys import KEY_BYTES, Case, KeyShape, Slot, Template, cases_of
 
 UsableFields: TypeAlias = Mapping[str, Kind | None]
 """The kind of each field that a template may name. None for a field that is faulty."""
@@ -21,6 +22,7 @@ UsableFields: TypeAlias = Mapping[str, Kind | None]
 _KINDS_BY_KEY_TYPE = {"S": SCALARS, "N": NUMBERS, "B": ("binary",)}
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _PADDING = re.compile(r"0([1-9][0-9]?)d")
+_CASES: dict[str | None, Case] = {"lower": "lower", "upper": "upper"}
 
 
 def usable_fields(names: Iterable[str], lowered: Mapping[str, FieldPlan]) -> UsableFields:
@@ -29,6 +31,17 @@ def usable_fields(names: Iterable[str], lowered: Mapping[str, FieldPlan]) -> Usa
     for name in kinds.keys() & lowered.keys():
         kinds[name] = lowered[name].kind
     return kinds
+
+
+def declared_cases(options: Mapping[str, Any]) -> dict[str, Case]:
+    """Returns `KeyShape.cases` of the key that `pk` and `sk` are to give, before they are checked."""
+    slots: list[tuple[str, Case]] = []
+    for text in (options.get("pk"), options.get("sk")):
+        with suppress(ValueError):
+            slots += [
+                (name, _CASES.get(spec, "")) for _, name, spec, _ in Formatter().parse(str(text)) if name
+            ]
+    return cases_of(slots)
 
 
 @dataclass(frozen=True)
@@ -47,7 +60,11 @@ class KeyLowering:
             texts["sk"] = options.get("sk")
         elif options.get("sk") is not None:
             self.problems.add(self.label, f"table {table.name} has no sort key; remove sk=")
-        return self._shape(table.key, texts, fields, partition_count=1)
+        key = self._shape(table.key, texts, fields, partition_count=1)
+        for name in key.fields if key else ():
+            if key and {slot.case for slot in key.slots if slot.field == name} == {"lower", "upper"}:
+                self.problems.add(self.label, f"its key holds {name} in both cases; choose lower or upper")
+        return key
 
     def indexes(self, options: Mapping[str, Any], fields: UsableFields) -> dict[str, KeyShape]:
         """Returns the keys that `indexes` gives, without the faulty ones."""
@@ -151,10 +168,13 @@ class KeyLowering:
             return Slot(name)
         if not spec:
             return Slot(name, excludes=self.table.delimiter, kind=kind.name)
+        if spec in _CASES and kind.name == "text":
+            return Slot(name, excludes=self.table.delimiter, case=_CASES[spec])
         padding = _PADDING.fullmatch(spec)
         if not padding or kind.name != "integer" or key.type != "S":
             raise DeclarationError(
-                f"{name} cannot take format {spec!r}; only an int in a string key has one, like 08d"
+                f"{name} cannot take format {spec!r}; only an int in a string key has one like 08d, "
+                "and only text has lower or upper"
             )
         return Slot(name, width=int(padding[1]))
 
@@ -218,5 +238,5 @@ def check_key_attributes(
 def _is_bare(template: Template, field: FieldPlan) -> bool:
     """Returns whether the key attribute is the field's own value, so that both can be one attribute."""
     same_type = template.type != "S" or field.kind.name == "text"
-    names = [slot.field for slot in template.slots]
-    return same_type and len(template.parts) == 1 and names == [field.name]
+    names = [slot.field for slot in template.slots if not slot.case]
+    return same_type and not field.path and len(template.parts) == 1 and names == [field.name]

@@ -11,7 +11,8 @@ from tailrace.compiler.members import VALUE_MEMBERS, CheckedMember, check_member
 from tailrace.compiler.options import MODES, attribute_name, flag, follows, one_of, several
 from tailrace.compiler.problems import DeclarationError, Problems
 from tailrace.compiler.resolver import Resolver
-from tailrace.model.members import ConstantMember, KeyMember, ListMember, Member
+from tailrace.compiler.templates import declared_cases
+from tailrace.model.members import ConstantMember, KeyMember, Member
 from tailrace.model.typos import Typo
 from tailrace.model.views import View, ViewOptions
 from tailrace.plan.entities import EntityPlan, FieldPlan
@@ -28,6 +29,7 @@ class CheckedView:
     mode: Mode = "stream"
     follows: Follows = field(default_factory=Follows)
     history: bool = False
+    sparse: bool = False
     fields: dict[str, FieldPlan] = field(default_factory=dict)  # of its rows, by name
     by_attribute: dict[str, FieldPlan] = field(default_factory=dict)  # the same fields
     key_sources: dict[str, dict[EntityPlan, KeySource]] = field(default_factory=dict)  # by key field
@@ -67,6 +69,11 @@ def check_view(resolver: Resolver, model: type[View]) -> CheckedView:
     inherited: Mapping[str, Any] = {}  # stays empty if they are faulty, or each member would say so again
     with problems.at(view.label):
         view.history = flag("history", view.options.get("history", False))
+        view.sparse = flag("sparse", view.options.get("sparse", view.has_predicate))
+        if view.has_predicate and not view.sparse:
+            raise DeclarationError(
+                "where= makes a view sparse; remove sparse=False, or give where= to its members"
+            )
         view.mode = one_of("mode", view.options.get("mode", "stream"), MODES)
         view.follows = follows(view.options)
         inherited = view.options
@@ -114,7 +121,7 @@ def _key_sources(resolver: Resolver, member: KeyMember[Any]) -> list[KeySource]:
         raise DeclarationError("tr.key() names no field; give one field of each source")
     if len({source.entity for source in sources}) < len(sources):
         raise DeclarationError(
-            "tr.key() names two fields of one entity; keep one, and make a view for the other"
+            "tr.key() names two fields of one entity; keep one, or name the other through a tr.alias"
         )
     if len({source.kind for source in sources}) > 1:
         kinds = ", ".join(f"{source.entity.name}.{source.field} is {source.kind}" for source in sources)
@@ -128,16 +135,18 @@ def _add_feeds(resolver: Resolver, view: CheckedView) -> None:
     if view.is_complete and not entities:
         raise DeclarationError("it reads nothing; give it a tr.key and something to keep, such as a tr.count")
     conditions: dict[EntityPlan, Condition] = {}
-    if view.is_complete and view.has_predicate:
+    if view.is_complete and view.sparse:
         _check_sparse(resolver.problems, view)
+    if view.is_complete and view.has_predicate:
         conditions = _conditions(resolver, view, entities)
-    must_all_be_read = view.is_complete and len(entities) > 1 and not conditions
+    cases = declared_cases(view.options)
+    must_all_be_read = view.is_complete and len(entities) > 1 and not view.sparse
     for entity in entities:
         with resolver.problems.at(view.label):
             binding = _binding(view, entity)
             if must_all_be_read and entity not in read_by_members:
                 raise DeclarationError(f"it keeps nothing from {entity.name}; remove that from its tr.key()")
-            view.feeds[entity] = feed_of(entity, binding, conditions.get(entity))
+            view.feeds[entity] = feed_of(resolver.original(entity), binding, cases, conditions.get(entity))
 
 
 def _binding(view: CheckedView, entity: EntityPlan) -> dict[str, KeySource]:
@@ -151,9 +160,6 @@ def _binding(view: CheckedView, entity: EntityPlan) -> dict[str, KeySource]:
 
 
 def _check_sparse(problems: Problems, view: CheckedView) -> None:
-    for checked in view.members:
-        if isinstance(checked.member, ListMember):
-            problems.add(checked.place, "a sparse view cannot hold a collection; move where= into tr.top")
     if view.mode == "mutation" or any(checked.mode == "mutation" for checked in view.members):
         problems.add(view.label, 'a sparse view cannot be kept in mutation mode; use mode="stream"')
 
@@ -188,13 +194,27 @@ def check_history(problems: Problems, view: CheckedView) -> None:
             problems.add(checked.place, "history is a plain snapshot; use tr.copy or tr.preview")
     if view.has_predicate:
         problems.add(view.label, "history keeps every version, with no predicate; remove where=")
+    elif view.sparse:
+        problems.add(view.label, "history never removes a row; remove sparse=")
     if len(view.feeds) > 1:
         problems.add(view.label, "history has one source; make a view for each")
     elif view.feeds and view.is_complete:
         (feed,) = view.feeds.values()
         source = feed.entity
         lacking = ", ".join(name for name in source.key.fields if name not in feed.binding.values())
-        if lacking:
+        if feed.element:
+            problems.add(
+                view.label,
+                f"history needs a key for each row, and {feed.element.name} has none; "
+                f"keep the history of {source.name}",
+            )
+        elif lacking:
             problems.add(
                 view.label, f"its key lacks {lacking} of {source.name}, so versions would collide; add it"
+            )
+        elif not feed.one_to_one:
+            problems.add(
+                view.label,
+                f"its key ignores a case that {source.name}'s does not, so versions would collide; "
+                "remove :lower or :upper",
             )

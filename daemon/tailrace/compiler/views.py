@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from tailrace.compiler.aggregates import lower_aggregates
 from tailrace.compiler.problems import AlreadyReported, DeclarationError, Problems
-from tailrace.compiler.resolver import Resolver
+from tailrace.compiler.resolver import Resolver, describe_input
 from tailrace.compiler.tables import DeclaredTable
 from tailrace.compiler.templates import KeyLowering, check_key_attributes, usable_fields
 from tailrace.compiler.view_checks import CheckedView, check_history, check_view
 from tailrace.model.members import KeyMember
 from tailrace.model.views import View
-from tailrace.plan.entities import EntityPlan, FieldPlan, tables_of
+from tailrace.plan.entities import EntityPlan, FieldOf, FieldPlan, tables_of
 from tailrace.plan.keys import KeyShape, Slot
 from tailrace.plan.projections import PRESENCE, Aggregate, Column, Copy, Storage, Sum, ViewPlan
 
@@ -19,7 +19,8 @@ from tailrace.plan.projections import PRESENCE, Aggregate, Column, Copy, Storage
 def lower_view(resolver: Resolver, model: type[View]) -> ViewPlan:
     problems = resolver.problems
     view = check_view(resolver, model)
-    identity = resolver.identity(view.label, view.options, view.feeds)
+    identity = resolver.identity(view.label, view.options)
+    resolver.check_log(view.label, identity.source, _inputs(view))
     if view.history:
         check_history(problems, view)
 
@@ -66,6 +67,15 @@ def lower_view(resolver: Resolver, model: type[View]) -> ViewPlan:
     )
 
 
+def _inputs(view: CheckedView) -> set[FieldOf]:
+    """Returns the views and the derived fields that it reads."""
+    inputs: set[FieldOf] = set()
+    for entity, feed in view.feeds.items():
+        names = [name for member in view.members if member.entity is entity for name in member.fields_read]
+        inputs |= feed.inputs(names)
+    return inputs
+
+
 def _table(resolver: Resolver, view: CheckedView) -> DeclaredTable:
     """Returns the table that the view names, or else the one that its sources are in."""
     if view.options.get("table") is not None:
@@ -84,15 +94,16 @@ def _storage(view: CheckedView) -> Storage:
     one_item_per_row = len(feeds) == 1 and feeds[0].one_to_one
     if one_item_per_row and all(checked.is_copy for checked in view.members):
         return Storage.COPY
-    if view.has_predicate:
+    if view.sparse:
         return Storage.SPARSE
     return Storage.AGGREGATE
 
 
 def _copy(problems: Problems, view: CheckedView) -> Copy:
     (feed,) = view.feeds.values()
-    if view.mode == "mutation" and feed.entity.view:
-        problems.add(view.label, f'the client never writes the view {feed.entity.name}; use mode="stream"')
+    if view.mode == "mutation":
+        for what in sorted(map(describe_input, _inputs(view))):
+            problems.add(view.label, f'the client never writes {what}; use mode="stream"')
     columns: list[Column] = []
     for checked in view.members:
         columns += checked.columns

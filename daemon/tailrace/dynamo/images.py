@@ -68,13 +68,25 @@ class Image(dict[str, Value]):
         self.require_usable()
         field = self.entity.fields[name]
         if field.attribute:
-            value = self._decoded(field, self.item.get(field.attribute))
+            value = self._decoded(
+                field, self._at_path(field) if field.path else self.item.get(field.attribute)
+            )
         elif field.compute:
             value = self._computed(field, field.compute)
         else:
             value = self._decoded(field, self._from_key(field))
         self[name] = value
         return value
+
+    def _at_path(self, field: FieldPlan) -> Item | None:
+        wire = self.item.get(field.attribute or "")
+        for step in field.path:
+            if wire is None or "NULL" in wire:
+                return None
+            if "M" not in wire:
+                raise BadRecord(f"{self.entity.name}.{field.name} has something other than a map on its path")
+            wire = wire["M"].get(step)
+        return wire
 
     def _decoded(self, field: FieldPlan, wire: Item | None) -> Value:
         if wire is not None and "NULL" not in wire:
@@ -239,7 +251,12 @@ def _reader(entity: EntityPlan) -> Callable[[Key, msgspec.Raw], Image | None]:
     shapes: dict[str, type] = {}
     field_names: dict[str, str] = {}
     for field in entity.fields.values():
-        if field.attribute and field.attribute != tag_attribute and field.kind.name in _PARSED_AS:
+        if (
+            field.attribute
+            and not field.path
+            and field.attribute != tag_attribute
+            and field.kind.name in _PARSED_AS
+        ):
             shapes[field.attribute] = _PARSED_AS[field.kind.name]
             field_names[field.attribute] = field.name
     if tag_attribute:

@@ -1,6 +1,7 @@
 """The declarations that users write. They only record what was written; `tailrace.compiler` checks it.
 
-tables, entities    the application's table and its items
+tables, entities    the application's tables and their items
+elements, aliases   the maps in a list as rows; a second role for a model
 views, members      the rows that tailrace writes, and what their fields hold
 projectors          functions that feed a sink, or are handed each change
 relations           the reads that the client can follow

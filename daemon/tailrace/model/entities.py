@@ -35,8 +35,15 @@ class Attr(Descriptor[T]):
     annotation: object = None
     scope: Scope
 
-    def __init__(self, stored_as: str | None = None, default: Value = None, in_key: bool = False) -> None:
+    def __init__(
+        self,
+        stored_as: str | None = None,
+        default: Value = None,
+        in_key: bool = False,
+        path: Sequence[str] | None = None,
+    ) -> None:
         self.stored_as = stored_as
+        self.path = path
         self.default = default
         self.in_key = in_key
         note_created(self)
@@ -98,9 +105,11 @@ class Derived(Descriptor[T | None]):
         return value
 
 
-def attr(stored_as: str | None = None, *, default: T | None = None) -> Attr[T]:
-    """A field stored under another attribute name, or with a value for when it is absent or null."""
-    return Attr(stored_as, default)
+def attr(
+    stored_as: str | None = None, *, default: T | None = None, path: tuple[str, ...] | list[str] | None = None
+) -> Attr[T]:
+    """A field stored under another name or at a `path` through maps, or with a default."""
+    return Attr(stored_as, default, path=path)
 
 
 def from_key() -> Attr[Any]:
@@ -147,13 +156,18 @@ class Entity(Row):
 
     def __init_subclass__(cls, **options: Unpack[EntityOptions]) -> None:
         super().__init_subclass__()
-        unassigned = take_unassigned(cls)
-        mark_typos(cls, is_entity=True)
-        _add_annotated_fields(cls)
-        cls._tr_declare(options, unassigned)
+        declare_annotated(cls, options)
 
 
-def _add_annotated_fields(model: type[Entity]) -> None:
+def declare_annotated(model: type[Row], options: Mapping[str, Any]) -> None:
+    """Records a class whose fields are declared by annotation."""
+    unassigned = take_unassigned(model)
+    mark_typos(model, is_entity=True)
+    _add_annotated_fields(model)
+    model._tr_declare(options, unassigned)
+
+
+def _add_annotated_fields(model: type[Row]) -> None:
     """Makes a field of each annotation. A plain value that is assigned beside it is the default."""
     scope = Scope.of_caller(model.__module__)
     for name, annotation in inspect.get_annotations(model).items():

@@ -1,18 +1,26 @@
 """References to fields, and the predicates built from them."""
 
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeAlias, TypeVar, overload
 
 from tailrace.errors import ModelError
 from tailrace.model.call_sites import calling_line
+from tailrace.plan.predicates import Test
 
 E_co = TypeVar("E_co", covariant=True)
 T_co = TypeVar("T_co", covariant=True)
 E = TypeVar("E")
+T = TypeVar("T")
+Number: TypeAlias = int | Decimal
+String = TypeVar("String", str, bytes)
+Operand: TypeAlias = "T | Field[Any, T | None]"
+"""A value, or another field of the same row."""
 
 FIELD_HAS_NO_VALUE = (
-    "a field named through its class has no value yet; test it with eq(), ne(), truthy(), falsy(), "
-    "exists() or not_exists(), and put any other test or calculation in a @tr.computed field"
+    "a field named through its class has no value yet; test it with a method such as eq(), gt(), is_in() or "
+    "exists(), and put any other test or calculation in a @tr.computed field"
 )
 
 
@@ -25,7 +33,7 @@ def _refuse(problem: str) -> NoReturn:
 class Predicate(Generic[E_co]):
     """A condition on one row. Combine with `&`, `|` and `~`."""
 
-    operator: Literal["truthy", "falsy", "exists", "not_exists", "eq", "ne", "and", "or", "not"]
+    operator: Test | Literal["between", "and", "or", "not"]
     operands: tuple[Any, ...]
 
     def __and__(self: "Predicate[E]", other: "Predicate[E]") -> "Predicate[E]":
@@ -50,8 +58,8 @@ class Field(Generic[E_co, T_co]):
 
     if TYPE_CHECKING:
 
-        def eq(self, value: T_co) -> Predicate[E_co]: ...  # type: ignore[misc]
-        def ne(self, value: T_co) -> Predicate[E_co]: ...  # type: ignore[misc]
+        def eq(self, value: "Operand[T_co]") -> Predicate[E_co]: ...
+        def ne(self, value: "Operand[T_co]") -> Predicate[E_co]: ...
 
     else:
         # A missing value is reported with the other declaration errors.
@@ -60,6 +68,65 @@ class Field(Generic[E_co, T_co]):
 
         def ne(self, value=None):
             return Predicate("ne", (self, value))
+
+    @overload
+    def gt(self: "Field[E, Number | None]", value: "Operand[Number]") -> Predicate[E]: ...
+    @overload
+    def gt(self: "Field[E, String | None]", value: "Operand[String]") -> Predicate[E]: ...
+    def gt(self, value: object) -> Predicate[Any]:
+        return Predicate("gt", (self, value))
+
+    @overload
+    def ge(self: "Field[E, Number | None]", value: "Operand[Number]") -> Predicate[E]: ...
+    @overload
+    def ge(self: "Field[E, String | None]", value: "Operand[String]") -> Predicate[E]: ...
+    def ge(self, value: object) -> Predicate[Any]:
+        return Predicate("ge", (self, value))
+
+    @overload
+    def lt(self: "Field[E, Number | None]", value: "Operand[Number]") -> Predicate[E]: ...
+    @overload
+    def lt(self: "Field[E, String | None]", value: "Operand[String]") -> Predicate[E]: ...
+    def lt(self, value: object) -> Predicate[Any]:
+        return Predicate("lt", (self, value))
+
+    @overload
+    def le(self: "Field[E, Number | None]", value: "Operand[Number]") -> Predicate[E]: ...
+    @overload
+    def le(self: "Field[E, String | None]", value: "Operand[String]") -> Predicate[E]: ...
+    def le(self, value: object) -> Predicate[Any]:
+        return Predicate("le", (self, value))
+
+    @overload
+    def between(
+        self: "Field[E, Number | None]", low: "Operand[Number]", high: "Operand[Number]"
+    ) -> Predicate[E]: ...
+    @overload
+    def between(
+        self: "Field[E, String | None]", low: "Operand[String]", high: "Operand[String]"
+    ) -> Predicate[E]: ...
+    def between(self, low: object, high: object) -> Predicate[Any]:
+        """Both ends are included."""
+        return Predicate("between", (self, low, high))
+
+    def is_in(self, values: "Iterable[Operand[T_co]]") -> Predicate[E_co]:
+        given: object = values
+        if isinstance(values, Iterator):
+            given = list(values)  # the models may be compiled more than once
+        return Predicate("is_in", (self, given))
+
+    def begins_with(self: "Field[E, String | None]", start: "Operand[String]") -> Predicate[E]:
+        return Predicate("begins_with", (self, start))
+
+    @overload
+    def contains(self: "Field[E, String | None]", part: "Operand[String]") -> Predicate[E]: ...
+
+    @overload
+    def contains(self: "Field[E, list[T] | Set[T] | None]", part: "Operand[T]") -> Predicate[E]: ...
+
+    def contains(self, part: object) -> Predicate[Any]:
+        """A part of a text or of binary, or an element of a list or a set."""
+        return Predicate("contains", (self, part))
 
     def truthy(self) -> Predicate[E_co]:
         return Predicate("truthy", (self,))
@@ -82,10 +149,7 @@ class Field(Generic[E_co, T_co]):
     if not TYPE_CHECKING:  # so that type checkers go on refusing a comparison
 
         def __lt__(self, other):
-            _refuse(
-                f"{self} cannot be compared with <, <=, > or >=; make the comparison in a @tr.computed "
-                "field that returns a bool, and use that field's truthy()"
-            )
+            _refuse(f"{self} cannot be compared with <, <=, > or >=; use its lt(), le(), gt() or ge()")
 
         __le__ = __lt__
         __gt__ = __lt__

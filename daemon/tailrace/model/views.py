@@ -21,6 +21,7 @@ class ViewOptions(EventOptions, total=False):
     pk: str
     sk: str
     where: Predicate[Any] | Sequence[Predicate[Any]]  # one for each source
+    sparse: bool
     history: bool
     mode: Mode
     table: Table

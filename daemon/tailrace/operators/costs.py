@@ -87,13 +87,13 @@ def busiest_source(view: ViewPlan) -> EntityPlan:
 
 def fan_out(feeds: Collection[Feed]) -> int:
     """How many rows one item reaches."""
-    return sum(ELEMENTS if feed.each else 1 for feed in feeds)
+    return sum(ELEMENTS if feed.each or feed.element else 1 for feed in feeds)
 
 
 def share_that_changes(traffic: Traffic, feed: Feed, events: Collection[str], fields: set[str]) -> float:
     """The share of all events that change something which follows `events` and reads `fields`."""
     followed = set(events)
-    if fields <= {*feed.entity.key.fields, *feed.binding.values()}:
+    if not feed.element and fields <= {*feed.entity.key.fields, *feed.binding.values()}:
         followed.discard("updated")
     return sum(share for event, share in traffic.mix.items() if event in followed)
 

@@ -35,7 +35,7 @@ class SampleValues:
     def key_fields(self, feed: Feed) -> dict[str, Value]:
         fields = {}
         for ours, theirs in feed.binding.items():
-            kind = feed.entity.fields[theirs].kind
+            kind = feed.rows.fields[theirs].kind
             if ours == feed.each:
                 fields[ours] = self._value(theirs, kind.element)
             else:
@@ -51,7 +51,7 @@ class SampleValues:
                 length = min(column.preview, room)
                 previews[column.attribute] = "x" * length
                 room -= length
-        return projected(whole, self.image(feed.entity)) | previews
+        return projected(whole, self.image(feed.rows)) | previews
 
     def _value(self, name: str, kind: Kind | None) -> Value:
         length = self.text_bytes.get(name, TEXT_BYTES)

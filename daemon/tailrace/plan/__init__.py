@@ -5,6 +5,7 @@ patterns, keys              key templates: building a key, and splitting one int
 entities, recognition       tables, entities and fields; which entity an item belongs to
 predicates, functions       conditions on an image; a user's mapper or computed field
 projections, measures       views as copies, sums and tops; projectors; the whole `Plan`
+dependencies                which projections read what others keep
 relations, client_writes    the reads that the client can follow; what its writes depend on
 definition_text, meaning    a projection's stored definition, as words and as fingerprints
 definitions                 how a stored definition differs from the declared one

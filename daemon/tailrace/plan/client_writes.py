@@ -16,7 +16,9 @@ def inputs_of(entity: EntityPlan, views: Iterable[ViewPlan]) -> set[str]:
         names.update(index.fields)
     for view in views:
         names |= view.mutation_part.fields_read(entity)
-    return comparable(entity, entity.attributes_behind(names))
+    # A write of a field inside a map sets the whole map, so the rest of that must be as it was read.
+    maps = {field.attribute for field in entity.fields.values() if field.attribute and field.path}
+    return comparable(entity, entity.attributes_behind(names) | maps)
 
 
 def comparable(entity: EntityPlan, attributes: Iterable[str]) -> set[str]:

@@ -28,7 +28,7 @@ class _Use(NamedTuple):
 def misread_by_first_release(projection: Projection) -> Defect | None:
     """Returns why the values that the first release stored can be wrong. None if they cannot."""
     if isinstance(projection, ViewPlan):
-        uses = [_use_by_view(projection, feed) for feed in projection.feeds]
+        uses = [_use_by_view(projection, feed) for feed in projection.feeds if not feed.element]
         if projection.storage is Storage.EMBEDDED:
             uses.append(_Use(projection.rows, read=set(), copied=set(), checks_key=True))
     elif projection.mapper:

@@ -76,18 +76,18 @@ def _aggregate(aggregate: Aggregate) -> str:
         text = _sum(aggregate)
     else:
         text = _top(aggregate)
-    text += _where(aggregate.feed.entity, aggregate.where) + _follows(aggregate.follows)
+    text += _where(aggregate.feed.rows, aggregate.where) + _follows(aggregate.follows)
     return f"{text} from {_feed(aggregate.feed)} by {aggregate.mode}"
 
 
 def _sum(aggregate: Sum) -> str:
     if aggregate.field is None:
         return aggregate.measure.name
-    return f"{aggregate.measure.name} of {_field(aggregate.feed.entity, aggregate.field)}"
+    return f"{aggregate.measure.name} of {_field(aggregate.feed.rows, aggregate.field)}"
 
 
 def _top(top: Top) -> str:
-    entity = top.feed.entity
+    entity = top.feed.rows
     direction = "top" if top.descending else "bottom"
     text = f"{direction} {top.size}"
     if top.by:
@@ -111,6 +111,8 @@ def _projector(projector: ProjectorPlan) -> Iterator[tuple[str, str]]:
 
 
 def _entity(entity: EntityPlan) -> str:
+    if entity.element_of:
+        return f"each of {_field(*entity.element_of)} in {_entity(entity.element_of.rows)}"
     if not entity.tag:
         return str(entity.key)
     return f"{entity.key} with {entity.tag[0]}={' or '.join(sorted(entity.tag_values))}"
@@ -119,17 +121,19 @@ def _entity(entity: EntityPlan) -> str:
 def _feed(feed: Feed) -> str:
     bindings = []
     for name, source in sorted(feed.binding.items()):
-        field = _field(feed.entity, source)
+        field = _field(feed.rows, source)
         if name == feed.each:
             field = f"each {field}"
         bindings.append(f"{name}={field}")
-    return f"{_entity(feed.entity)} on {', '.join(bindings)}{_where(feed.entity, feed.where)}"
+    return f"{_entity(feed.rows)} on {', '.join(bindings)}{_where(feed.rows, feed.where)}"
 
 
 def _field(entity: EntityPlan, name: str) -> str:
     field = entity.fields[name]
     if field.attribute:
-        origin = field.attribute
+        origin = field.attribute + "".join(f"[{step!r}]" for step in field.path)
+    elif field.inherited:
+        return f"inherited {_field(*field.inherited)}"
     elif field.compute:
         origin = f"{name}() {field.code}"
     else:
@@ -216,7 +220,7 @@ def _sets(condition: Condition) -> Iterator[Iterable[Value]]:
         for part in condition.parts:
             yield from _sets(part)
         return
-    waiting = [condition.value]
+    waiting = [] if condition.operator == "is_in" else [condition.value]
     while waiting:
         value = waiting.pop()
         if isinstance(value, set | frozenset) and value:

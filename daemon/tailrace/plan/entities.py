@@ -1,11 +1,12 @@
 """Tables, and the entities that an application keeps in them."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+from tailrace.plan.functions import UserFunction
 from tailrace.plan.keys import KEY_BYTES, KeyShape, KeyType
 from tailrace.plan.values import Value, Values
 
@@ -86,7 +87,7 @@ SCALARS = ("text", "binary", *NUMBERS)  # the kinds that have an order, and can 
 
 @dataclass(frozen=True)
 class FieldPlan:
-    """A field that is stored in `attribute`, or computed, or else parsed from the key."""
+    """A field that is stored in `attribute`, or computed, or inherited, or else parsed from the key."""
 
     name: str
     kind: Kind
@@ -96,6 +97,15 @@ class FieldPlan:
     compute: Callable[[Values], Value] | None = None
     code: str = ""  # a digest of the computing function, for the fingerprint
     derived: bool = False  # tailrace writes it, not the application
+    path: tuple[str, ...] = ()  # the keys that lead from `attribute` to its value, through maps
+    inherited: "FieldOf | None" = None  # of an element: the field of its item, or of an element around it
+
+
+class FieldOf(NamedTuple):
+    """A field, with the entity, view or element that it belongs to."""
+
+    rows: "EntityPlan"
+    name: str
 
 
 @dataclass(eq=False)
@@ -107,7 +117,7 @@ class Neighbours:
 
 @dataclass(frozen=True, eq=False)
 class EntityPlan:
-    """How to recognise and read one kind of item: an entity, or the rows of a view."""
+    """How to recognise and read an entity's items, a view's rows, or the maps in a list of either."""
 
     name: str
     table: TablePlan
@@ -121,6 +131,42 @@ class EntityPlan:
     members: tuple[str, ...] = ()  # of aggregate rows: the attributes that are 0, empty or absent if empty
     other_tags: tuple[str, ...] = ()  # further values of the type attribute that mean this entity
     neighbours: Neighbours = field(default_factory=Neighbours, repr=False)
+    element_of: FieldOf | None = None  # the list, if these are its maps. They have no key
+
+    @property
+    def item(self) -> "EntityPlan":
+        """The entity or view whose items hold these rows: itself, unless they are elements."""
+        return self.element_of.rows.item if self.element_of else self
+
+    @property
+    def nesting(self) -> int:
+        """How many lists lie around these rows."""
+        return self.element_of.rows.nesting + 1 if self.element_of else 0
+
+    def fields_behind(self, names: Iterable[str]) -> Iterator[FieldOf]:
+        """Yields these fields and, for elements, the lists and the inherited fields that they come from."""
+        for name in names:
+            field = self.fields[name]
+            yield FieldOf(self, name)
+            if field.inherited:
+                yield from field.inherited.rows.fields_behind([field.inherited.name])
+            elif self.element_of and isinstance(field.compute, UserFunction):
+                yield from self.fields_behind(
+                    read for read in field.compute.reads if self.fields[read].inherited
+                )
+        if self.element_of:
+            yield from self.element_of.rows.fields_behind([self.element_of.name])
+
+    def derived_behind(self, names: Iterable[str]) -> set[str]:
+        """Returns the derived fields among these, and those that the computed ones name."""
+        found = set()
+        for name in names:
+            field = self.fields[name]
+            if field.derived:
+                found.add(name)
+            elif isinstance(field.compute, UserFunction):
+                found |= field.compute.derived
+        return found
 
     def computes_any(self, names: Iterable[str]) -> bool:
         """Whether one of these fields is computed, or one that the key is made of."""

@@ -13,6 +13,7 @@ class UserFunction:
     call: Callable[[Values], Value]
     fingerprint: str  # of its code, and of all that it reads from the row and from the user's modules
     reads: frozenset[str]  # the fields that it may read, also through computed fields and helpers
+    derived: frozenset[str] = frozenset()  # the derived fields that it names
 
     def __call__(self, values: Values) -> Value:
         return self.call(values)

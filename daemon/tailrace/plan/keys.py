@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
@@ -14,6 +14,7 @@ from tailrace.plan.patterns import Pattern, Step, any_of, as_regex, boundaries, 
 from tailrace.plan.values import Key, Scalar, Value, Values, plain
 
 KeyType = Literal["S", "N", "B"]
+Case = Literal["", "lower", "upper"]
 KEY_BYTES = (2048, 1024)  # DynamoDB's limits for a partition key and a sort key
 _PYTHON_TYPES: dict[str, type | tuple[type, ...]] = {"S": str, "N": (int, Decimal), "B": bytes}
 _INTEGER = (Step(frozenset("-"), optional=True), Step(frozenset(string.digits)), any_of(string.digits))
@@ -33,10 +34,13 @@ class Slot:
     width: int = 0  # `{version:08d}` has width 8
     excludes: str = ""  # characters that the table promises never to have in a key field
     kind: str = "text"  # of the field, where the key is text: text, integer, decimal or binary
+    case: Case = ""  # `{id:lower}` holds its text in lower case
 
     def text(self, value: Scalar) -> str:
         """Returns the value as a text key spells it."""
         if isinstance(value, str):
+            if self.case:
+                return value.lower() if self.case == "lower" else value.upper()
             return value
         if isinstance(value, bytes):
             return value.hex()
@@ -78,6 +82,8 @@ class Slot:
     def __str__(self) -> str:
         if self.width:
             return f"{{{self.field}:0{self.width}d}}"
+        if self.case:
+            return f"{{{self.field}:{self.case}}}"
         return f"{{{self.field}}}"
 
 
@@ -195,9 +201,13 @@ class Template:
 
     def parse(self, value: Scalar) -> dict[str, Scalar]:
         """Returns each slot's part of a key that fits, by the first split of several."""
+        return dict(zip(self._slot_fields, self.split(value), strict=False))
+
+    def split(self, value: Scalar) -> Sequence[Scalar]:
+        """Returns what `parse` does, in the order of the slots."""
         if not isinstance(value, str):
-            return {slot.field: value for slot in self.slots}
-        return dict(zip(self._slot_fields, self.untyped._first_split(value) or (), strict=False))
+            return [value for _ in self.slots]
+        return self.untyped._first_split(value) or ()
 
     @cached_property
     def _slot_fields(self) -> tuple[str, ...]:
@@ -229,7 +239,7 @@ class Template:
         for place, slot in self._placed_slots():
             starts, stops = places[place : place + 2]
             if slot.field in known:
-                values.append(known[slot.field])
+                values.append(slot.text(known[slot.field]) if slot.case else known[slot.field])
             elif len(starts) == len(stops) == 1:
                 values.append(slot.value(text[min(starts) : min(stops)]))
             else:
@@ -329,6 +339,17 @@ class KeyShape:
         return tuple(dict.fromkeys(slot.field for slot in self.slots))
 
     @cached_property
+    def cases(self) -> dict[str, Case]:
+        """The fields whose true value the key does not give, each with a case that it is held in."""
+        return cases_of((slot.field, slot.case) for slot in self.slots)
+
+    def same_spelling(self, name: str, one: Value, other: Value) -> bool:
+        """Returns whether two values of a field give the same key."""
+        if name in self.cases and isinstance(one, str) and isinstance(other, str):
+            return all(slot.text(one) == slot.text(other) for slot in self.slots if slot.field == name)
+        return bool(one == other)
+
+    @cached_property
     def attributes(self) -> tuple[str, ...]:
         return tuple(template.attribute for template in self.templates)
 
@@ -348,7 +369,7 @@ class KeyShape:
     @cached_property
     def _has_spellings(self) -> bool:
         """Whether a key of this shape can differ from what `render` makes of its values."""
-        return self.selective or any(slot.width for slot in self.slots)
+        return self.selective or any(slot.width or slot.case for slot in self.slots)
 
     def render(self, values: Values) -> Key:
         return tuple([template.render(values) for template in self.templates])
@@ -372,11 +393,11 @@ class KeyShape:
             if size is not None:
                 raise BadRecord(f"key {template} would be {size:,} bytes, and DynamoDB takes 1 to {limit:,}")
             slots = template.slots
-            if len(slots) > 1 or (slots and slots[0].excludes):
-                parsed = template.parse(part)
-                for slot in slots:
-                    if parsed.get(slot.field) != slot.text(values[slot.field]):
-                        raise _delimiter_held(template, parsed, values)
+            may_split_wrongly = len(slots) > 1 or (slots and slots[0].excludes)
+            if may_split_wrongly and list(template.split(part)) != [
+                slot.text(values[slot.field]) for slot in slots
+            ]:
+                raise _delimiter_held(template, template.parse(part), values)
         if self.unstored:
             self._require_readable(key, values)
         return key
@@ -416,17 +437,21 @@ class KeyShape:
     def fields_in(self, key: Key, stored: Values | None = None) -> dict[str, Scalar] | None:
         """Returns the fields that a fitting key and `stored` settle, or None if no values give the key."""
         found: dict[str, Scalar] = {}
+        cased: dict[Slot, Scalar] = {}  # what the slots in one case hold, which need not be the true value
         unsettled = []
         for template, part in zip(self.templates, key, strict=True):
             values = template.values_in(part, {})
-            if values is None or not _gather(found, template, values):
+            if values is None or not _gather(found, cased, template, values):
                 return None
             if None in values:
                 unsettled.append((template, part))
         # Twice, since what settles the sort key may settle the partition key.
         for template, part in unsettled * 2:
             values = template.values_in(part, {**(stored or {}), **found})
-            if values is None or not _gather(found, template, values):
+            if values is None or not _gather(found, cased, template, values):
+                return None
+        for slot, text in cased.items():
+            if found.setdefault(slot.field, text) != text and slot.text(found[slot.field]) != text:
                 return None
         return found
 
@@ -452,7 +477,7 @@ def _delimiter_held(template: Template, parsed: Values, values: Values) -> BadRe
             )
     # A slot that took too little holds the delimiter itself. One that took too much took it from the next.
     names = list(texts)
-    place = next(place for place, name in enumerate(names) if parsed.get(name) != texts[name])
+    place = next((place for place, name in enumerate(names) if parsed.get(name) != texts[name]), 0)
     taken = str(parsed.get(names[place], ""))
     if len(taken) > len(texts[names[place]]):
         place = min(place + 1, len(names) - 1)
@@ -462,12 +487,24 @@ def _delimiter_held(template: Template, parsed: Values, values: Values) -> BadRe
     )
 
 
-def _gather(found: dict[str, Scalar], template: Template, values: list[Scalar | None]) -> bool:
-    """Adds a template's values to `found`. Returns False if a field already has another."""
+def _gather(
+    found: dict[str, Scalar], cased: dict[Slot, Scalar], template: Template, values: list[Scalar | None]
+) -> bool:
+    """Adds a template's values to `found` and `cased`. Returns False if a field already has another."""
     for slot, value in zip(template.slots, values, strict=True):
-        if value is not None and found.setdefault(slot.field, value) != value:
+        if value is None:
+            continue
+        first = cased.setdefault(slot, value) if slot.case else found.setdefault(slot.field, value)
+        if first != value:
             return False
     return True
+
+
+def cases_of(slots: Iterable[tuple[str, Case]]) -> dict[str, Case]:
+    """Returns the case of each field that none of these slots holds as it is."""
+    listed = list(slots)
+    exact = {name for name, case in listed if not case}
+    return {name: case for name, case in listed if name not in exact}
 
 
 def unfit_total(parts: Sequence[object], limit: int) -> int | None:

@@ -76,7 +76,7 @@ def _view(view: ViewPlan) -> Iterator[tuple[str, Description]]:
 
 
 def _aggregate(view: ViewPlan, aggregate: Aggregate) -> Description:
-    entity = aggregate.feed.entity
+    entity = aggregate.feed.rows
     if isinstance(aggregate, Sum):
         operation = _sum(aggregate)
     else:
@@ -91,11 +91,11 @@ def _aggregate(view: ViewPlan, aggregate: Aggregate) -> Description:
 def _sum(aggregate: Sum) -> Description:
     if aggregate.field is None:
         return ["sum", None]
-    return [aggregate.measure.name, describe_field(aggregate.feed.entity, aggregate.field)]
+    return [aggregate.measure.name, describe_field(aggregate.feed.rows, aggregate.field)]
 
 
 def _top(top: Top) -> Description:
-    entity = top.feed.entity
+    entity = top.feed.rows
     by = None
     if top.by:
         by = describe_field(entity, top.by)
@@ -123,7 +123,7 @@ def _key(key: KeyShape) -> Description:
     """Describes a key's templates. A field is known by its place in the key."""
     templates = []
     for template in key.templates:
-        slots = [[key.fields.index(slot.field), slot.width] for slot in template.slots]
+        slots = [[key.fields.index(slot.field), slot.case or slot.width] for slot in template.slots]
         templates.append([template.attribute, template.type, template.literals, slots])
     return templates
 
@@ -136,16 +136,16 @@ def _tag(entity: EntityPlan) -> Description:
 
 def _entity(entity: EntityPlan) -> Description:
     """Describes which items are the entity's. Where a tag tells, the types of the key's fields do not."""
+    if entity.element_of:
+        return ["elements", _entity(entity.element_of.rows), describe_field(*entity.element_of)]
     key = entity.key.untyped if entity.tag else entity.key
     return [_key(key), _tag(entity), [[slot.kind, slot.excludes] for slot in key.slots]]
 
 
 def _feed(view: ViewPlan, feed: Feed) -> Description:
-    binding = [
-        [describe_field(feed.entity, feed.binding[name]), name == feed.each] for name in view.key.fields
-    ]
+    binding = [[describe_field(feed.rows, feed.binding[name]), name == feed.each] for name in view.key.fields]
     refused_characters = [slot.excludes for slot in view.key.slots]
-    described = [_entity(feed.entity), binding, refused_characters, _condition(feed.entity, feed.where)]
+    described = [_entity(feed.rows), binding, refused_characters, _condition(feed.rows, feed.where)]
     if len(view.tables) > 1:
         described.append(feed.entity.table.declared)  # two tables may hold entities of one shape
     return described
@@ -160,7 +160,9 @@ def describe_field(entity: EntityPlan, name: str) -> Description:
     elif field.compute:
         origin = ["computed", field.code]
     elif field.attribute:
-        origin = ["attribute", field.attribute]
+        origin = ["attribute", field.attribute, *field.path]
+    elif field.inherited:
+        origin = ["inherited", field.inherited.rows.nesting, describe_field(*field.inherited)]
     else:
         origin = ["key", _settling_attributes(entity)]
     place = None
@@ -187,7 +189,10 @@ def _condition(entity: EntityPlan, condition: Condition | None) -> Description:
     if condition is None:
         return None
     if isinstance(condition, Comparison):
-        return [condition.operator, describe_field(entity, condition.field), _value(condition.value)]
+        operand = _value(condition.value)
+        if condition.other is not None:
+            operand = ["field", describe_field(entity, condition.other)]
+        return [condition.operator, describe_field(entity, condition.field), operand]
     operands = []
     for part in condition.parts:
         described = _condition(entity, part)

@@ -4,11 +4,12 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
-from graphlib import TopologicalSorter
 from typing import Any, Literal, TypeAlias
 
 from tailrace.plan.changes import EVENTS, Change, Event, SourceName
-from tailrace.plan.entities import EntityPlan, Kind, TablePlan, tables_of
+from tailrace.plan.dependencies import WHOLE, Dependencies, Inputs, inputs_among
+from tailrace.plan.entities import EntityPlan, FieldOf, Kind, TablePlan, tables_of
+from tailrace.plan.functions import UserFunction
 from tailrace.plan.keys import KeyShape
 from tailrace.plan.measures import COUNT, Measure
 from tailrace.plan.predicates import Condition
@@ -104,6 +105,22 @@ class Feed:
     each: str | None = None  # the key field that takes each element of its source field in turn
     where: Condition | None = None
     one_to_one: bool = False  # the row's key determines the source's key
+    element: EntityPlan | None = None  # each of these maps in an item is a source row, and the item is not
+    ignores_case: bool = False  # the row's key holds a field in a case that the source's key does not
+
+    @property
+    def rows(self) -> EntityPlan:
+        """What the fields that it and its members name belong to."""
+        return self.element or self.entity
+
+    def fields_behind(self, names: Iterable[str] = ()) -> list[FieldOf]:
+        """Returns all that it reads to give these fields to a row."""
+        tested = self.where.fields if self.where else ()
+        return list(self.rows.fields_behind({*self.binding.values(), *tested, *names}))
+
+    def inputs(self, names: Iterable[str]) -> set[FieldOf]:
+        """Returns the views and the derived fields among what it reads to give these fields to a row."""
+        return inputs_among([self.entity], self.fields_behind(names))
 
 
 @dataclass(frozen=True, eq=False)
@@ -333,24 +350,37 @@ class ViewPlan:
             names |= {column.attribute for column in self.copy.columns}
         return tuple(sorted(names - {*self.key.attributes, PRESENCE}))
 
-    def fields_read(self, entity: EntityPlan) -> set[str]:
-        """Returns the fields of one source that its keys, conditions and members name."""
-        names: set[str] = set()
-        for feed in self.feeds:
-            if feed.entity is entity:
-                names.update(feed.binding.values())
-                names.update(feed.where.fields if feed.where else ())
-        if self.copy and self.copy.feed.entity is entity:
-            names.update(column.field for column in self.copy.columns)
+    @cached_property
+    def reads(self) -> list[FieldOf]:
+        """The fields that its keys, conditions and members name, and those that elements take them from."""
+        names: dict[Feed, set[str]] = {feed: set() for feed in self.feeds}
+        if self.copy:
+            names[self.copy.feed].update(column.field for column in self.copy.columns)
         for aggregate in self.aggregates:
-            if aggregate.feed.entity is entity:
-                names |= aggregate.fields_read
-        return names
+            names[aggregate.feed] |= aggregate.fields_read
+        return [field for feed in self.feeds for field in feed.fields_behind(names[feed])]
+
+    def fields_read(self, entity: EntityPlan) -> set[str]:
+        """Returns those of `reads` that belong to one source."""
+        return {name for rows, name in self.reads if rows is entity}
+
+    @property
+    def inputs(self) -> Inputs:
+        """What it reads of other projections. Derived fields stand apart, since one may read another."""
+        if self.storage is not Storage.EMBEDDED:
+            return {WHOLE: inputs_among(self.sources, self.reads)}
+        names = {field.attribute: name for name, field in self.rows.fields.items() if field.derived}
+        inputs: Inputs = {name: set() for name in names.values()}
+        for aggregate in self.aggregates:
+            for attribute in names.keys() & aggregate.attributes:
+                inputs[names[attribute]] |= aggregate.feed.inputs(aggregate.fields_read)
+        return inputs
 
     @cached_property
     def calls_functions(self) -> bool:
         """Whether deriving its rows runs a computed field."""
-        return any(entity.computes_any(self.fields_read(entity)) for entity in self.entities)
+        in_keys = any(entity.computes_any(()) for entity in self.entities)
+        return in_keys or any(rows.fields[name].compute for rows, name in self.reads)
 
     @cached_property
     def sources(self) -> tuple[EntityPlan, ...]:
@@ -414,6 +444,21 @@ class ProjectorPlan:
     def tables(self) -> tuple[TablePlan, ...]:
         return (self.entity.table,)
 
+    @cached_property
+    def derived_read(self) -> set[str]:
+        """The derived fields that it names. A change to any other is tailrace's own business."""
+        names = self.entity.derived_behind([*(self.where.fields if self.where else ()), *self.watched])
+        if isinstance(self.mapper, UserFunction):
+            names |= self.mapper.derived
+        return names
+
+    @property
+    def inputs(self) -> Inputs:
+        """What it reads of other projections."""
+        return {
+            WHOLE: inputs_among(self.entities, [FieldOf(self.entity, name) for name in self.derived_read])
+        }
+
     @property
     def calls_functions(self) -> bool:
         """Whether it takes a mapper or a computed field to tell what a change leads to."""
@@ -462,16 +507,16 @@ class Plan:
     def table_of(self, rows: EntityPlan) -> TablePlan:
         return rows.table
 
-    def depth(self, projection: Projection) -> int:
-        """Returns how many views lie between the application's writes and this projection."""
-        return self._depths[projection.name]
-
     @cached_property
-    def _depths(self) -> dict[str, int]:
-        upstream = {}
-        for name, projection in self.projections.items():
-            upstream[name] = [entity.view for entity in projection.entities if entity.view]
-        depths: dict[str, int] = {}
-        for name in TopologicalSorter(upstream).static_order():
-            depths[name] = max((depths[view] + 1 for view in upstream[name]), default=0)
-        return depths
+    def dependencies(self) -> Dependencies:
+        return Dependencies(
+            {name: projection.inputs for name, projection in self.projections.items()}, self._writers
+        )
+
+    @property
+    def _writers(self) -> dict[EntityPlan, str]:
+        views = [view for view in self.projections.values() if isinstance(view, ViewPlan)]
+        return {view.rows: view.name for view in views}
+
+    def depth(self, projection: Projection) -> int:
+        return self.dependencies.depth(projection.name)

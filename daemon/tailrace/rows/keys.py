@@ -3,7 +3,7 @@
 from tailrace.errors import BadRecord
 from tailrace.plan.entities import EntityPlan
 from tailrace.plan.projections import MAX_ELEMENTS, Feed, ViewPlan
-from tailrace.plan.values import Key, Scalar, Values
+from tailrace.plan.values import Item, Key, Scalar, Values
 
 
 def rows_for(view: ViewPlan, feed: Feed, key: Key, image: Values) -> dict[Key, dict[str, Scalar]]:
@@ -20,7 +20,7 @@ def rows_for(view: ViewPlan, feed: Feed, key: Key, image: Values) -> dict[Key, d
     elements = set(fields[feed.each])
     if len(elements) > MAX_ELEMENTS:
         raise BadRecord(
-            f"{feed.entity.name}.{feed.binding[feed.each]} has {len(elements):,} elements, "
+            f"{feed.rows.name}.{feed.binding[feed.each]} has {len(elements):,} elements, "
             f"and `each` takes at most {MAX_ELEMENTS:,}"
         )
     rows = {}
@@ -37,17 +37,25 @@ def fields_of_row(view: ViewPlan, key: Key) -> dict[str, Scalar] | None:
     # `render_checked` admits only the values that the first split gives back.
     fields: dict[str, Scalar] = {}
     for template, part in zip(view.key.templates, key, strict=True):
-        parsed = template.parse(part)
-        for slot in template.slots:
-            value = parsed[slot.field]
+        for slot, value in zip(template.slots, template.split(part), strict=True):
             if not isinstance(value, str):
                 fields[slot.field] = value
-            elif slot.matches(value):
-                fields[slot.field] = slot.value(value)
-            else:
+            elif not slot.matches(value):
                 return None
+            elif not slot.case or slot.field not in fields:
+                fields[slot.field] = slot.value(value)
     if view.key.render(fields) != key:
         return None
+    return fields
+
+
+def fields_as_shown(view: ViewPlan, key: Key, item: Item | None) -> dict[str, Scalar]:
+    """Returns a row's key fields. One that the key holds in one case is spelled as `item` has it."""
+    fields = fields_of_row(view, key) or {}
+    for name in view.key.cases.keys() & view.key_attributes.keys() & fields.keys():
+        shown = (item or {}).get(view.key_attributes[name], {}).get("S")
+        if view.key.same_spelling(name, shown, fields[name]):
+            fields[name] = shown
     return fields
 
 
@@ -56,5 +64,5 @@ def require_own_key(entity: EntityPlan, key: Key, image: Values) -> None:
     if any(image[name] is None for name in entity.key.fields) or entity.key.render(image) != key:
         raise BadRecord(
             f"{entity.name}'s {', '.join(entity.key.fields)} do not spell its own key, {entity.key}. If the "
-            "key holds them in another form, put a computed field that gives that form in the template"
+            "key holds them in another form, put that in the template: {id:lower}, or a computed field"
         )

@@ -34,5 +34,5 @@ def misplaced(owner: Image) -> BadRecord | None:
     return BadRecord(
         f"this {entity.name}'s key is not what its fields give ({', '.join(entity.key.fields)} in "
         f"{entity.key}), so its derived fields cannot be right. If the key holds them in another form, "
-        "such as lower case, put a computed field that gives that form in the template and in key="
+        "put that in the template: {id:lower}, or a computed field that key= names too"
     )

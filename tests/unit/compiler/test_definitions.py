@@ -256,8 +256,8 @@ def test_each_lambda_of_a_line_is_checked_for_its_own_fields(tmp_path):
     derived = "    n: tr.Derived[int] = tr.derived(lambda: tr.count(Sale))"
     text = mapper_from(LAMBDAS.replace("r.amount", "r.n"), "two").replace("    pass", derived)
     assert load(tmp_path, text).mapper.reads == {"note"}
-    with pytest.raises(tr.ModelError, match="reads the derived field n"):
-        load(tmp_path, text, "(two)", "(one)")
+    assert load(tmp_path, text).mapper.derived == set()
+    assert load(tmp_path, text, "(two)", "(one)").mapper.derived == {"n"}
 
 
 def test_data_that_an_older_worker_left_stale_is_ignored(tmp_path):

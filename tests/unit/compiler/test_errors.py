@@ -108,7 +108,7 @@ CASES = [
     (view("n = tr.top(3, Preview, by=Task.title)"), "V.n", "by= Task.title is from another entity"),
     (view(COUNT + "\nc = tr.constant(1.5)"), "V.c", "use Decimal"),
     (view("PK = tr.count(Post)"), "V.PK", "already holds the key"),
-    (view("n = tr.count(Post, where=Post.body.ne(Post.postId))"), "V.n", "Post.postId is a field; compare"),
+    (view("n = tr.count(Post, where=Post.body.ne(Post.score))"), "V.n", "Post.score is decimal; convert"),
     (
         view(COUNT + "\nthreadId = tr.key(tr.preview(Post.body, 3))"),
         "V.threadId",
@@ -132,7 +132,6 @@ CASES = [
     (entity(derived(f"tr.count(Post, where={A} and {B})")), "X.n", "use `&`"),
     (entity(derived("tr.count(Post, stored_as='id')")), "X.n", "something else"),
     (entity(derived("tr.total(X.n)", "{}")), "X.n", "cycle"),
-    (view("threadId = tr.key(Thread.threadId)\nx = tr.copy(Thread.postRefs)"), "V.x", "derived field"),
     (
         view("threadId = tr.key(Mirror.threadId)\nn = tr.count(Mirror)", "source='outbox'"),
         "V",
@@ -181,7 +180,7 @@ CASES = [
         "V",
         "no predicate on Task",
     ),
-    (view("n = tr.top(3, Preview)", f"where={A}"), "V.n", "cannot hold a collection"),
+    (view(COUNT, f"where={A}, sparse=False"), "V", "remove sparse=False"),
     (view("pass", "where=Post.body.eq()", ONE_PER_POST), "V", "has no value"),
     (view("pass", "where=Post.body.ne(None)", ONE_PER_POST), "V", "has no value"),
     (view("pass", f"where={A}, mode='mutation'", ONE_PER_POST), "V", "mutation mode"),

@@ -35,6 +35,25 @@ tr.children(Thread, Post, mode="mutation")  # wrong
 Task.status.eq(3)  # wrong
 Task.status.eq()  # wrong
 Task.status.eq("a") & Post.body.truthy()  # wrong
+Post.score.gt("1")  # wrong
+Post.body.between("a", 3)  # wrong
+Post.body.lt(Post.score)  # wrong
+Post.body.eq(Post.score)  # wrong
+Story.tags.ge("a")  # wrong
+Post.score.begins_with("1")  # wrong
+Post.score.contains(1)  # wrong
+Story.tags.contains(3)  # wrong
+Post.body.is_in([1, 2])  # wrong
+Post.score.gt(1) & Post.body.ne(Post.postId) & Post.body.is_in({"a"}) & Post.body.contains("a")
+Story.tags.contains("a") & Story.likeCount.between(1, Decimal(2)) & Story.day.begins_with("2")
+tr.attr(path="a.b")  # wrong
+class D(tr.Element, of=Post.score): ...  # wrong
+class Ref(tr.Element, of=Thread.postRefs):
+    title = tr.inherit(Thread.title)
+tr.total(Ref.title)  # wrong
+Reply = tr.alias(Post, "reply")
+tr.total(Reply.score, where=Reply.body.truthy())
+tr.total(Reply.body)  # wrong
 User(userId="u")  # wrong
 User(userId="u", displayName=3)  # wrong
 Thread(threadId="t", title="t", postRefs=[])  # wrong

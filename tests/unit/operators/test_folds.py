@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 import tailrace as tr
 from tailrace import Attr
 from tailrace.compiler.loading import load_plan
+from tailrace.dynamo.codec import encode_item
+from tailrace.dynamo.images import Image
 from tailrace.operators.aggregate.folding import Effect, Tally, Writer, fold
 from tailrace.operators.aggregate.row_state import RowState, content
 from tailrace.operators.aggregate.shares import shares
@@ -42,8 +44,8 @@ def share(id, amount):
     """Returns a bid's share of the one row. With no amount, there is no bid."""
     if amount is None:
         return None
-    image = {"id": id, "amount": amount}
-    (found,) = shares(VIEW, VIEW.stream_aggregates, VIEW.sources[0], (f"BID#{id}",), image).values()
+    image = Image(VIEW.sources[0], (f"BID#{id}",), encode_item({"id": id, "amount": amount}))
+    (found,) = shares(VIEW, VIEW.stream_aggregates, image).values()
     return found
 
 

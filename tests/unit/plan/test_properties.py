@@ -153,7 +153,8 @@ def test_each_test_has_an_exact_opposite(operator, found, wanted):
 @example(True, 1)
 @example([1], [True])
 def test_equal_means_that_dynamodb_would_store_the_same(found, wanted):
-    assert Comparison("x", "eq", wanted).holds({"x": found}) == (encode(found) == encode(wanted))
+    is_equal = found is not None and encode(found) == encode(wanted)  # an absent field equals nothing
+    assert Comparison("x", "eq", wanted).holds({"x": found}) == is_equal
 
 
 @seeded

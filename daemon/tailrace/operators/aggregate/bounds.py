@@ -84,7 +84,7 @@ def _entries(change: LaterChange) -> Iterator[tuple[int, TopEntry]]:
     """Yields the item's entries before and after the change, each with its top's place."""
     for share in (change.old, change.new):
         if share is not None:
-            yield from ((place, part) for place, part in share.parts.items() if isinstance(part, TopEntry))
+            yield from ((place, part) for place, part in share.all_parts if isinstance(part, TopEntry))
 
 
 def _has_applied(row: RowState, change: LaterChange) -> bool:

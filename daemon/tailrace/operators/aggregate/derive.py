@@ -44,7 +44,7 @@ class AggregateDeriver:
             return _NOTHING
         try:
             image.require_usable()
-            found = shares(self._view, self._view.stream_aggregates, image.entity, image.key, image)
+            found = shares(self._view, self._view.stream_aggregates, image)
             index_items: dict[Key, Item] = {}
             encoders = {place: SharingEncoder() for place in self._tops}
             for row, share in found.items():
@@ -56,15 +56,12 @@ class AggregateDeriver:
         except BadRecord as fault:
             return Derived({}, {}, fault.with_traceback(None))
 
-    def entry_of(self, top: Top, row: Key, image: Image | None) -> TopEntry | None:
-        """The image's entry in one row's top, if it has one."""
+    def entries_of(self, top: Top, row: Key, image: Image | None) -> list[TopEntry]:
+        """The image's entries in one row's top."""
         share = self.derive(image).shares.get(row)
         if share is None:
-            return None
-        part = share.parts.get(self._view.stream_aggregates.index(top))
-        if isinstance(part, TopEntry):
-            return part
-        return None
+            return []
+        return share.entries_at(self._view.stream_aggregates.index(top))
 
     def contribution(self, record: LogRecord, side: Side) -> Contribution:
         row_shares: dict[Key, Share] = {}
@@ -81,10 +78,9 @@ class AggregateDeriver:
     def _index_items(self, row: Key, share: Share, encoders: dict[int, SharingEncoder]) -> dict[Key, Item]:
         """Returns the items that list the share's entries. Raises `BadRecord` if one is too big."""
         items = {}
-        for place, top in self._tops.items():
-            entry = share.parts.get(place)
+        for place, entry in share.all_parts:
             if isinstance(entry, TopEntry) and entry.indexed:
-                key, item = index_item(self._layout, top, row, entry, encoders[place])
+                key, item = index_item(self._layout, self._tops[place], row, entry, encoders[place])
                 require_storable(item)
                 items[key] = item
         return items
@@ -92,8 +88,7 @@ class AggregateDeriver:
     def _top_level_values(self, share: Share) -> Values:
         """What the share could put on the row itself, and not in a list."""
         values = {attribute: share.fields[name] for name, attribute in self._view.key_attributes.items()}
-        for place, top in self._tops.items():
-            entry = share.parts.get(place)
-            if isinstance(entry, TopEntry) and not top.is_list:
+        for place, entry in share.all_parts:
+            if isinstance(entry, TopEntry) and not self._tops[place].is_list:
                 values |= entry.values
         return values

@@ -175,7 +175,7 @@ class Tally:
         self._candidates: dict[Top, list[TopEntry]] = {top: [] for top in aggregates if isinstance(top, Top)}
 
     def add(self, share: Share) -> None:
-        for place, part in share.parts.items():
+        for place, part in share.all_parts:
             aggregate = self._aggregates[place]
             if aggregate.follows.tallies_events:
                 continue

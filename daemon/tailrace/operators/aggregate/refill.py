@@ -84,8 +84,7 @@ class Refiller:
         entries = []
         for item in items:
             image = image_of(top.feed.entity, decode_key(top.feed.entity.table, item), item)
-            if entry := self.deriver.entry_of(top, row, image):
-                entries.append(entry)
+            entries += self.deriver.entries_of(top, row, image)
         return entries
 
 

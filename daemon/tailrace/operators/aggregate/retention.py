@@ -103,8 +103,8 @@ async def _gone_from_the_table(rows: AggregateRows, row: Row, top: Top, old: Row
     gone = {entry.identity: entry for entry in old.tops.get(top.attribute, ())}
     place = rows.view.stream_aggregates.index(top)
     async for share in row.expected():
-        if place in share.parts:
-            gone.pop(share.parts[place].identity, None)
+        for entry in share.entries_at(place):
+            gone.pop(entry.identity, None)
     return list(gone.values())
 
 

@@ -10,7 +10,7 @@ from tailrace.plan.entities import STAMP, TOO_BIG
 from tailrace.plan.projections import PRESENCE, Aggregate, Storage, Sum, ViewPlan
 from tailrace.plan.values import Item, Key, Value, Values
 from tailrace.rows.content import framed
-from tailrace.rows.keys import fields_of_row
+from tailrace.rows.keys import fields_as_shown
 from tailrace.rows.stamps import visible
 from tailrace.state.projection_state import ProjectionState
 
@@ -59,7 +59,7 @@ class RowComparison:
         checked = [aggregate for aggregate in self.aggregates if comparable(aggregate, self.right)]
         right = replace(self.right, too_big=TOO_BIG in (found or {}))
         values = without(content(checked, right), [PRESENCE])
-        expected = without(framed(view, fields_of_row(view, self.key) or {}, values), view.key.attributes)
+        expected = without(framed(view, fields_as_shown(view, self.key, found), values), view.key.attributes)
         is_empty = not (any(values.values()) or whole or self.has_sources)
         if found is None:
             if is_empty or (view.storage.has_shadows and right.blank):

@@ -53,7 +53,7 @@ class AggregateSamples:
     def entry(self, top: Top) -> TopEntry:
         entity = top.feed.entity
         image = self.values.image(entity)
-        order = image[top.by] if top.by else ""
+        order = self.values.image(top.feed.rows)[top.by] if top.by else ""
         return TopEntry(
             sortable(order, *entity.key.render(image)), self.values.columns(top.feed, top.columns)
         )

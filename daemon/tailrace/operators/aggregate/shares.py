@@ -1,15 +1,18 @@
 """Shares: what one source image contributes to each aggregate row that it reaches."""
 
-from collections.abc import Sequence
+from bisect import insort
+from collections.abc import Iterable, Sequence
 from decimal import Decimal, localcontext
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 from tailrace.dynamo.codec import encode
+from tailrace.dynamo.elements import source_rows
+from tailrace.dynamo.images import Image
 from tailrace.errors import BadRecord
-from tailrace.plan.entities import EntityPlan
 from tailrace.plan.keys import Slot
 from tailrace.plan.measures import TOTAL
-from tailrace.plan.projections import Aggregate, Feed, Sum, Top, ViewPlan
+from tailrace.plan.projections import MAX_ELEMENTS, Aggregate, Feed, Sum, Top, ViewPlan
 from tailrace.plan.values import EXACT, Key, Scalar, Value, Values, after_first_part, sortable
 from tailrace.rows.content import projected
 from tailrace.rows.keys import rows_for
@@ -41,30 +44,97 @@ class Share(NamedTuple):
 
     fields: dict[str, Scalar]  # the row's key fields
     parts: dict[int, Part]  # by the aggregate's place among those given
+    elements: tuple[
+        tuple[int, TopEntry], ...
+    ] = ()  # the entries of its elements, of which a top may get several
+
+    @property
+    def all_parts(self) -> Iterable[tuple[int, Part]]:
+        """Each part, with its aggregate's place."""
+        if self.elements:
+            return [*self.parts.items(), *self.elements]
+        return self.parts.items()
+
+    def parts_at(self, place: int) -> list[Part]:
+        if place in self.parts:
+            return [self.parts[place]]
+        return [entry for its_place, entry in self.elements if its_place == place]
+
+    def entries_at(self, place: int) -> list[TopEntry]:
+        return [part for part in self.parts_at(place) if isinstance(part, TopEntry)]
 
 
-def shares(
-    view: ViewPlan, aggregates: Sequence[Aggregate], entity: EntityPlan, key: Key, image: Values
-) -> dict[Key, Share]:
+def shares(view: ViewPlan, aggregates: Sequence[Aggregate], image: Image) -> dict[Key, Share]:
     """Returns the image's share of each row. Raises `BadRecord` if a field that is read fails."""
     found: dict[Key, Share] = {}
     for feed in view.feeds:
-        if feed.entity is not entity:
+        if feed.entity is not image.entity:
             continue
         if view.mutation_aggregates and not any(aggregate.feed is feed for aggregate in aggregates):
             continue  # it feeds only the members of the other mode
-        rows = rows_for(view, feed, key, image)
-        if not rows:
-            continue
-        parts = _parts(aggregates, feed, key, image)
-        if not parts:
-            continue
-        for row, fields in rows.items():
-            if row in found:
-                found[row] = Share(fields, found[row].parts | parts)
-            else:
-                found[row] = Share(fields, parts)
+        if feed.element:
+            of_feed = _shares_of_elements(view, aggregates, feed, image)
+        else:
+            of_feed = _shares_of_row(view, aggregates, feed, image)
+        for row, share in of_feed.items():
+            if earlier := found.get(row):
+                share = Share(share.fields, earlier.parts | share.parts, earlier.elements + share.elements)
+            found[row] = share
     return found
+
+
+def _shares_of_row(
+    view: ViewPlan, aggregates: Sequence[Aggregate], feed: Feed, image: Image
+) -> dict[Key, Share]:
+    rows = rows_for(view, feed, image.key, image)
+    if not rows:
+        return {}
+    parts = _parts(aggregates, feed, image.key, image)
+    if not parts:
+        return {}
+    return {row: Share(fields, parts) for row, fields in rows.items()}
+
+
+def _shares_of_elements(
+    view: ViewPlan, aggregates: Sequence[Aggregate], feed: Feed, item: Image
+) -> dict[Key, Share]:
+    """Returns one share of each row for all of the item's elements."""
+    rows: dict[Key, _ElementParts] = {}
+    for element in source_rows(feed.rows, item):
+        for row, share in _shares_of_row(view, aggregates, feed, element).items():
+            rows.setdefault(row, _ElementParts(aggregates, share.fields)).add(share.parts)
+        if len(rows) > MAX_ELEMENTS:
+            raise BadRecord(
+                f"the {feed.rows.name} elements of this {feed.entity.name} reach more than {MAX_ELEMENTS:,} "
+                "rows, which is the most for one item"
+            )
+    return {row: parts.share for row, parts in rows.items()}
+
+
+class _ElementParts:
+    """What one item's elements give one row: their amounts added up, and the entries that could show."""
+
+    def __init__(self, aggregates: Sequence[Aggregate], fields: dict[str, Scalar]) -> None:
+        self._aggregates = aggregates
+        self._fields = fields
+        self._amounts: dict[int, Decimal] = {}
+        self._entries: dict[int, list[TopEntry]] = {}
+
+    def add(self, parts: dict[int, Part]) -> None:
+        for place, part in parts.items():
+            top = self._aggregates[place]
+            if isinstance(part, TopEntry) and isinstance(top, Top):
+                entries = self._entries.setdefault(place, [])
+                insort(entries, part, key=attrgetter("rank"))
+                if len(entries) > (top.size or 1):
+                    del entries[0 if top.descending else -1]
+            elif not isinstance(part, TopEntry):
+                self._amounts[place] = EXACT.add(self._amounts.get(place, 0), part)
+
+    @property
+    def share(self) -> Share:
+        entries = [(place, entry) for place, of_top in self._entries.items() for entry in of_top]
+        return Share(self._fields, dict(self._amounts), tuple(entries))
 
 
 def _parts(aggregates: Sequence[Aggregate], feed: Feed, key: Key, image: Values) -> dict[int, Part]:
@@ -98,7 +168,7 @@ def _amount(total: Sum, image: Values) -> int | Decimal | None:
 
 
 def _measured(total: Sum, value: Value) -> int | Decimal:
-    subject = f"the {total.measure.name} of {total.feed.entity.name}.{total.field}"
+    subject = f"the {total.measure.name} of {total.feed.rows.name}.{total.field}"
     with localcontext(EXACT):
         amount = call_pure(subject, total.measure.amount, value)
     try:

@@ -133,7 +133,5 @@ class Split:
         """Returns those of the share's entries that the row holds."""
         if share is None or not self._listed:
             return set()
-        entries = {
-            (place, part.identity) for place, part in share.parts.items() if isinstance(part, TopEntry)
-        }
+        entries = {(place, part.identity) for place, part in share.all_parts if isinstance(part, TopEntry)}
         return entries & self._listed

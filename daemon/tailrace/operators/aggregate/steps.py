@@ -41,7 +41,19 @@ def steps_between(old: Share | None, new: Share | None) -> list[Step]:
             steps.append(Step(place, EXACT.subtract(0, was), count_change=-1))
         else:
             steps.append(Step(place, EXACT.subtract(now or 0, was)))
+    if (old and old.elements) or (new and new.elements):
+        steps += _element_steps(old, new)
     return steps
+
+
+def _element_steps(old: Share | None, new: Share | None) -> list[Step]:
+    before = {(place, entry.identity): entry for place, entry in (old.elements if old else ())}
+    after = {(place, entry.identity): entry for place, entry in (new.elements if new else ())}
+    return [
+        Step(place, after.get((place, identity)), identity)
+        for place, identity in before | after
+        if not same(before.get((place, identity)), after.get((place, identity)))
+    ]
 
 
 def live_steps(aggregates: Sequence[Aggregate], old: Share | None, new: Share | None) -> list[Step]:
@@ -53,24 +65,21 @@ def retained_steps(
     aggregates: Sequence[Aggregate], event: Event, expired: bool, old: Share | None, new: Share | None
 ) -> list[Step]:
     """Returns what the change does to the parts that the table cannot give back."""
-    before = old.parts if old else _NO_PARTS
-    after = new.parts if new else _NO_PARTS
     steps = []
     for place, aggregate in enumerate(aggregates):
         follows = aggregate.follows
         if not follows.retains:
             continue
-        was = before.get(place)
-        now = after.get(place)
+        was = old.parts_at(place) if old else []
+        now = new.parts_at(place) if new else []
         followed = follows.wants(event, expired)
         if not aggregate.has_live_part:
-            part = was if event == "removed" else now
-            if followed and part is not None:
-                steps.append(_retaining(place, part))
-        elif event == "removed" and not followed and was is not None:
-            steps.append(_retaining(place, was))  # what the live part loses
+            if followed:
+                steps += [_retaining(place, part) for part in (was if event == "removed" else now)]
+        elif event == "removed" and not followed:
+            steps += [_retaining(place, part) for part in was]  # what the live part loses
         elif event == "updated" and follows.as_created and was != now:
-            steps.append(_offsetting(place, was, now))
+            steps.append(_offsetting(place, next(iter(was), None), next(iter(now), None)))
     return steps
 
 

@@ -114,7 +114,7 @@ async def _as_readers_see(rows: AggregateRows, row: Row, aggregates: list[Aggreg
         sums[PRESENCE] = Decimal(1)
     tops = {top.attribute: _ranked(top, item) for top in aggregates if isinstance(top, Top)}
     async for share in row.expected():
-        for place, part in share.parts.items():
+        for place, part in share.all_parts:
             name = view.stream_aggregates[place].attribute
             if name in tops:
                 tops[name] = [entry for entry in tops[name] if not same(entry.values, part.values)]

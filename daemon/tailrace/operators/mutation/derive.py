@@ -33,5 +33,5 @@ class MutationDeriver:
                 fault = fault or image.fault
                 continue
             with suppress(BadRecord):
-                found |= shares(view, view.mutation_aggregates, entity, image.key, image)
+                found |= shares(view, view.mutation_aggregates, image)
         return Contribution({MUTATION_MEMBERS: found}, fault or owner_faults(view, record)[side])

@@ -200,7 +200,7 @@ class MutationRows:
         view = self.view
         image.require_usable()
         if view.copy is None:
-            return dict(shares(view, self.members, image.entity, image.key, image))
+            return dict(shares(view, self.members, image))
         rows = copy_rows(view, view.copy, image.key, image)
         encoder = SharingEncoder()
         return {key: encoder.encode_item(row) | encode_key(view.table, key) for key, row in rows.items()}
