@@ -1,6 +1,7 @@
 """Declare derived data beside your entities, and the daemon keeps it exactly right."""
 
 from tailrace.errors import BadRecord, ModelError, SetupError, TailraceError, Transient, UsageError
+from tailrace.json_form import to_json
 from tailrace.model.aliases import alias
 from tailrace.model.elements import Element, inherit
 from tailrace.model.entities import Attr, Derived, Entity, attr, computed, derived, from_key
@@ -62,6 +63,7 @@ __all__ = [
     "preview",
     "projector",
     "refs",
+    "to_json",
     "top",
     "total",
     "versioned",

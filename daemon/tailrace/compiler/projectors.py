@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
+from tailrace.compiler.fingerprints.modules import UserModules
 from tailrace.compiler.functions import code_of, lower_function, takes_one
 from tailrace.compiler.kinds import is_typed_dict, kind_of, record_hints, resolve, without_none
 from tailrace.compiler.options import flag, follows, plain_name, several
 from tailrace.compiler.problems import DeclarationError, show
+from tailrace.compiler.raw_reads import names_raw_images
 from tailrace.compiler.resolver import Resolver
 from tailrace.errors import BadRecord
 from tailrace.model.aliases import aliased
@@ -66,6 +68,11 @@ def _with_consumer(resolver: Resolver, declared: Declared[Any, Any], plan: Proje
         references = several(options.get("fields", ()))
         watched = {resolver.field(field, plan.entity, role="fields=").name for field in references}
         plan = replace(plan, watched=tuple(sorted(watched)))
+    with problems.at(label):
+        raw = options.get("raw")
+        if raw is None:
+            raw = names_raw_images(declared.function, UserModules([declared.declared_in]))
+        plan = replace(plan, reads_raw=flag("raw", raw))
     return replace(plan, consumer=declared.function)
 
 

@@ -42,6 +42,7 @@ class ConsumerOptions(_SharedOptions[E], EventOptions, total=False):
 
     fields: Field[E, Any] | Sequence[Field[E, Any]]
     backfill: bool
+    raw: bool
 
 
 class Declared(Generic[A, R]):

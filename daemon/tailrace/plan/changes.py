@@ -1,12 +1,12 @@
 """What every log is made of: shards and records, and the changes that a consumer sees."""
 
-from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from dataclasses import InitVar, dataclass
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 import msgspec
 
-from tailrace.errors import BadRecord
-from tailrace.plan.values import Key
+from tailrace.errors import BadRecord, UsageError
+from tailrace.plan.values import Key, Scalar, Value
 
 Event = Literal["created", "updated", "removed"]
 SourceName = Literal["streams", "outbox"]
@@ -30,6 +30,7 @@ class LogRecord(msgspec.Struct, gc=False):
     expired: bool = False  # deleted by TTL
     # Why a malformed outbox row could not be read. `new` is then the row itself.
     fault: BadRecord | None = None
+    partial: bool = False  # the images may lack attributes, as those of an outbox row or a dead letter do
     images: dict[Any, Any] = {}  # decoded images by entity, shared by the lanes of one reader
 
     @property
@@ -63,6 +64,19 @@ def ordinal_of(version: int) -> int:
     return (version >> 1) & _ORDINAL_MASK
 
 
+class RawItem(Protocol):
+    """The item that a change is about, apart from any model."""
+
+    @property
+    def key(self) -> dict[str, Scalar]: ...
+
+    @property
+    def old(self) -> dict[str, Value] | None: ...
+
+    @property
+    def new(self) -> dict[str, Value] | None: ...
+
+
 @dataclass(frozen=True)
 class Change(Generic[E_co]):
     """One change to one row, as a consumer receives it. A backfill delivers each row as `created`."""
@@ -73,3 +87,29 @@ class Change(Generic[E_co]):
     idempotency_key: str
     expired: bool = False
     backfill: bool = False
+    raw: InitVar[RawItem | None] = None  # no field, so that `repr` and `asdict` show only what is declared
+
+    def __post_init__(self, raw: RawItem | None) -> None:
+        object.__setattr__(self, "raw", raw)
+
+    @property
+    def key(self) -> dict[str, Scalar]:
+        """The item's primary key, by attribute."""
+        return self._item.key
+
+    @property
+    def raw_old(self) -> dict[str, Value] | None:
+        """Every attribute that the item had, declared or not."""
+        return self._item.old
+
+    @property
+    def raw_new(self) -> dict[str, Value] | None:
+        """Every attribute that the item has, declared or not."""
+        return self._item.new
+
+    @property
+    def _item(self) -> RawItem:
+        item: RawItem | None = vars(self)["raw"]
+        if item is None:
+            raise UsageError("this change was made by hand, and has no item; get one from the Harness")
+        return item

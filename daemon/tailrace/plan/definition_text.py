@@ -97,7 +97,7 @@ def _top(top: Top) -> str:
 
 
 def _projector(projector: ProjectorPlan) -> Iterator[tuple[str, str]]:
-    entity = projector.entity
+    entity = projector.rows
     yield "source", _entity(entity) + _where(entity, projector.where) + _follows(projector.follows)
     yield "destination", f"{projector.sink or 'function'} {literal(dict(projector.options))}"
     if projector.key:

@@ -104,7 +104,7 @@ def _top(top: Top) -> Description:
 
 
 def _projector(projector: ProjectorPlan) -> Iterator[tuple[str, Description]]:
-    entity = projector.entity
+    entity = projector.rows
     yield "source", [_entity(entity), _condition(entity, projector.where), _follows(projector.follows)]
     yield "destination", [projector.sink, _value(projector.options)]
     if projector.key:

@@ -427,6 +427,10 @@ class ProjectorPlan:
     follows: Follows = Follows()
     watched: tuple[str, ...] = ()  # an update reaches the consumer only if one of these changed
     backfill: bool = True
+    reads_raw: bool = (
+        False  # the consumer reads undeclared attributes, so its letters and outbox rows keep all
+    )
+    element: EntityPlan | None = None  # it is given each of these maps in an item, and not the item
 
     streamed = True
 
@@ -437,6 +441,11 @@ class ProjectorPlan:
         return ("sink",)
 
     @property
+    def rows(self) -> EntityPlan:
+        """What it is given, and what the fields that it names belong to."""
+        return self.element or self.entity
+
+    @property
     def entities(self) -> tuple[EntityPlan, ...]:
         return (self.entity,)
 
@@ -445,12 +454,19 @@ class ProjectorPlan:
         return (self.entity.table,)
 
     @cached_property
+    def _named(self) -> list[FieldOf]:
+        """The fields in `where` and `fields`, and those that elements take them from."""
+        return list(self.rows.fields_behind([*(self.where.fields if self.where else ()), *self.watched]))
+
+    @cached_property
     def derived_read(self) -> set[str]:
         """The derived fields that it names. A change to any other is tailrace's own business."""
-        names = self.entity.derived_behind([*(self.where.fields if self.where else ()), *self.watched])
+        read = list(self._named)
+        names: set[str] = set()
         if isinstance(self.mapper, UserFunction):
             names |= self.mapper.derived
-        return names
+            read += self.rows.fields_behind(self.mapper.reads) if self.element else []
+        return names | self.entity.derived_behind(name for rows, name in read if rows is self.entity)
 
     @property
     def inputs(self) -> Inputs:
@@ -462,8 +478,8 @@ class ProjectorPlan:
     @property
     def calls_functions(self) -> bool:
         """Whether it takes a mapper or a computed field to tell what a change leads to."""
-        filtered_by = self.where.fields if self.where else ()
-        return self.mapper is not None or self.entity.computes_any([*filtered_by, *self.watched])
+        computes = any(rows.fields[name].compute for rows, name in self._named)
+        return self.mapper is not None or computes or self.entity.computes_any(())
 
     @property
     def remembers(self) -> bool:

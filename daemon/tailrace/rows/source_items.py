@@ -1,5 +1,6 @@
 """What the bookkeeping on an item says about it as a source."""
 
+from collections.abc import Collection
 from decimal import Decimal
 
 import msgspec
@@ -10,12 +11,16 @@ from tailrace.plan.entities import REVISION, STAMP
 from tailrace.plan.values import Item
 
 
-def is_own_write(record: LogRecord, old: Image | None, new: Image | None) -> bool:
-    """Returns whether only an item's derived fields or tailrace's bookkeeping changed."""
+def is_own_write(record: LogRecord, old: Image | None, new: Image | None, read: Collection[str] = ()) -> bool:
+    """Returns whether only tailrace's bookkeeping changed, or derived fields other than those `read`."""
     if old is None or new is None:
         return False
     stored = [field for field in new.entity.fields.values() if field.attribute]
-    ours = [REVISION, STAMP, *(field.attribute for field in stored if field.derived)]
+    ours = [
+        REVISION,
+        STAMP,
+        *(field.attribute for field in stored if field.derived and field.name not in read),
+    ]
     changed = {name for name in old.item | new.item if old.item.get(name) != new.item.get(name)}
     if not changed or not changed.issubset(ours):
         return False

@@ -4,6 +4,7 @@ from typing import Any
 
 from tailrace.dynamo.images import Image, images_of
 from tailrace.errors import BadRecord
+from tailrace.operators.delivery.raw_items import RecordedItem
 from tailrace.operators.delivery.source_items import event_between, fault_of_change
 from tailrace.plan.changes import Change, Event, LogRecord
 from tailrace.plan.projections import ProjectorPlan
@@ -22,7 +23,9 @@ def change_for(projector: ProjectorPlan, record: LogRecord, idempotency_key: str
     event = event_between(old, new)
     if old is None and new is None:
         return None
-    if not projector.follows.wants(event, record.expired) or is_own_write(record, old, new):
+    if not projector.follows.wants(event, record.expired) or is_own_write(
+        record, old, new, projector.derived_read
+    ):
         return None
     if not _passes_filters(projector, old, new):
         return None
@@ -33,6 +36,7 @@ def change_for(projector: ProjectorPlan, record: LogRecord, idempotency_key: str
         idempotency_key,
         expired=record.expired,
         backfill=not record.token,
+        raw=RecordedItem(projector.entity.table, record),
     )
 
 
@@ -64,6 +68,6 @@ def _might_follow(projector: ProjectorPlan, record: LogRecord, old: Image | None
     events: list[Event] = []
     if new is None or usable(old) is not None:
         events.append("removed")
-    if new is not None and not is_own_write(record, old, new):
+    if new is not None and not is_own_write(record, old, new, projector.derived_read):
         events.append("created" if old is None else "updated")
     return any(projector.follows.wants(event, record.expired) for event in events)

@@ -62,7 +62,7 @@ class DocumentMapper:
         new, fault = self.of(record, Side.NEW)
         if every_change:
             fault = fault or fault_of_change(record, before, after)
-            if fault or is_own_write(record, usable(before), after):
+            if fault or is_own_write(record, usable(before), after, self.projector.derived_read):
                 return MappedChange([], fault, clears_failure=False)
         elif same(old, new):
             # A document that the sink rejected is still absent, since it is not sent again.
