@@ -23,8 +23,10 @@ def test_the_quickstart_works_on_a_full_table(dynamodb, tmp_path):
         texts = {"PK": f"ORDER#{number}", "SK": "ORDER", "orderId": str(number), "customerId": "7"}
         item = {name: {"S": text} for name, text in (texts | {"status": status}).items()}
         dynamodb.put_item(TableName="orders", Item=item | {"amount": {"N": "2.5"}})
-    (tmp_path / "models.py").write_text(blocks(PAGE, "python")[0])
-    _install, _install_with_boto3, *steps, read = blocks(PAGE, "sh")
+    entities, views = blocks(PAGE, "python")
+    (tmp_path / "views.txt").write_text(views)
+    _install, _install_with_boto3, discover, *later, read = blocks(PAGE, "sh")
+    steps = [discover, "cat views.txt >> models.py\n", *later]
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
     result = subprocess.run(
@@ -36,5 +38,7 @@ def test_the_quickstart_works_on_a_full_table(dynamodb, tmp_path):
     )
 
     assert result.returncode == 0, result.stdout + result.stderr
+    printed = (tmp_path / "models.py").read_text().split("\n")
+    assert [line for line in entities.split("\n") if line not in printed] == []
     totals = dynamodb.get_item(TableName="orders", Key=json.loads(read.split("'")[1]))["Item"]
     assert (totals["orders"], totals["spent"]) == ({"N": "3"}, {"N": "7.5"})

@@ -3,6 +3,7 @@
 A call takes an `App`, prints nothing, and returns typed data. One that reports as it goes is an async
 iterator, and does its work as it is iterated.
 
+    discover            discover.discovery.discover_models, which needs no models and so no `App`
     check               check.offline.check_models; check.live.check_deployment
     iam                 iam.least_privilege_policy
     init                init.initialize

@@ -15,6 +15,7 @@ from tailrace.runtime.hosting.ending import prompt_exit
 _MODULES = {
     "demo": "demo",
     "selftest": "selftest",
+    "discover": "discover",
     "check": "check",
     "init": "init",
     "run": "run",
