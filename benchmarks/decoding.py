@@ -54,7 +54,7 @@ def _daemon_collector() -> Iterator[None]:
 async def _compare(session: AioSession, rounds: int) -> dict[str, float]:
     """Returns each reader's median time. They take turns, so that a busy moment favours no one."""
     async with connect(session) as transport, session.create_client("dynamodbstreams") as streams:
-        log = await open_stream(Dynamo(transport), forum().table, Settings())
+        log = await open_stream(Dynamo(transport), forum().source_tables[0], Settings())
         (shard,) = await log.shards()
         stock = partial(_stock, streams, log, shard.id)
         ours = partial(_ours, log, shard.id)

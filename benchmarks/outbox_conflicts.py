@@ -11,6 +11,7 @@ import click
 
 import tailrace as tr
 from tailrace import backoff
+from tailrace.app import state_table_of
 from tailrace.client import Client, Create
 from tailrace.compiler.loading import load_plan
 from tailrace.dynamo.transport import Reply
@@ -83,7 +84,7 @@ async def _measure(buckets: int, rate: float, writes: int) -> Outcome:
     settings = Settings(outbox_buckets=buckets)
     network = Network(MemoryDynamo(virtual_time.wall_clock()), random.Random(0))
     outcome = Outcome()
-    create_tables(network.store, plan, state_schema(settings.state_table_for(plan.table.name)))
+    create_tables(network.store, plan, state_schema(state_table_of(plan, settings)))
     client = Client(plan, settings, network)
     await client.prepare(Create(Event(id=0)))  # creates the outbox
 

@@ -37,7 +37,7 @@ def forum() -> Plan:
 
 
 async def create_tables(store: MemoryDynamo) -> None:
-    await create_table(Dynamo(store), forum().table, stream=True)
+    await create_table(Dynamo(store), forum().source_tables[0], stream=True)
     await create_table(Dynamo(store), state_schema(Settings().state_table_for(TABLE)))
 
 

@@ -22,16 +22,21 @@ from tailrace.operators.catalog import Operators
 from tailrace.operators.delivery.operator import can_be_read_back
 from tailrace.operators.protocols import OperatorContext
 from tailrace.plan.changes import SourceName
+from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Plan, Projection, ProjectorPlan, ViewPlan
 from tailrace.settings import Settings
 from tailrace.sinks.custom import open_guarded_sink
 from tailrace.sinks.protocol import Destination, Sink
 from tailrace.sources.log import Log
-from tailrace.sources.outbox import open_outbox
+from tailrace.sources.log_ids import joint_id, logs_in
 from tailrace.sources.outbox_attributes import attributes_read
 from tailrace.sources.streams import open_stream
 from tailrace.state.dead_letters import DeadLetterQueue
+from tailrace.state.followed_logs import FollowedLogs, RegisteredLog
+from tailrace.state.joint_registry import JointRegistry
 from tailrace.state.listing_turns import ListingTurns
+from tailrace.state.numbering import Numbering
+from tailrace.state.outbox_opening import open_outbox
 from tailrace.state.payloads import AttributesRead
 from tailrace.state.projection_state import ProjectionState
 from tailrace.state.receipts import StoredReceipts
@@ -50,6 +55,7 @@ class App:
     sinks: dict[str, Sink] = field(default_factory=dict)  # by projection
     _state: StateTable | None = field(default=None, init=False)
     _registries: dict[str, ShardRegistry] = field(default_factory=dict, init=False)
+    _joint_registries: dict[str, JointRegistry] = field(default_factory=dict, init=False)
     _listing_turns: ListingTurns = field(default_factory=ListingTurns, init=False)
 
     @property
@@ -60,7 +66,7 @@ class App:
 
     @property
     def state_table_name(self) -> str:
-        return self.settings.state_table_for(self.plan.table.name)
+        return state_table_of(self.plan, self.settings)
 
     @property
     def budget(self) -> MemoryBudget:
@@ -88,6 +94,7 @@ class App:
     def forget_state(self) -> None:
         self._state = None
         self._registries.clear()
+        self._joint_registries.clear()
 
     def rate_limited(self, table: StateTable) -> StateTable:
         """The same table, with its calls held to the rates that the settings allow a scan and a load."""
@@ -97,13 +104,32 @@ class App:
         )
         return replace(table, dynamo=replace(table.dynamo, limits=limits))
 
-    async def log(self, source: SourceName) -> Log:
-        """Looks the log up afresh, and raises `SetupError` if it cannot be used."""
+    async def log(self, source: SourceName, table: TablePlan | None = None) -> Log:
+        """Looks a table's log up afresh, and raises `SetupError` if it cannot be used.
+
+        The table may be left out for the outbox, which serves all, and where the models read only one.
+        """
         if source == "streams":
-            return await open_stream(self.dynamo, self.plan.table, self.settings, self.take_listing_turn)
-        await require_table(self.dynamo, self.plan.table)
-        table = await self.state()
-        return await open_outbox(self.dynamo, table.name, self.plan, self.settings.outbox_buckets)
+            (table,) = [table] if table else self.plan.source_tables
+            return await open_stream(self.dynamo, table, self.settings, self.take_listing_turn)
+        if table:
+            await require_table(self.dynamo, table)
+        return await open_outbox(await self.state(), self.plan, self.settings.outbox_buckets)
+
+    async def logs(self, projection: Projection) -> dict[str, Log]:
+        """Looks up the logs of a projection's tables, and returns them by id."""
+        logs = [await self.log(projection.source, table) for table in projection.tables]
+        return {log.id: log for log in logs}
+
+    async def followed_logs(self, projection: Projection, table: StateTable) -> FollowedLogs:
+        """Returns a projection's logs with their registries, which are in memory if `table` has no epoch."""
+        logs = await self.logs(projection)
+        if table.epoch:
+            parts = [RegisteredLog(log, await self.registry(log.id)) for log in logs.values()]
+            return FollowedLogs(parts, await self.numbering(joint_id(logs)))
+        parts = [RegisteredLog(log, ShardRegistry(table, log.id)) for log in logs.values()]
+        registries = [part.registry for part in parts]
+        return FollowedLogs(parts, JointRegistry(table, registries) if len(parts) > 1 else registries[0])
 
     async def take_listing_turn(self) -> None:
         """Waits until the deployment's other processes leave room for one call of DescribeStream."""
@@ -111,14 +137,25 @@ class App:
 
     async def registry(self, log_id: str) -> ShardRegistry:
         table = await self.state()
-        return self._registries.setdefault(log_id, ShardRegistry(table, log_id))
+        if log_id not in self._registries:
+            self._registries[log_id] = ShardRegistry(table, log_id)
+        return self._registries[log_id]
+
+    async def numbering(self, log_id: str) -> Numbering:
+        """The registry that a projection with this log goes by, whether that is one log or several."""
+        streams = [await self.registry(log) for log in logs_in(log_id)]
+        if len(streams) == 1:
+            return streams[0]
+        if log_id not in self._joint_registries:
+            self._joint_registries[log_id] = JointRegistry(streams[0].table, streams)
+        return self._joint_registries[log_id]
 
     def dead_letters(self, name: str, table: StateTable) -> DeadLetterQueue:
         """The dead letters of a projection, which need not be in the models."""
         reading = None
         if projection := self.plan.projections.get(name):
             attributes = {entity: attributes_read(projection, entity) for entity in projection.entities}
-            reading = AttributesRead(projection.tables[0], attributes)
+            reading = AttributesRead({source.declared: source for source in projection.tables}, attributes)
         return DeadLetterQueue(table, name, self.settings.flood_rows, reading)
 
     def operators(self, projection: Projection, state: ProjectionState, table: StateTable) -> Operators:
@@ -170,6 +207,18 @@ async def open_app(
                 opening = open_guarded_sink(app.destination(projection))
                 app.sinks[projection.name] = await stack.enter_async_context(opening)
         yield app
+
+
+def state_table_of(plan: Plan, settings: Settings) -> str:
+    """Returns the state table's name. Raises `UsageError` if there are several tables to name it after."""
+    names = [table.name for table in plan.source_tables]
+    if len(names) > 1 and not settings.state_table:
+        raise UsageError(
+            f"the models read several tables ({', '.join(names)}), so name the state table in "
+            "TAILRACE_STATE_TABLE. If this deployment has run with one of them, give the name that its state "
+            "table has had so far, which is that table's with -tailrace added, and nothing is rebuilt"
+        )
+    return settings.state_table_for(names[0])
 
 
 def select_projections(plan: Plan, names: Collection[str]) -> list[Projection]:

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from tailrace.errors import UsageError
+from tailrace.plan.entities import setting_name
 
 PREFIX = "TAILRACE_"
 DEFAULT_FILE = Path("config/tailrace.toml")
@@ -20,6 +21,7 @@ _MOST_DOTS = 100  # on a line: the parser's time and memory grow with the square
 _LARGEST_COUNT = 2**63 - 1
 _TYPOGRAPHIC = frozenset("\u00a0\u2018\u2019\u201c\u201d")  # a no-break space, and curly quotes
 _SINK_FORM = f"{PREFIX}SINKS__<NAME>__<KEY>"
+_TABLES_PREFIX = f"{PREFIX}TABLES__"
 
 TableName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{3,255}$")]
 _NAME_RULE = "a table's name is 3 to 255 letters, digits, dots, hyphens or underscores, and not an ARN"
@@ -34,6 +36,7 @@ class Settings(BaseModel):
 
     models: str = ""
     table: TableName | None = None
+    tables: dict[str, TableName] = {}  # real names, by the `setting_name` of the declared ones
     state_table: TableName | None = None
     source: Literal["streams", "outbox"] = "streams"
     sinks: dict[str, dict[str, str]] = Field(default={}, repr=False)
@@ -80,11 +83,24 @@ class Settings(BaseModel):
     def _flat_text(cls, sinks: object) -> object:
         return _flat_sinks(sinks)
 
+    @field_validator("tables", mode="before")
+    @classmethod
+    def _by_setting_name(cls, tables: object) -> object:
+        return _real_names(tables)
+
 
 class _Environment(BaseSettings, Settings):
     """The settings as environment variables spell them."""
 
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_nested_delimiter="__", env_ignore_empty=True)
+
+    # A table's name may hold the delimiter, so `_tables_in_environment` reads these.
+    tables: Any = None
+
+
+def table_variable(declared: str) -> str:
+    """Returns the variable that gives a table's real name."""
+    return _TABLES_PREFIX + setting_name(declared)
 
 
 def load_settings(config: Path | None = None, flags: Mapping[str, object] | None = None) -> Settings:
@@ -94,8 +110,11 @@ def load_settings(config: Path | None = None, flags: Mapping[str, object] | None
     from_flags = {name: value for name, value in (flags or {}).items() if value is not None}
     from_environment = _read_environment()
     from_file = _read_file(config) if config else {}
+    given = _merged(from_file, from_environment)
+    if "tables" in from_flags:
+        given = _merged(given, {"tables": _real_names(from_flags["tables"])})
     try:
-        return Settings.model_validate(_merged(from_file, from_environment) | from_flags)
+        return Settings.model_validate(given | from_flags | {"tables": given["tables"]})
     except ValidationError as invalid:
         problems = []
         for error in invalid.errors():
@@ -103,7 +122,9 @@ def load_settings(config: Path | None = None, flags: Mapping[str, object] | None
             name = place[0]
             if name in from_flags:
                 origin = "--" + name.replace("_", "-")
-            elif name in from_environment and name != "sinks":
+            elif name == "tables" and place[-1] in from_environment["tables"]:
+                origin = table_variable(place[-1])
+            elif name in from_environment and name not in ("sinks", "tables"):
                 origin = _variable(name)
             else:
                 origin = f"{'.'.join(place)} in {config}"
@@ -123,9 +144,11 @@ def unknown_variables() -> list[str]:
     warnings = []
     for variable in sorted(name.upper() for name in os.environ if name.upper().startswith(PREFIX)):
         name = variable.removeprefix(PREFIX).lower()
-        if name in Settings.model_fields or name.startswith("sinks__"):
+        if name.startswith(("sinks__", "tables__")) or (name in Settings.model_fields and name != "tables"):
             continue
-        if name.startswith("sink"):
+        if name.startswith(("tables", "table__")):
+            hint = f"; a table's real name is {_TABLES_PREFIX}<NAME>"
+        elif name.startswith("sink"):
             hint = f"; a sink's are {_SINK_FORM}"
         else:
             hint = _suggestion(name, spelled=_variable)
@@ -150,8 +173,33 @@ def _read_environment() -> dict[str, Any]:
         found = EnvSettingsSource(_Environment)()
         sinks = _flat_sinks(found.get("sinks", {}))
         if isinstance(sinks, dict) and all(isinstance(keys, dict) for keys in sinks.values()):
-            return found | {"sinks": sinks}
+            return found | {"sinks": sinks, "tables": _tables_in_environment()}
     raise UsageError(f"set a sink's settings one by one, as {_SINK_FORM}")
+
+
+def _tables_in_environment() -> dict[str, str]:
+    given = {
+        name: real for name, real in os.environ.items() if real and name.upper().startswith(_TABLES_PREFIX)
+    }
+    return {setting_name(name[len(_TABLES_PREFIX) :]): real for name, real in given.items()}
+
+
+def _tables_in_file(path: Path, found: Mapping[str, object]) -> object:
+    tables = found.get("tables", {})
+    if not isinstance(tables, dict):
+        raise UsageError(f'tables in {path}: give them under [tables], each as declared = "real"')
+    return _real_names(tables)
+
+
+def _real_names(tables: object) -> object:
+    """Returns real names by the spelling that the environment has. A dot in a TOML key nests it."""
+    if not isinstance(tables, Mapping):
+        return tables
+    names: dict[str, object] = {}
+    for declared, real in _flatten({str(name): real for name, real in tables.items()}):
+        if names.setdefault(setting_name(declared), real) != real:
+            raise UsageError(f"the table {setting_name(declared)} is given two real names; keep one")
+    return names
 
 
 def _read_file(path: Path) -> dict[str, Any]:
@@ -163,7 +211,7 @@ def _read_file(path: Path) -> dict[str, Any]:
             raise UsageError(f"{path} is over 64 KB; --config takes a TOML file of settings")
         _require_short_keys(path, text)
         found = tomllib.loads(text)
-        return found | {"sinks": _flat_sinks(found.get("sinks", {}))}
+        return found | {"sinks": _flat_sinks(found.get("sinks", {})), "tables": _tables_in_file(path, found)}
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}; check --config") from None
     except UnicodeDecodeError:

@@ -39,7 +39,7 @@ def query(request, table_name):
         _, body = send(operation, json.dumps(fields | {"TableName": table_name}).encode())
         return json.loads(body)
 
-    call("CreateTable", **table_specification(load_plan(league).table, stream=False))
+    call("CreateTable", **table_specification(load_plan(league).source_tables[0], stream=False))
     venue = {"PK": "p", "city": "Oslo", "season": 2030}
     for number, (stage, round, fixture) in enumerate(PLACES):
         place = {"SK": str(number), "stage": stage, "round": round, "fixture": fixture}

@@ -83,8 +83,10 @@ async def test_rows_from_another_writer_are_drained_with_or_without_a_time():
 
 
 MALFORMED = {
-    "`v` is not 1": {"v": 2, "new": image("a")},
-    "`v` is not 1, the only": {"new": image("a")},
+    "`v` is not 1": {"v": 3, "new": image("a")},
+    "`v` is not 1 or 2, the formats": {"new": image("a")},
+    "`table` is none of the head's": {"v": 2, "table": "other", "new": image("a")},
+    "must name its table in `table`, with 2": {"v": 1, "table": "other", "new": image("a")},
     "neither `old` nor `new`": {"v": 1},
     "`new` is not a map": {"v": 1, "new": '{"id": "a"}'},
     "lacks a valid key attribute SK": {"v": 1, "new": {"PK": "NOTE#a"}},

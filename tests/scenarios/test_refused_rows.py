@@ -19,7 +19,9 @@ async def with_an_undeclared_index(way, view, *rows):
         "KeySchema": [{"AttributeName": "subject", "KeyType": "HASH"}],
         "Projection": {"ProjectionType": "KEYS_ONLY"},
     }
-    specification = table_specification(world.plan.table, stream=True) | {"GlobalSecondaryIndexes": [index]}
+    specification = table_specification(world.plan.source_tables[0], stream=True) | {
+        "GlobalSecondaryIndexes": [index]
+    }
     specification["AttributeDefinitions"].append({"AttributeName": "subject", "AttributeType": "S"})
     world.store.call("DeleteTable", TableName=world.table)
     world.store.call("CreateTable", **specification)

@@ -110,7 +110,11 @@ async def test_every_command_gives_up_on_a_stream_that_stays_enabling():
 async def test_check_names_a_stream_that_is_enabling():
     world = enabling_for(60)
     findings = Findings()
-    await check_logs(world.app(), world.store.call("DescribeTable", TableName=world.table)["Table"], findings)
+    await check_logs(
+        world.app(),
+        {world.table: world.store.call("DescribeTable", TableName=world.table)["Table"]},
+        findings,
+    )
     assert any("still ENABLING" in finding.message for finding in findings.found)
 
 

@@ -108,7 +108,7 @@ class World:
     async def create_tables(self):
         dynamo = Dynamo(self.store)
         needs_stream = self.source == "streams" or "leaders" in self.names
-        await create_table(dynamo, self.plan.table, stream=needs_stream)
+        await create_table(dynamo, self.plan.source_tables[0], stream=needs_stream)
         await create_table(dynamo, self.plan.projections["tag_count"].table)
         await create_table(dynamo, state_schema(STATE_TABLE))
         if needs_stream:

@@ -16,11 +16,13 @@ class ClientWorld(World):
     def __init__(self, models=shop, **settings):
         super().__init__(models, **{"outbox_buckets": 4} | settings)
         if all(projection.source == "outbox" for projection in self.plan.projections.values()):
-            self.set_stream(None)
+            for table in self.plan.source_tables:
+                self.set_stream(None, table.name)
 
     def use(self, models, table=None):
         super().use(models, table)
-        self.plan = load_plan(models, table=table, source=self.settings.get("source", "streams"))
+        settings = Settings(**self.settings)
+        self.plan = load_plan(models, table=table, tables=settings.tables, source=settings.source)
         self._plan = self.plan
 
     def client(self, name="app", patience=30, **settings):

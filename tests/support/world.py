@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tailrace import backoff
 from tailrace.admin.commands import Command
 from tailrace.admin.status.reading import read_status
-from tailrace.app import App
+from tailrace.app import App, state_table_of
 from tailrace.compiler.loading import load_plan
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.codec import decode_item, encode_item
@@ -23,6 +23,7 @@ from tailrace.dynamo.transport import Reply
 from tailrace.engine.redrive import redrive
 from tailrace.errors import SetupError, Transient
 from tailrace.operators.protocols import LetterStays
+from tailrace.plan.entities import tables_of
 from tailrace.runtime.worker import Worker
 from tailrace.settings import Settings
 from tailrace.state.generations import set_disabled
@@ -203,11 +204,14 @@ class World(Tables):
 
     def use(self, models, table=None):
         """Deploys other models. Workers that are running keep theirs."""
-        plan = load_plan(models, table=table)
+        settings = Settings(**self.settings)
+        plan = load_plan(models, table=table, tables=settings.tables)
         super().__init__(plan, self.store)
         self.plan = plan
-        self.table = plan.table.name
-        self.state_table = Settings(**self.settings).state_table_for(self.table)
+        self.table = tables_of(plan.entities.values())[0].name  # what the methods below mean by default
+        if len(plan.source_tables) > 1:
+            self.settings.setdefault("state_table", getattr(self, "state_table", "state"))
+        self.state_table = state_table_of(plan, Settings(**self.settings))
         for name, projection in plan.projections.items():
             if getattr(projection, "sink", None) == "memory":
                 self.sinks.setdefault(name, FickleSink())
@@ -229,10 +233,11 @@ class World(Tables):
         """Returns the state table's items whose partition key starts with the prefix."""
         return [row for row in self.raw(self.state_table) if row["PK"].startswith(prefix)]
 
-    def set_stream(self, view_type):
+    def set_stream(self, view_type, table=None):
         """Disables the stream, and enables a new one unless the type is None."""
-        update = functools.partial(self.store.call, "UpdateTable", TableName=self.table)
-        if self.store.latest_streams.get(self.table) and self.stream.enabled:
+        table = table or self.table
+        update = functools.partial(self.store.call, "UpdateTable", TableName=table)
+        if self.store.latest_streams.get(table) and self.store.stream(table).enabled:
             update(StreamSpecification={"StreamEnabled": False})
         if view_type:
             update(StreamSpecification={"StreamEnabled": True, "StreamViewType": view_type})

@@ -120,6 +120,33 @@ def test_a_sink_variable_that_lacks_its_key_shows_the_form(config, monkeypatch, 
     assert "TAILRACE_SINKS__<NAME>__<KEY>" in refusal()
 
 
+def test_real_names_are_merged_from_all_three_places(config, monkeypatch):
+    config.write_text('[tables]\nusers = "file"\nmy-posts = "Posts-1"\nshop.orders = "Orders-1"\n')
+    monkeypatch.setenv("TAILRACE_TABLES__USERS", "User-x1")
+    monkeypatch.setenv("TAILRACE_TABLES__A__B", "Double")
+    monkeypatch.setenv("TAILRACE_TABLES__A", "Single")
+    monkeypatch.setenv("TAILRACE_TABLES__MY_POSTS", "")
+
+    assert load_settings(flags={"tables": {"a": "Given"}}).tables == {
+        "USERS": "User-x1",
+        "MY_POSTS": "Posts-1",
+        "SHOP_ORDERS": "Orders-1",
+        "A__B": "Double",
+        "A": "Given",
+    }
+    assert not unknown_variables()
+
+
+def test_a_mistake_in_a_real_name_says_where_it_is(config, monkeypatch):
+    config.write_text('[tables]\na-b = "one"\na_b = "two"\n')
+    assert "A_B is given two real names" in refusal()
+    config.write_text('tables = "users"\n')
+    assert "under [tables]" in refusal()
+    config.write_text("")
+    monkeypatch.setenv("TAILRACE_TABLES__USERS", "arn:aws:dynamodb:table/users")
+    assert refusal().startswith("TAILRACE_TABLES__USERS: a table's name is")
+
+
 def test_unknown_variables_are_only_warnings(config, monkeypatch):
     for name in ("PORT_9464_TCP", "LEASE_SECS", "SINKS__SEARCH__URL", "SINKS_SEARCH_URL", "TABLE__NAME"):
         monkeypatch.setenv(f"TAILRACE_{name}", "tcp://service:9464")
@@ -129,7 +156,7 @@ def test_unknown_variables_are_only_warnings(config, monkeypatch):
         "TAILRACE_LEASE_SECS is not a setting; did you mean TAILRACE_LEASE_SECONDS?",
         "TAILRACE_PORT_9464_TCP is not a setting",
         "TAILRACE_SINKS_SEARCH_URL is not a setting; a sink's are TAILRACE_SINKS__<NAME>__<KEY>",
-        "TAILRACE_TABLE__NAME is not a setting; did you mean TAILRACE_TABLE?",
+        "TAILRACE_TABLE__NAME is not a setting; a table's real name is TAILRACE_TABLES__<NAME>",
     ]
 
 

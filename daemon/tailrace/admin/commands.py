@@ -16,7 +16,7 @@ from tailrace.backfill.refusals.tables import require_transactions
 from tailrace.backfill.versions import require_versions
 from tailrace.backfill.waiting import wait_for_builds
 from tailrace.dynamo.tables import create_table
-from tailrace.errors import Superseded
+from tailrace.errors import SetupError, Superseded
 from tailrace.operators.mutation.rows import client_keeps
 from tailrace.plan.projections import Plan, Projection
 from tailrace.state.fleet import read_fleet
@@ -98,9 +98,16 @@ class Command:
             return await self.app.state()
 
     async def _verify(self, projections: Sequence[Projection]) -> list[Verdict]:
+        """Where the projections read several tables, one that cannot be read fails only its readers."""
         verdicts = []
+        fail_alone = len({projection.tables for projection in projections}) > 1
         for group in scan_groups(projections):
-            verdicts += await Verification(self.app, group, self.progress).run()
+            try:
+                verdicts += await Verification(self.app, group, self.progress).run()
+            except SetupError as error:
+                if not fail_alone:
+                    raise
+                verdicts += [Verdict(one.name, skipped=str(error), unreadable=True) for one in group]
         return verdicts
 
     async def _backfill(self, table: StateTable, projections: list[Projection]) -> Outcomes:
@@ -133,7 +140,7 @@ def _needing_repair(plan: Plan, verdicts: Sequence[Verdict]) -> list[Projection]
     names = [verdict.projection for verdict in verdicts if verdict.drift]
     compared = [plan.projections[verdict.projection] for verdict in verdicts if not verdict.skipped]
     for projection in sorted(compared, key=plan.depth):
-        reads_drifted_view = any(entity.view in names for entity in projection.entities)
+        reads_drifted_view = any(name in names for name in plan.dependencies.built_before(projection.name))
         if reads_drifted_view and projection.name not in names:
             names.append(projection.name)
     return [plan.projections[name] for name in names]

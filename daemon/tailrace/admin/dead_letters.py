@@ -13,6 +13,7 @@ from tailrace.backfill.spill import Spill, open_spill
 from tailrace.engine.redrive import redrive
 from tailrace.errors import SetupError, TailraceError, Transient
 from tailrace.operators.protocols import LetterStays
+from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Plan, ViewPlan
 from tailrace.plan.values import Item, Values, unpack
 from tailrace.state.checkpoints import padded
@@ -98,14 +99,22 @@ async def require_letters(app: App, ids: Collection[str] = ()) -> AsyncIterator[
         yield letters
 
 
+def letter_table(plan: Plan, letter: DeadLetterRecord) -> TablePlan | None:
+    """Returns the table of the source item or derived row that the letter is about, if the models show it."""
+    projection = plan.projections.get(letter.projection)
+    if letter.kind in DERIVED_KINDS and isinstance(projection, ViewPlan):
+        return projection.table
+    if letter.table:
+        return next((table for table in plan.tables if table.declared == letter.table), None)
+    tables = projection.tables if projection else plan.source_tables
+    return tables[0] if len(tables) == 1 else None
+
+
 def letter_key(plan: Plan, letter: DeadLetterRecord) -> Values:
-    """Returns the key attributes of the source item or derived row that the letter is about."""
-    table = plan.table
-    view = plan.projections.get(letter.projection)
-    if letter.kind in DERIVED_KINDS and isinstance(view, ViewPlan):
-        table = view.table
-    parts = unpack(letter.key.encode())
-    return {attribute.name: part for attribute, part in zip(table.key, parts, strict=False)}
+    """Returns the key attributes of that item or row."""
+    table = letter_table(plan, letter)
+    names = [attribute.name for attribute in table.key] if table else ["partition key", "sort key"]
+    return dict(zip(names, unpack(letter.key.encode()), strict=False))
 
 
 async def read_images(app: App, letter: DeadLetterRecord) -> LetterImages:

@@ -14,7 +14,8 @@ from botocore.loaders import create_loader
 from botocore.regions import EndpointResolver
 
 from tailrace.admin.sink_settings import require_valid_sink_settings
-from tailrace.app import select_projections, sink_is_off
+from tailrace.admin.table_roles import streamed_tables, tables_of_read_views, tables_read, tables_used
+from tailrace.app import select_projections, sink_is_off, state_table_of
 from tailrace.dynamo.region import region_of
 from tailrace.errors import UsageError
 from tailrace.operators.catalog import operator_types
@@ -31,11 +32,6 @@ ANY = "*"
 
 _ACCOUNT = re.compile(r"[0-9]{12}")
 _KMS_KEY = re.compile(r"arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:key/[a-z0-9-]+")
-
-
-class TableNames(NamedTuple):
-    source: str
-    state: str
 
 
 class PolicyReport(NamedTuple):
@@ -75,14 +71,14 @@ async def least_privilege_policy(
     selected = select_projections(plan, only)
     projections = [projection for projection in selected if not sink_is_off(projection, settings)]
     sinks = _configured_sinks(projections, settings)
-    searches = any(sink.descriptor.searchable for sink in sinks)
-    tables = TableNames(plan.table.name, settings.state_table_for(plan.table.name))
+    searched = [sink.projector for sink in sinks if sink.descriptor.searchable]
+    state_table = state_table_of(plan, settings)
 
     notes = []
     if for_client:
-        _grant_client(policy, plan, tables, searches)
+        _grant_client(policy, plan, state_table, searches=bool(searched))
     else:
-        _grant_daemon(policy, projections, tables, searches)
+        _grant_daemon(policy, plan, projections, state_table, searched)
         notes += _consumer_notes(projections)
     if create_table:
         _grant_table_creation(policy, plan, projections)
@@ -127,53 +123,60 @@ def _domains(loader: Any) -> tuple[str, ...]:
 
 
 def _grant_daemon(
-    policy: Policy, projections: Sequence[Projection], tables: TableNames, searches: bool
+    policy: Policy,
+    plan: Plan,
+    projections: Sequence[Projection],
+    state_table: str,
+    searched: Sequence[ProjectorPlan],
 ) -> None:
     """Grants the workers and every command what they need of DynamoDB."""
-    policy.allow_on_table(tables.source, "DescribeTable", "DescribeTimeToLive", "Scan")
-    if searches:
-        policy.allow_on_table(tables.source, "BatchGetItem")
-    if any(projection.source == "streams" for projection in projections):
-        policy.allow_on_table(f"{tables.source}/stream/*", "DescribeStream", "GetShardIterator", "GetRecords")
+    for table in tables_read(plan, projections):
+        policy.allow_on_table(table.name, "DescribeTable", "DescribeTimeToLive", "Scan")
+    for projector in searched:
+        policy.allow_on_table(projector.entity.table.name, "BatchGetItem")
+    for table in streamed_tables(projections):
+        policy.allow_on_table(f"{table.name}/stream/*", "DescribeStream", "GetShardIterator", "GetRecords")
     for projection in projections:
         for operator in operator_types(projection):
             operator.grant_worker(policy, projection)
     # The same for all models, since the state table may still hold what earlier ones left there.
     upkeep = ("CreateTable", "DescribeTable", "DescribeTimeToLive", "Scan")
-    policy.allow_on_table(tables.state, *upkeep, *ITEM_READS, *ITEM_WRITES)
+    policy.allow_on_table(state_table, *upkeep, *ITEM_READS, *ITEM_WRITES)
 
 
-def _grant_client(policy: Policy, plan: Plan, tables: TableNames, searches: bool) -> None:
+def _grant_client(policy: Policy, plan: Plan, state_table: str, searches: bool) -> None:
     """Grants an application that reads and writes through `tailrace.client` what it needs of DynamoDB."""
-    policy.allow_on_table(tables.source, *ITEM_READS, *ITEM_WRITES)
+    for entity in plan.entities.values():
+        policy.allow_on_table(entity.table.name, *ITEM_READS, *ITEM_WRITES)
     views = {view.name: view for view in _views(plan.projections.values())}
     for view in views.values():
         policy.allow_on_table(view.table.name, *ITEM_READS)
     for rows in plan.models:
-        table = plan.table_of(rows).name
+        table = rows.table.name
         for index in rows.indexes:
             policy.allow_on_table(f"{table}/index/{index}", "Query")
         if rows.indexes and rows.has_optional_attributes:
             # To tell an absent attribute from one that is not projected.
             policy.allow_on_table(table, "DescribeTable")
 
-    policy.allow_on_table(tables.state, "GetItem", "Query")  # to learn of an outbox, and of mutation members
+    policy.allow_on_table(state_table, "GetItem", "Query")  # to learn of an outbox, and of mutation members
     for projection in plan.projections.values():
         for operator in operator_types(projection):
             if operator.grant_client:
-                operator.grant_client(policy, projection, tables.state)
+                operator.grant_client(policy, projection, state_table)
     if outbox_readers(plan):
-        policy.allow_on_table(tables.state, *ITEM_READS, "PutItem", "UpdateItem")
+        policy.allow_on_table(state_table, *ITEM_READS, "PutItem", "UpdateItem")
     else:
-        policy.allow_on_table(tables.state, "ConditionCheckItem")  # the guard of a prepared transaction
+        policy.allow_on_table(state_table, "ConditionCheckItem")  # the guard of a prepared transaction
     if searches:
-        policy.allow_on_table(tables.state, "UpdateItem")  # the counts of hits
+        policy.allow_on_table(state_table, "UpdateItem")  # the counts of hits
 
 
 def _grant_table_creation(policy: Policy, plan: Plan, projections: Sequence[Projection]) -> None:
-    view_tables = [view.table for view in _views(projections)]
-    for table in [plan.table, *view_tables]:
+    for table in tables_used(plan, projections):
         policy.allow_on_table(table.name, "CreateTable", "DescribeTable")
+    for table in tables_of_read_views(plan, projections):
+        policy.allow_on_table(table.name, "UpdateTable")  # to turn its stream on
 
 
 def _grant_sink(policy: Policy, sink: _ConfiguredSink, for_client: bool) -> list[str]:

@@ -1,15 +1,16 @@
-"""Creating the tables that are missing. No table that exists is changed, so it is safe to repeat."""
+"""Creating the tables that are missing. It changes no item, and is safe to repeat."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from tailrace.admin.table_roles import streamed_tables, tables_of_read_views, tables_used
 from tailrace.app import App
 from tailrace.backfill.mutation.build import record_if_empty
-from tailrace.dynamo.tables import create_table, describe_table, key_mismatch
+from tailrace.dynamo.tables import create_table, describe_table, enable_stream, key_mismatch
 from tailrace.errors import SetupError, Transient
 from tailrace.plan.entities import TablePlan
-from tailrace.plan.projections import ViewPlan
+from tailrace.plan.projections import Plan
 from tailrace.sources.waiting import wait_until_ready
 from tailrace.state.table import state_schema
 
@@ -30,6 +31,13 @@ class TableExists:
 
 
 @dataclass(frozen=True)
+class StreamEnabled:
+    """A table that was there with no stream, and holds a view that is read."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class SetupWarning:
     """Something that does not stop the initialization, and that a worker will need put right."""
 
@@ -43,27 +51,29 @@ class RebuildNeeded:
     views: list[str]
 
 
-InitStep: TypeAlias = TableCreated | TableExists | SetupWarning | RebuildNeeded
+InitStep: TypeAlias = TableCreated | TableExists | StreamEnabled | SetupWarning | RebuildNeeded
 
 
 async def initialize(app: App, *, all_tables: bool = False) -> AsyncIterator[InitStep]:
     """Creates the state table, and yields each step once it is done.
 
-    With `all_tables` it first creates the application's table, and those of views that live elsewhere.
+    With `all_tables` it first creates the models' tables, and gives a stream to that of a view that is read.
     """
     sources = {projection.source for projection in app.plan.projections.values()}
     if all_tables:
-        yield await _ensure_table(app, app.plan.table, stream=sources != {"outbox"})
-        for table in _other_tables(app):
-            yield await _ensure_table(app, table)
+        read_views = tables_of_read_views(app.plan, app.projections)
+        for table in tables_used(app.plan, app.projections):
+            yield await _ensure_table(app, table, stream=_starts_with_stream(app.plan, table))
+            if table in read_views and await enable_stream(app.dynamo, table.name):
+                yield StreamEnabled(table.name)
     yield await _ensure_table(app, state_schema(app.state_table_name))
     await app.state()  # gives it its epoch
 
     if "outbox" in sources:
         await app.log("outbox")  # fixes the number of buckets
-    if "streams" in sources:
+    for table in streamed_tables(app.projections):
         try:
-            await wait_until_ready(await app.log("streams"))
+            await wait_until_ready(await app.log("streams", table))
         except SetupError as error:
             yield SetupWarning(error)
         except Transient as error:
@@ -78,10 +88,11 @@ async def initialize(app: App, *, all_tables: bool = False) -> AsyncIterator[Ini
         yield RebuildNeeded(unbuilt)
 
 
-def _other_tables(app: App) -> list[TablePlan]:
-    views = [view for view in app.projections if isinstance(view, ViewPlan) and view.in_other_table]
-    by_name = {view.table.name: view.table for view in views}
-    return list(by_name.values())
+def _starts_with_stream(plan: Plan, table: TablePlan) -> bool:
+    """Whether it is read through Streams. One that nothing reads yet goes by the others."""
+    projections = list(plan.projections.values())
+    readers = [projection for projection in projections if table in projection.tables]
+    return table in plan.source_tables and {one.source for one in readers or projections} != {"outbox"}
 
 
 async def _ensure_table(app: App, table: TablePlan, stream: bool = False) -> TableCreated | TableExists:
@@ -91,5 +102,5 @@ async def _ensure_table(app: App, table: TablePlan, stream: bool = False) -> Tab
     if description:
         mismatch = key_mismatch(table, description)
         if mismatch:
-            raise SetupError(f"{mismatch}; check TAILRACE_TABLE, TAILRACE_STATE_TABLE and the models")
+            raise SetupError(f"{mismatch}; check the settings that name tables, and the models")
     return TableExists(table.name)

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from tailrace.admin.commands import Command
 from tailrace.admin.preview.estimate import preview_rebuild, preview_reset
 from tailrace.admin.preview.results import Forgotten, RebuildEstimate
+from tailrace.admin.table_roles import streamed_tables
 from tailrace.app import App
 from tailrace.backfill.build import Outcomes
+from tailrace.errors import SetupError
 from tailrace.plan.projections import Projection
 from tailrace.state.fleet import read_fleet
 from tailrace.state.leases import BuildProgress
@@ -44,9 +46,7 @@ async def dry_run_rebuild(app: App, *, adopt: bool = False, reset: bool = False)
 async def prepare_rebuild(app: App, *, adopt: bool = False, reset: bool = False) -> PreparedRebuild:
     """Chooses the projections for `run_rebuild`, and finds what `reset` would make them forget."""
     projections = await Command(app).chosen()
-    if any(projection.streamed and projection.source == "streams" for projection in projections):
-        # With a mistyped table, this stops before a state table is made for it.
-        await app.log("streams")
+    await _require_some_stream(app, projections)
     forgets = []
     if reset:
         forgets = await preview_reset(app, projections)
@@ -61,6 +61,19 @@ async def run_rebuild(
     outcomes = await command.rebuild(prepared.projections)
     rebuilt = [name for name, error in outcomes.items() if not error]
     return RebuildResult(outcomes, await _read_notes(app, rebuilt))
+
+
+async def _require_some_stream(app: App, projections: list[Projection]) -> None:
+    """With a mistyped table, this stops before a state table is made for it. One of several fails alone."""
+    problems = []
+    for table in streamed_tables([projection for projection in projections if projection.streamed]):
+        try:
+            await app.log("streams", table)
+            return
+        except SetupError as error:
+            problems.append(error)
+    if problems:
+        raise problems[0]
 
 
 async def _read_notes(app: App, names: list[str]) -> dict[str, list[str]]:

@@ -1,13 +1,13 @@
 """Backfills and rebuilds: three stages, with data between them.
 
-1. `cut` scans the table and reads the log around the scan. It gives a `Cut`: every item as of one place.
+1. `cut` scans the tables and reads their logs around the scan. It gives a `Cut`: every item as of one place.
 2. `derive` turns those items into what each row should hold. It gives `StagedRows`, and does no I/O.
 3. `load` starts a new generation and writes the rows.
 
 `build` runs them in turn, and asks `refusals/` before anything is written. Verify shares the first two.
 
 options, context, heartbeat, waiting   what a build may do and shares, and how it gets on with others
-log_catch_up, past                     reading the log around the scan, and back before it
+catch_up, log_catch_up, past           reading the logs around the scan, and back before it
 staged_rows                            the rows between the stages
 spill, multimap, snapshot, memory      keeping those on disk, and how much of them may be in memory
 generation_start, inheritance          where the new lanes start, and what the generation takes over

@@ -10,12 +10,12 @@ import anyio
 import structlog
 
 from tailrace.app import App
+from tailrace.backfill.catch_up import CatchUp, open_catch_up
 from tailrace.backfill.context import ScanContext
 from tailrace.backfill.cut import Cut, empty_cut, take_cut
 from tailrace.backfill.derive import Derivation
 from tailrace.backfill.generation_start import GenerationStart
 from tailrace.backfill.load import Load
-from tailrace.backfill.log_catch_up import LogCatchUp, open_catch_up
 from tailrace.backfill.memory import BuildMemory
 from tailrace.backfill.options import BuildOptions
 from tailrace.backfill.past import read_past
@@ -49,7 +49,7 @@ Outcomes: TypeAlias = dict[str, TailraceError | None]
 
 @dataclass
 class Backfill:
-    """Builds projections of one source from one scan. Each succeeds or fails by itself."""
+    """Builds one of the `scan_groups`. Each succeeds or fails by itself."""
 
     app: App
     projections: Sequence[Projection]
@@ -81,9 +81,9 @@ class Backfill:
         buildable = await self._buildable(table)
         if not buildable:
             return
-        catch_up = await open_catch_up(app, table, self.projections[0].source)
+        catch_up = await open_catch_up(app, table, self.projections[0])
         with open_spill(app, self.memory) as spill:
-            context = ScanContext(app, table, catch_up.log, catch_up.registry, spill, self.progress)
+            context = ScanContext(app, table, catch_up.logs, spill, self.progress)
             stagings = [
                 StagedProjection(projection, state, app.operators(projection, state, table), spill)
                 for projection, state in buildable
@@ -98,7 +98,7 @@ class Backfill:
     async def _derive_and_load(
         self,
         context: ScanContext,
-        catch_up: LogCatchUp,
+        catch_up: CatchUp,
         cut: Cut,
         stagings: list[StagedProjection],
         scanned: list[StagedProjection],
@@ -112,7 +112,8 @@ class Backfill:
 
         async with task_group() as group:
             await derivation.start(group)
-            await find_rows(context, _views(stagings), skip=[self.app.plan.table.name, context.table.name])
+            in_cut = [table.name for table in cut.items]
+            await find_rows(context, _views(stagings), skip=[*in_cut, context.table.name])
             waiting = stagings
             while waiting:
                 await self._wait_for_a_wave(derivation, waiting)
@@ -211,7 +212,7 @@ class Backfill:
         return None
 
     async def _check_and_load(
-        self, context: ScanContext, catch_up: LogCatchUp, cut: Cut, stagings: list[StagedProjection]
+        self, context: ScanContext, catch_up: CatchUp, cut: Cut, stagings: list[StagedProjection]
     ) -> None:
         """A load ends the old generation, so one whose sink has not answered its check waits, by itself."""
 
@@ -232,7 +233,7 @@ class Backfill:
                 await self._load(context, catch_up, cut, checked)
 
     async def _load(
-        self, context: ScanContext, catch_up: LogCatchUp, cut: Cut, stagings: list[StagedProjection]
+        self, context: ScanContext, catch_up: CatchUp, cut: Cut, stagings: list[StagedProjection]
     ) -> None:
         await catch_up.require_untrimmed()
         loads = [Load(context, cut, staged, self.options) for staged in stagings]
@@ -321,10 +322,12 @@ def waits_for_older_workers(plan: Plan, projection: Projection, fleet: Fleet) ->
 
 
 def scan_groups(projections: Sequence[Projection]) -> list[list[Projection]]:
-    """Groups the projections that can share a scan."""
-    groups: dict[tuple[str, bool], list[Projection]] = {}
+    """Groups the projections that can share a scan. Each group depends on no table but its own."""
+    groups: dict[object, list[Projection]] = {}
     for projection in projections:
-        groups.setdefault((projection.source, needs_scan(projection)), []).append(projection)
+        groups.setdefault((projection.source, projection.tables, needs_scan(projection)), []).append(
+            projection
+        )
     return list(groups.values())
 
 

@@ -1,12 +1,14 @@
 """Stage 1, the cut. A scan is not a snapshot, but a scan joined with the log around it is."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import anyio
 
+from tailrace.backfill.catch_up import CatchUp
 from tailrace.backfill.context import ScanContext
-from tailrace.backfill.log_catch_up import LogCatchUp, Receive
+from tailrace.backfill.log_catch_up import Receive
 from tailrace.backfill.snapshot import TableSnapshot
 from tailrace.dynamo import reads
 from tailrace.dynamo.images import as_created
@@ -14,15 +16,16 @@ from tailrace.dynamo.reads import ScanPage
 from tailrace.dynamo.tables import describe_table
 from tailrace.engine.routing import Router
 from tailrace.plan.changes import LogRecord
+from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Projection
 from tailrace.state.projection_state import Progress
 
 
 @dataclass(frozen=True)
 class Cut:
-    """The application's table as of one place in the log."""
+    """Some tables, each as of one place in its log."""
 
-    items: TableSnapshot
+    items: Mapping[TablePlan, TableSnapshot]
     place: Progress
     horizon: float  # it holds every record that was written before this time
     void_before: float  # a record from before this time that turns up later voids it
@@ -34,6 +37,12 @@ class Cut:
         """The time before which the lanes skip records, since a shard may still hold some beyond `place`."""
         return 0 if self.exact else self.scanned_before
 
+    async def pages(self, room: int) -> AsyncIterator[tuple[TablePlan, ScanPage]]:
+        """Yields the items, a table after another."""
+        for table, snapshot in self.items.items():
+            async for page in snapshot.pages(room):
+                yield table, page
+
     def for_start_without_scan(self) -> "Cut":
         """Returns it as a start from now on: all that is older is skipped, and no late record voids it."""
         return replace(self, void_before=0, scanned_before=self.horizon)
@@ -41,7 +50,7 @@ class Cut:
 
 async def take_cut(
     context: ScanContext,
-    catch_up: LogCatchUp,
+    catch_up: CatchUp,
     projections: Sequence[Projection],
     watch: Receive | None = None,
 ) -> Cut:
@@ -49,31 +58,32 @@ async def take_cut(
 
     `watch` gets the records that were written meanwhile.
     """
-    source = context.app.plan.table
     dynamo = context.table.dynamo
     progress = context.progress
     router = Router(projections)
-    items = context.spill.snapshot()
+    items = {table: context.spill.snapshot() for table in projections[0].tables}
 
-    async def scanned(page: ScanPage) -> None:
+    async def scanned(table: TablePlan, page: ScanPage) -> None:
         wanted = [
             (key, bytes(item))
             for key, item in page
-            if router.concerned(as_created(projections[0].tables[0].declared, key, item))
+            if router.concerned(as_created(table.declared, key, item))
         ]
-        items.add_scanned(wanted)
+        items[table].add_scanned(wanted)
         progress.done += len(page)
         progress.total = max(progress.total, progress.done)
 
     async def changed(shard: int, records: list[LogRecord]) -> None:
         wanted = [record for record in records if router.concerned(record)]
-        items.add_changed([(record.key, bytes(record.new)) for record in wanted])
+        for table, snapshot in items.items():
+            snapshot.add_changed([(one.key, bytes(one.new)) for one in wanted if one.table == table.declared])
         if watch:
             await watch(shard, records)
 
-    description = await describe_table(dynamo, source.name) or {}
-    progress.begin("scanning", total=description.get("ItemCount", 0))
-    await reads.scan(dynamo, source, context.app.settings.scan_segments, scanned)
+    descriptions = [await describe_table(dynamo, table.name) or {} for table in items]
+    progress.begin("scanning", total=sum(description.get("ItemCount", 0) for description in descriptions))
+    for table in items:
+        await reads.scan(dynamo, table, context.app.settings.scan_segments, partial(scanned, table))
     horizon = dynamo.clock.horizon()
     progress.phase = "settling"
     progress.total = progress.done
@@ -88,13 +98,10 @@ async def take_cut(
     )
 
 
-async def empty_cut(context: ScanContext, catch_up: LogCatchUp) -> Cut:
+async def empty_cut(context: ScanContext, catch_up: CatchUp) -> Cut:
     """Returns the present place in the log with no items, for projections that start from now on."""
     horizon = context.table.dynamo.clock.horizon()
     if not catch_up.exact:
         # Records are dated to the second, so "from now on" starts with the next one.
         await anyio.sleep(max(0, horizon - context.table.now()))
-    no_items = context.spill.snapshot()
-    return Cut(
-        no_items, catch_up.progress, horizon, void_before=0, scanned_before=horizon, exact=catch_up.exact
-    )
+    return Cut({}, catch_up.progress, horizon, void_before=0, scanned_before=horizon, exact=catch_up.exact)

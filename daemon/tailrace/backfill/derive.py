@@ -40,9 +40,9 @@ class Derivation:
         progress.begin("deriving", self._total)
         together = Stagings([staged for staged in self._stagings if not staged.calls_functions])
         everyone = Stagings(self._stagings)
-        async for page in self._cut.items.pages(self._context.spill.memory.page):
-            await together.add_sources(page)
-            await everyone.add_found(self._context.app.plan.table.name, page)
+        async for table, page in self._cut.pages(self._context.spill.memory.page):
+            await together.add_sources(table, page)
+            await everyone.add_found(table, page)
             if not self._apart:
                 progress.advance(len(page))
         for staged in self._apart:
@@ -82,10 +82,8 @@ class Derivation:
     async def _add_sources(self, staged: StagedProjection) -> None:
         progress = self._context.progress
         room = max(1, self._context.spill.memory.page // len(self._apart))
-        async for page in self._cut.items.pages(room):
-            await staged.add_sources(
-                [as_created(staged.projection.tables[0].declared, key, item) for key, item in page], room
-            )
+        async for table, page in self._cut.pages(room):
+            await staged.add_sources([as_created(table.declared, key, item) for key, item in page], room)
             was_slowest = self._items_done[staged.name] <= progress.done
             self._items_done[staged.name] += len(page)
             if was_slowest and progress.phase == "deriving":

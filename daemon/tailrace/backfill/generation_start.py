@@ -19,8 +19,8 @@ from tailrace.plan.projections import Projection, ViewPlan
 from tailrace.sources.log import Position
 from tailrace.state.checkpoints import WHOLE_SHARD, read_checkpoints, timestamp
 from tailrace.state.generations import read_projection
+from tailrace.state.numbering import Numbering
 from tailrace.state.projection_state import Build, Progress, ProjectionState
-from tailrace.state.registry import ShardRegistry
 
 _STEADY_SECONDS = 600  # a generation that ran this long ends a run of void ones
 
@@ -59,7 +59,7 @@ async def plan_generation_start(
         state = replace(state, loss=previous.loss)
         old_lanes = await _old_lanes(context, previous)
         if old_lanes is not None:
-            return _go_on_from_old_lanes(state, previous, old_lanes, cut, context.registry)
+            return _go_on_from_old_lanes(state, previous, old_lanes, cut, context.logs.registry)
 
     # It has nothing to go on from. Should this load be interrupted, the next goes on from here.
     state = replace(state, resume=_place_of_new_lanes(cut))
@@ -92,7 +92,7 @@ def _state_at_cut(
         definition=stored_text(context.app.plan, projection),
         definition_data=to_store(projection).data,
         attributes=updated_attributes(projection),
-        log=context.log.id,
+        log=context.logs.id,
         floor=cut.place.floor,
         finished=cut.place.finished,
         horizon=cut.void_before,
@@ -134,7 +134,7 @@ def _place_of_new_lanes(cut: Cut) -> Progress:
 
 
 def _go_on_from_old_lanes(
-    state: ProjectionState, previous: ProjectionState, old_lanes: Progress, cut: Cut, registry: ShardRegistry
+    state: ProjectionState, previous: ProjectionState, old_lanes: Progress, cut: Cut, registry: Numbering
 ) -> GenerationStart:
     """Starts each lane at the earlier of the old lane's checkpoint and the cut."""
     loaded = cut.place
@@ -186,14 +186,14 @@ def _had_started(previous: ProjectionState, context: ScanContext, now: float) ->
         return False
     # The first release did not record where a first build began.
     unrecorded = previous.phase == "loading" and not previous.last_ready and previous.resume is None
-    return not unrecorded or now - previous.begins > context.log.lifetime
+    return not unrecorded or now - previous.begins > context.logs.lifetime
 
 
 async def _old_lanes(context: ScanContext, previous: ProjectionState) -> Progress | None:
     """Returns how far the last generation had come, or None if the log does not reach back that far."""
     table = context.table
     halted_at_gap = previous.halt is not None and previous.halt.kind == "gap"
-    if previous.log != context.log.id or halted_at_gap:
+    if previous.log != context.logs.id or halted_at_gap:
         return None
     place = previous.resume
     if previous.phase == "ready":
@@ -202,14 +202,14 @@ async def _old_lanes(context: ScanContext, previous: ProjectionState) -> Progres
         latest = await read_projection(table, previous.name)
         positions = {shard: lane.position for shard, lane in lanes.items()}
         place = Progress(latest.floor, latest.finished, positions)
-    oldest = table.now() - context.log.lifetime
-    if place is None or not await _within_reach(place, previous, context.registry, oldest):
+    oldest = table.now() - context.logs.lifetime
+    if place is None or not await _within_reach(place, previous, context.logs.registry, oldest):
         return None
     return place
 
 
 async def _within_reach(
-    place: Progress, previous: ProjectionState, registry: ShardRegistry, oldest: float
+    place: Progress, previous: ProjectionState, registry: Numbering, oldest: float
 ) -> bool:
     """Whether the log, which keeps what was written since `oldest`, holds every record after the place."""
     for number in range(place.floor, registry.head.count):

@@ -9,7 +9,7 @@ from tailrace.operators.aggregate.layout import shadow_of
 from tailrace.operators.aggregate.top_index import TOP_INDEX
 from tailrace.operators.copy.derive import COPY_ROWS
 from tailrace.plan.entities import TablePlan
-from tailrace.plan.projections import ViewPlan
+from tailrace.plan.projections import Plan, ViewPlan
 from tailrace.plan.values import Item, Key
 from tailrace.rows.purging import Purge
 from tailrace.state.footprints import Footprint, footprint_of
@@ -35,14 +35,23 @@ async def remove_old_rows(
         try:
             await purge.remove(footprint, still_wanted)
         except ServiceError as error:
-            if error.code != "AccessDeniedException" or not footprint.table:
+            table = purge.finder.table_of(footprint)
+            if error.code != "AccessDeniedException" or table == view.table.name:
                 raise
-            notes.append(f"its earlier rows stay in table {footprint.table}, which it may no longer write")
+            notes.append(f"its earlier rows stay in table {table}, which it may no longer write")
     if purge.unknown.count:
         notes.append(
             purge.unknown.sentence("under its earlier key it could not tell whose they are, and left")
         )
     return notes
+
+
+def rows_in_former_home(view: ViewPlan, before: Footprint | None, plan: Plan) -> list[str]:
+    """Returns a note if the view has gone with its sources to another table, which counts as no move."""
+    if before is None or not before.same_rows(footprint_of(view)):
+        return []
+    left = [table for table in plan.tables if table.declared == before.home and table != view.table]
+    return [f"its earlier rows stay in table {table.name}, where its sources were" for table in left]
 
 
 async def remove_old_bookkeeping(purge: Purge, staged: StagedProjection, view: ViewPlan) -> None:

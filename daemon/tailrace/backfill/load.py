@@ -8,7 +8,7 @@ import structlog
 from tailrace.backfill.context import ScanContext
 from tailrace.backfill.cut import Cut
 from tailrace.backfill.generation_start import GenerationStart, gap_note, plan_generation_start
-from tailrace.backfill.leftovers import remove_old_bookkeeping, remove_old_rows
+from tailrace.backfill.leftovers import remove_old_bookkeeping, remove_old_rows, rows_in_former_home
 from tailrace.backfill.multimap import KeyChunk, key_chunks, weighed_keys
 from tailrace.backfill.options import BuildOptions
 from tailrace.backfill.redefinition import redefinition
@@ -131,7 +131,9 @@ class Load:
             if late.count:
                 notes["loss"] = f"{late.rows} lost what left the table just as its definition changed"
         purge = Purge(finder, generations.while_loading(self._table, staged.state))
-        if left := await remove_old_rows(purge, staged, view, staged.state.former):
+        left = await remove_old_rows(purge, staged, view, staged.state.former)
+        left += rows_in_former_home(view, change.before, self._context.app.plan)
+        if left:
             notes["leftovers"] = "; ".join(left)
         await remove_old_bookkeeping(purge, staged, view)
         if notes:

@@ -5,21 +5,16 @@ from typing import TypeAlias
 
 import anyio
 
-from tailrace.app import App
 from tailrace.dynamo.clock import ServiceClock
 from tailrace.engine.reader import CROSSING_SECONDS
 from tailrace.errors import Gap, SetupError, Superseded
-from tailrace.plan.changes import LogRecord, SourceName
+from tailrace.plan.changes import LogRecord
 from tailrace.settings import Settings
 from tailrace.sources.log import Log, LogNotReady, Page, Position, ShardGone, ShardIterator
 from tailrace.sources.waiting import ListingWait, lacks_a_child
-from tailrace.state.checkpoints import read_checkpoints
-from tailrace.state.fleet import read_fleet
-from tailrace.state.notices import wait_for_clients
-from tailrace.state.projection_state import Progress, ProjectionState
+from tailrace.state.projection_state import Progress
 from tailrace.state.pruning import prune
-from tailrace.state.registry import Listing, MemoryRegistry, ShardEntry, ShardRegistry
-from tailrace.state.table import StateTable
+from tailrace.state.registry import Listing, ShardEntry, ShardRegistry
 from tailrace.tasks import for_each
 
 Receive: TypeAlias = Callable[[int, list[LogRecord]], Awaitable[None]]
@@ -258,32 +253,3 @@ class LogCatchUp:
                 self._before_scan.remove(number)
                 return records[index:]
         return []
-
-
-async def open_catch_up(app: App, table: StateTable, source: SourceName) -> LogCatchUp:
-    """Returns a reader of the source's log from the present on. A `table` with no epoch is left untouched."""
-    log = await app.log(source)
-    checkpoints: dict[int, Position] = {}
-    registry: ShardRegistry = MemoryRegistry(table, log.id)
-    if table.epoch:
-        registry = await app.registry(log.id)
-        fleet = await read_fleet(table)
-        followers = [state for state in fleet.projections.values() if state.log == log.id]
-        if source == "outbox" and not followers:
-            # Clients begin to write it once they have seen it, and the caller's heartbeat.
-            await wait_for_clients(table)
-        checkpoints = await _furthest_checkpoints(table, followers)
-    catch_up = LogCatchUp(log, registry, table.dynamo.clock, app.settings)
-    await catch_up.open(checkpoints)
-    return catch_up
-
-
-async def _furthest_checkpoints(table: StateTable, followers: list[ProjectionState]) -> dict[int, Position]:
-    """Returns the furthest that any of these projections has come, by shard."""
-    furthest: dict[int, Position] = {}
-    for state in followers:
-        lanes = await read_checkpoints(table, state)
-        for shard, lane in lanes.items():
-            if lane.position.sequence >= furthest.get(shard, Position()).sequence:
-                furthest[shard] = lane.position
-    return furthest

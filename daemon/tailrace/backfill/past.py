@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 import anyio
 
+from tailrace.backfill.catch_up import CatchUp
 from tailrace.backfill.context import ScanContext
 from tailrace.backfill.cut import Cut
 from tailrace.backfill.generation_start import GenerationStart
-from tailrace.backfill.log_catch_up import LogCatchUp
 from tailrace.backfill.multimap import Entry
 from tailrace.backfill.staged_rows import StagedProjection, StagedRows
 from tailrace.dynamo.images import undecoded
@@ -43,7 +43,7 @@ async def _read(
 ) -> None:
     needed = await _needed(reader, rows)
     read_from = places.old_lanes
-    if needed is PastNeeded.WHOLE_LOG and context.log.source == "streams":
+    if needed is PastNeeded.WHOLE_LOG and context.logs.source == "streams":
         read_from = Progress()  # the outbox keeps nothing that the old lanes had passed
     if needed is PastNeeded.NOTHING or read_from is None:
         return
@@ -59,7 +59,7 @@ async def _read(
         await staged.store(entries(shard, records))
 
     clock = context.table.dynamo.clock
-    catch_up = LogCatchUp(context.log, context.registry, clock, context.app.settings)
+    catch_up = CatchUp(context.logs, clock, context.app.settings)
     async with turn:
         catch_up.open_at(read_from)
         await catch_up.read_until(clock.horizon(), receive)

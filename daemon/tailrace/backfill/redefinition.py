@@ -8,6 +8,7 @@ import msgspec
 from tailrace.plan.definition_text import part_name
 from tailrace.plan.definitions import changed_parts, changes_kind
 from tailrace.plan.projections import ViewPlan, attributes_of
+from tailrace.sources.log_ids import table_in
 from tailrace.state.footprints import Footprint, footprint_of
 from tailrace.state.projection_state import ProjectionState
 
@@ -65,6 +66,16 @@ class Redefinition:
         return None
 
 
+def _with_home(before: Footprint, view: ViewPlan, state: ProjectionState) -> Footprint:
+    """Returns a footprint of the first release with its table, where the view still reads that."""
+    if before.table or before.home:
+        return before
+    streamed = table_in(state.log)
+    # The outbox does not say which table it was, so the rows are taken to stay where they are.
+    homes = [table for table in view.tables if table.name == (streamed or view.table.name)]
+    return msgspec.structs.replace(before, home=homes[0].declared) if homes else before
+
+
 def redefinition(view: ViewPlan, state: ProjectionState) -> Redefinition:
     """Compares a view with what its stored state was built from."""
     before = state.rows
@@ -75,7 +86,10 @@ def redefinition(view: ViewPlan, state: ProjectionState) -> Redefinition:
     after = footprint_of(view)
     if state.build is None and "key" not in changes:
         # It was read from the first release's text, in which a key's own words can mislead.
-        before = msgspec.structs.replace(before, key=after.key, table=after.table, tag=after.tag)
+        before = msgspec.structs.replace(
+            before, key=after.key, table=after.table, home=after.home, tag=after.tag
+        )
+    before = _with_home(before, view, state)
     moved = not before.same_rows(after)
     if moved and state.phase == "new":
         return Redefinition(view)  # a dropped projection's rows stay

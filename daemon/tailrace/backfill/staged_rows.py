@@ -16,7 +16,7 @@ from tailrace.operators.catalog import Operators
 from tailrace.operators.comparison import Row
 from tailrace.operators.protocols import Output
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.entities import TablePlan
+from tailrace.plan.entities import EntityPlan, TablePlan
 from tailrace.plan.projections import Projection
 from tailrace.plan.values import Key
 from tailrace.state.failures import RecordFailure, detached
@@ -67,7 +67,7 @@ class StagedProjection:
         self.state = state
         self.operators = operators
         self.rows = {output.name: StagedRows(spill, output) for output in operators.outputs}
-        self.failures = spill.multimap()  # by source key
+        self.failures = spill.multimap()  # by source table and key
         self.passed = 0
         self.failed = 0
         self.calls_functions = projection.calls_functions
@@ -115,8 +115,8 @@ class StagedProjection:
             if contribution.fault:
                 self.failed += 1
                 failure = RecordFailure("row", str(contribution.fault), detached(record))
-                yield self.failures.entry(record.key, failure)
-            elif contribution.has_rows or any(entity.key.fits(record.key) for entity in entities):
+                yield self.failures.entry((record.table, *record.key), failure)
+            elif contribution.has_rows or any(_fits(entity, record) for entity in entities):
                 self.passed += 1
 
     def add_found(self, table: str, items: ScanPage) -> None:
@@ -144,6 +144,10 @@ class StagedProjection:
         return output in self.rows and key in self.rows[output].expected
 
 
+def _fits(entity: EntityPlan, record: LogRecord) -> bool:
+    return entity.table.declared == record.table and entity.key.fits(record.key)
+
+
 class Stagings:
     """Several staged projections, each of which is given only the items that may concern it."""
 
@@ -152,27 +156,29 @@ class Stagings:
         self._by_name = {staged.name: staged for staged in stagings}
         self._router = Router([staged.projection for staged in stagings])
 
-    async def add_sources(self, page: ScanPage) -> None:
+    async def add_sources(self, table: TablePlan, page: ScanPage) -> None:
         # The records are shared, so that each is decoded once.
-        tables = [staged.projection.tables[0].declared for staged in self._stagings]
-        created = [as_created(table, key, item) for table in tables[:1] for key, item in page]
+        created = [as_created(table.declared, key, item) for key, item in page]
         routed = [(record, self._router.concerned(record)) for record in created]
         for place, records in by_place(routed):
             await self._stagings[place].add_sources(records)
             await anyio.lowlevel.checkpoint()
 
-    async def add_found(self, table: str, page: ScanPage) -> None:
+    async def add_found(self, table: TablePlan, page: ScanPage) -> None:
         """Keeps the rows among the items of any table but the state table."""
-        routed = [((key, item), self._router.concerned(as_created("", key, NO_IMAGE))) for key, item in page]
+        routed = [
+            ((key, item), self._router.concerned(as_created(table.declared, key, NO_IMAGE)))
+            for key, item in page
+        ]
         for place, items in by_place(routed):
-            self._stagings[place].add_found(table, items)
+            self._stagings[place].add_found(table.name, items)
             await anyio.lowlevel.checkpoint()
 
-    async def add_bookkeeping(self, state_table: str, page: ScanPage) -> None:
+    async def add_bookkeeping(self, state_table: TablePlan, page: ScanPage) -> None:
         for key, item in page:
             staged = self._by_name.get(view_of_bookkeeping(str(key[0])))
             if staged:
-                staged.add_found(state_table, [(key, item)])
+                staged.add_found(state_table.name, [(key, item)])
 
 
 async def find_rows(
@@ -188,4 +194,4 @@ async def find_rows(
         if name in skip:
             continue
         add = everyone.add_bookkeeping if name == context.table.name else everyone.add_found
-        await reads.scan(context.table.dynamo, table, segments, partial(add, name))
+        await reads.scan(context.table.dynamo, table, segments, partial(add, table))

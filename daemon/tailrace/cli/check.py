@@ -6,7 +6,7 @@ import anyio
 import click
 
 from tailrace.admin.check.explanation import Explanation
-from tailrace.admin.check.findings import DeadLetterCount, Findings, SampleCounts
+from tailrace.admin.check.findings import DeadLetterCount, Findings, SampleCounts, TableCounts
 from tailrace.admin.check.live import DEFAULT_SAMPLE_SIZE, check_deployment
 from tailrace.admin.check.offline import ModelReport, check_models
 from tailrace.admin.wording import counted
@@ -53,7 +53,8 @@ async def _check_live(invocation: Invocation, sample_size: int) -> Findings:
 
 
 def _print_report(report: ModelReport) -> None:
-    say(f"Table {report.table}, state table {report.state_table}", "")
+    noun = "Tables" if len(report.tables) > 1 else "Table"
+    say(f"{noun} {', '.join(report.tables)}, state table {report.state_table}", "")
     say("Tables that will be written", *_written_table_lines(report), "")
     for explanation in report.explanations:
         click.secho(printable(explanation.projection), bold=True)
@@ -101,6 +102,15 @@ def _print_findings(findings: Findings) -> None:
 
 def sample_lines(sample: SampleCounts) -> Iterator[str]:
     """Yields the sample's counts as the lines of a table."""
+    for counts in sample.tables:
+        yield from _table_lines(counts)
+        yield ""
+    yield "Would be dead letters"
+    for letters in sample.dead_letters:
+        yield from _dead_letter_lines(letters)
+
+
+def _table_lines(sample: TableCounts) -> Iterator[str]:
     yield f"Sampled {counted(sample.items, 'item')} of table {sample.table}"
     for count in sample.entities:
         entity = count.entity
@@ -111,10 +121,6 @@ def sample_lines(sample: SampleCounts) -> Iterator[str]:
             yield _count_line(count.misshapen, f"resemble {entity.name}, but their key does not fit")
     yield _count_line(sample.derived_rows, "derived rows")
     yield _count_line(sample.unknown, "match no model, and are ignored")
-    yield ""
-    yield "Would be dead letters"
-    for letters in sample.dead_letters:
-        yield from _dead_letter_lines(letters)
 
 
 def _dead_letter_lines(letters: DeadLetterCount) -> Iterator[str]:

@@ -11,6 +11,7 @@ from tailrace.admin.dead_letters import (
     discard_letters,
     find_letters,
     letter_key,
+    letter_table,
     read_images,
     redrive_letters,
     require_letters,
@@ -182,16 +183,21 @@ async def _close(invocation: Invocation, ids: Ids, close_letters: CloseLetters, 
 
 
 def _table_row(plan: Plan, letter: DeadLetterRecord) -> list[str]:
-    return [letter.id, letter.projection, letter.created_at, as_json(letter_key(plan, letter)), letter.reason]
+    key = as_json(letter_key(plan, letter))
+    if len(plan.source_tables) > 1 and (table := letter_table(plan, letter)):
+        key += f" in {table.name}"
+    return [letter.id, letter.projection, letter.created_at, key, letter.reason]
 
 
 def letter_summary(plan: Plan, letter: DeadLetterRecord) -> Values:
     """Returns all that is printed of a letter but its images."""
+    table = letter_table(plan, letter)
     return {
         "id": letter.id,
         "projection": letter.projection,
         "kind": letter.kind,
         "reason": letter.reason,
+        "table": table.name if table else None,
         "key": letter_key(plan, letter),
         "created_at": letter.created_at,
         "generation": letter.generation,

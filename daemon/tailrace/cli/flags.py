@@ -17,7 +17,7 @@ _BOOLEAN_WORDS = {"true", "false", "yes", "no", "on", "off", "t", "f", "y", "n",
 # The flags of all other settings are left out of --help.
 _SETTINGS_HELP = {
     "models": "File path or module name of the models.",
-    "table": "The application's table, if not the one that the models name.",
+    "table": "The entities' only table, if not the one that the models name.",
     "state_table": "The state table.  [default: <table>-tailrace]",
     "source": "streams or outbox, for projections that name none.",
 }
@@ -35,7 +35,7 @@ def global_options(command: F) -> F:
         option("--only", multiple=True, metavar="NAME", help="Only this projection; repeatable."),
     ]
     for name in Settings.model_fields:
-        if name != "sinks":
+        if name not in ("sinks", "tables"):
             options.append(
                 option(_flag(name), help=_SETTINGS_HELP.get(name), hidden=name not in _SETTINGS_HELP)
             )

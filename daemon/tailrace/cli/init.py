@@ -1,14 +1,22 @@
-"""`tailrace init`: creates the tables that are missing, and changes none that exist."""
+"""`tailrace init`: creates the tables that are missing."""
 
 import click
 
-from tailrace.admin.init import InitStep, RebuildNeeded, SetupWarning, TableCreated, TableExists, initialize
+from tailrace.admin.init import (
+    InitStep,
+    RebuildNeeded,
+    SetupWarning,
+    StreamEnabled,
+    TableCreated,
+    TableExists,
+    initialize,
+)
 from tailrace.cli.invocation import Invocation, run_to_end, with_invocation
 from tailrace.cli.terminal import say
 
 
 @click.command()
-@click.option("--create-table", "all_tables", is_flag=True, help="Also the application's table and stream.")
+@click.option("--create-table", "all_tables", is_flag=True, help="Also the models' tables and streams.")
 @with_invocation
 def init(invocation: Invocation, all_tables: bool) -> None:
     """Create the state table. Safe to repeat."""
@@ -29,6 +37,8 @@ def _print_step(step: InitStep) -> None:
             say(f"created table {name}")
         case TableExists(name):
             say(f"table {name} exists")
+        case StreamEnabled(name):
+            say(f"turned on the stream of table {name}, since a view in it is read")
         case SetupWarning(error):
             say(f"warning: {error}", err=True)
         case RebuildNeeded(views):

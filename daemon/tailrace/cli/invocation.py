@@ -4,19 +4,22 @@ import functools
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from typing import Any, TypeVar
 
 import structlog
 
-from tailrace.app import App, open_app, select_projections, sink_is_off
+from tailrace.admin.table_roles import tables_read
+from tailrace.app import App, open_app, select_projections, sink_is_off, state_table_of
 from tailrace.cli.flags import given_flags, global_options
 from tailrace.compiler.loading import load_plan
 from tailrace.dynamo.aws import connect
 from tailrace.dynamo.tables import describe_table
 from tailrace.errors import TailraceError, UsageError
+from tailrace.plan.entities import setting_name
 from tailrace.plan.projections import Plan, ProjectorPlan, ViewPlan
 from tailrace.runtime.hosting.loops import StopSignal, run_hosted
-from tailrace.settings import Settings, load_settings, unknown_variables
+from tailrace.settings import Settings, load_settings, table_variable, unknown_variables
 from tailrace.sinks.registry import how_to_set_up
 from tailrace.tasks import task_group
 from tailrace.telemetry.logs import configure_logs
@@ -61,7 +64,9 @@ class Invocation:
         """
         async with self.opened(names, patience) as app:
             impatient = replace(app.dynamo, patience=COMMAND_PATIENCE)
-            await describe_table(impatient, self.plan.table.name)
+            await describe_table(
+                impatient, tables_read(app.plan, select_projections(app.plan, app.only))[0].name
+            )
             # One page of a scan can use up minutes of a small table's capacity.
             app.dynamo = replace(app.dynamo, waits_for_capacity=True)
             yield app
@@ -103,14 +108,27 @@ def load_invocation(flags: dict[str, Any]) -> Invocation:
         structlog.get_logger().warning(warning)
     if not settings.models:
         raise UsageError("no models are set; give their file or module in TAILRACE_MODELS, or with --models")
-    plan = load_plan(settings.models, table=settings.table, source=settings.source)
+    plan = load_plan(settings.models, table=settings.table, tables=settings.tables, source=settings.source)
     select_projections(plan, only)  # refuses an unknown name
-    _require_own_state_table(plan, settings.state_table_for(plan.table.name))
+    _require_known_tables(plan, settings)
+    _require_own_state_table(plan, state_table_of(plan, settings))
     return Invocation(settings, plan, only)
 
 
+def _require_known_tables(plan: Plan, settings: Settings) -> None:
+    """Refuses a real name for a table that the models lack. The one that was meant would go without."""
+    known = [setting_name(table.declared) for table in plan.tables]
+    for name in settings.tables:
+        if name in known:
+            continue
+        problem = f"{table_variable(name)}, or that key under [tables], names no table of the models"
+        if close := get_close_matches(name, known, 1):
+            raise UsageError(f"{problem}; did you mean {table_variable(close[0])}?")
+        raise UsageError(f"{problem}; theirs are {', '.join(map(table_variable, known))}")
+
+
 def _require_own_state_table(plan: Plan, name: str) -> None:
-    if name == plan.table.name:
+    if any(entity.table.name == name for entity in plan.entities.values()):
         raise UsageError("the state table cannot be the application's table; check TAILRACE_STATE_TABLE")
     for view in plan.projections.values():
         if isinstance(view, ViewPlan) and view.table.name == name:

@@ -14,7 +14,7 @@ from tailrace.cli.terminal import columns, say
 
 _WATCH_SECONDS = 2
 _PROJECTION_HEADINGS = ("PROJECTION", "STATE", "SOURCE", "GENERATION", "LAG", "DEAD LETTERS", "DRIFT")
-_LANE_HEADINGS = ("PROJECTION", "SHARD", "OWNER", "CHECKPOINT", "LAG", "RECORDS BEHIND")
+_LANE_HEADINGS = ("PROJECTION", "TABLE", "SHARD", "OWNER", "CHECKPOINT", "LAG", "RECORDS BEHIND")
 
 
 @click.command()
@@ -47,11 +47,13 @@ def _show(report: Status, json: bool) -> None:
     if json:
         say(msgspec.json.encode(report).decode())
         return
-    lines = [f"table {report.table}, state in {report.state_table}, {counted(len(report.workers), 'worker')}"]
+    several = len(report.tables) > 1
+    workers = counted(len(report.workers), "worker")
+    lines = [f"{'tables' if several else 'table'} {report.table}, state in {report.state_table}, {workers}"]
     if report.problem:
         lines.append(report.problem)
     projections = report.projections
-    for section in (_projection_table(projections), _notes(projections), _lane_table(projections)):
+    for section in (_projection_table(projections), _notes(projections), _lane_table(projections, several)):
         if section:
             lines += ["", *section]
     say(*lines)
@@ -103,16 +105,19 @@ def _notes(projections: list[ProjectionStatus]) -> list[str]:
     return reasons + notes + holders
 
 
-def _lane_table(projections: list[ProjectionStatus]) -> list[str]:
-    rows = []
+def _lane_table(projections: list[ProjectionStatus], with_tables: bool) -> list[str]:
+    rows: list[list[object]] = []
     for projection in projections:
         for lane in projection.shards:
             lag = short_duration(lane.lag_seconds)
             behind = _number_or_dash(lane.lag_records)
-            rows.append((projection.name, lane.shard, lane.owner or "-", lane.checkpoint, lag, behind))
+            rows.append(
+                [projection.name, lane.table, lane.shard, lane.owner or "-", lane.checkpoint, lag, behind]
+            )
     if not rows:
         return []
-    return columns([_LANE_HEADINGS, *rows])
+    rows.insert(0, list(_LANE_HEADINGS))
+    return columns(rows if with_tables else [[name, *rest] for name, _, *rest in rows])
 
 
 def _number_or_dash(number: int | None) -> str:

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, as
 from types import ModuleType
 from typing import Any, TypeAlias
 
-from tailrace.app import App, select_projections
+from tailrace.app import App, select_projections, state_table_of
 from tailrace.client.items import Fields
 from tailrace.client.reader import Reader
 from tailrace.client.searching import Found, Searcher
@@ -44,7 +44,7 @@ class Client(Reader):
                 "recognises a write that is sent again"
             )
         super().__init__(plan, Dynamo(transport, patience))
-        self._state_table = settings.state_table_for(plan.table.name)
+        self._state_table = state_table_of(plan, settings)
         self._planner = Planner(plan, settings, self._dynamo)
         self._closing = AsyncExitStack()
         self._searcher = Searcher(App(plan, settings, self._dynamo), self._closing)
@@ -114,7 +114,8 @@ def opener(models: Models | None, session: Any, patience: float, flags: Mapping[
     models = models or settings.models
     if not models:
         raise UsageError("no models are set; pass their module to connect, or name it in TAILRACE_MODELS")
-    plan = load_plan(models, table=settings.table, source=settings.source)
+    plan = load_plan(models, table=settings.table, tables=settings.tables, source=settings.source)
+    state_table_of(plan, settings)  # refuses at once if it is not named
 
     @asynccontextmanager
     async def open_client() -> AsyncIterator[Client]:

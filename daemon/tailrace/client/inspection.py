@@ -35,17 +35,17 @@ class Inspection:
     whole_table: bool = False  # it has seen every item
 
 
-async def inspect(dynamo: Dynamo, table: TablePlan, rows: MutationRows) -> Inspection:
-    """Checks a view's rows against the table, or against the start of a large one.
+async def inspect(dynamo: Dynamo, rows: MutationRows) -> Inspection:
+    """Checks a view's rows against its sources' tables, or against the start of a large one.
 
     A scan is no snapshot, so a row counts as wrong only if two scans find it wrong in the same way.
     """
-    sample = await _take_sample(dynamo, table, rows)
+    sample = await _take_sample(dynamo, rows)
     if not sample.whole_table and not sample.has_sources:
         return Inspection(Problem("the table is too large for the client to look through", conclusive=False))
     first = sample.differences()
     if first:
-        sample = await _take_sample(dynamo, table, rows)
+        sample = await _take_sample(dynamo, rows)
         second = sample.differences()
         wrong = [key for key, difference in first.items() if second.get(key) == difference]
         if wrong:
@@ -82,16 +82,18 @@ class _Sample:
             return frozenset()
         return frozenset(key for key, values in self.stored.items() if not self.rows.lacks_members(values))
 
-    def add(self, key: Key, item: Item) -> None:
-        """Takes in a scanned item, which may be a source, a row, both or neither."""
-        for row_key, contribution in self.rows.contributions(key, item).items():
+    def add(self, table: TablePlan, key: Key, item: Item) -> bool:
+        """Takes in a scanned item, which may be a source, a row, both or neither. Says if it is a source."""
+        contributions = self.rows.contributions(key, item)
+        for row_key, contribution in contributions.items():
             if isinstance(contribution, Share):
                 self.tallies.setdefault(row_key, Tally(self.rows.members)).add(contribution)
             else:
                 self.copies[row_key] = contribution
         view = self.rows.view
-        if not view.in_other_table and view.key.fits(key):
+        if view.table == table and view.key.fits(key):
             self._add_if_row(key, item)
+        return bool(contributions)
 
     async def read_remaining_rows(self, dynamo: Dynamo) -> None:
         """Reads the sources' rows that the scan did not reach."""
@@ -158,22 +160,27 @@ class _Sample:
         return False
 
 
-async def _take_sample(dynamo: Dynamo, table: TablePlan, rows: MutationRows) -> _Sample:
-    """Scans a small table whole, and a large one until it has met a source or run out of patience."""
+async def _take_sample(dynamo: Dynamo, rows: MutationRows) -> _Sample:
     sample = _Sample(rows)
-    request: dict[str, object] = {"TableName": table.name, "ConsistentRead": True}
     deadline = monotonic() + dynamo.patience
+    ends_reached = [await _scan(dynamo, table, sample, deadline) for table in rows.definition.tables]
+    sample.whole_table = all(ends_reached)
+    await sample.read_remaining_rows(dynamo)
+    return sample
+
+
+async def _scan(dynamo: Dynamo, table: TablePlan, sample: _Sample, deadline: float) -> bool:
+    """Scans a small table whole, which it returns True for, and a large one until it meets a source."""
+    request: dict[str, object] = {"TableName": table.name, "ConsistentRead": True}
     size = 0
+    met_source = False
     while True:
         page = await dynamo.call("Scan", request)
         for item in page["Items"]:
-            sample.add(decode_key(table, item), item)
+            met_source |= sample.add(table, decode_key(table, item), item)
             size += item_size(item)
         if not page.get("LastEvaluatedKey"):
-            sample.whole_table = True
-            break
-        if size > _WHOLE_TABLE_BYTES and (sample.has_sources or monotonic() > deadline):
-            break
+            return True
+        if size > _WHOLE_TABLE_BYTES and (met_source or monotonic() > deadline):
+            return False
         request["ExclusiveStartKey"] = page["LastEvaluatedKey"]
-    await sample.read_remaining_rows(dynamo)
-    return sample

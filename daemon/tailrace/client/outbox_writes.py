@@ -13,7 +13,9 @@ from tailrace.errors import SetupError, Transient
 from tailrace.plan.projections import Plan
 from tailrace.plan.values import Key
 from tailrace.sources import outbox_rows
-from tailrace.sources.outbox import Head, Outbox, open_outbox
+from tailrace.sources.outbox import Head, Outbox
+from tailrace.state.outbox_opening import open_outbox
+from tailrace.state.table import StateTable
 
 _ROW_ADVICE = "it holds the old and the new value of each attribute that projections read, so read less"
 
@@ -34,7 +36,8 @@ class OutboxHeads:
             bucket = outbox_rows.bucket_of(change.key, outbox.buckets)
             numbers[bucket] += 1
             carry = self.by_bucket[bucket].carry
-            content = outbox_rows.row_content(change.old, change.new, carry, dynamo.clock.now())
+            table = outbox.tables.name_in_row(change.table)
+            content = outbox_rows.row_content(table, change.old, change.new, carry, dynamo.clock.now())
             row = outbox_rows.row_key(bucket, numbers[bucket]) | content
             require_storable(f"the outbox row for {change.name}", row, _ROW_ADVICE)
             writes.append(actions.put(outbox.state_table, row))
@@ -53,8 +56,7 @@ class OutboxHeads:
 class OutboxConnection:
     """The outbox as one client has opened it. It is opened again when its heads show that it has changed."""
 
-    def __init__(self, dynamo: Dynamo, state_table: str, plan: Plan, buckets: int) -> None:
-        self._dynamo = dynamo
+    def __init__(self, state_table: StateTable, plan: Plan, buckets: int) -> None:
         self._state_table = state_table
         self._plan = plan
         self._buckets = buckets
@@ -65,11 +67,14 @@ class OutboxConnection:
         outbox = self._outbox
         just_opened = outbox is None
         if outbox is None:
-            outbox = await open_outbox(self._dynamo, self._state_table, self._plan, self._buckets)
+            outbox = await open_outbox(self._state_table, self._plan, self._buckets)
             self._outbox = outbox
         try:
             heads = await outbox.heads(outbox_rows.bucket_of(key, outbox.buckets) for key in keys)
-            if all(head.outbox == outbox.id and outbox.carry <= head.carry for head in heads.values()):
+            # Once there are several tables, the outbox says which of them its rows need not name.
+            gained_tables = not outbox.named_tables and any(head.tables for head in heads.values())
+            as_opened = all(_is_as_opened(outbox, head) for head in heads.values())
+            if as_opened and (just_opened or not gained_tables):
                 return OutboxHeads(outbox, heads)
         except SetupError:
             if just_opened:
@@ -79,3 +84,7 @@ class OutboxConnection:
         if just_opened:
             raise Transient("the outbox is being replaced")
         return await self.read_heads(keys)
+
+
+def _is_as_opened(outbox: Outbox, head: Head) -> bool:
+    return head.outbox == outbox.id and outbox.carry <= head.carry and outbox.named_tables <= head.tables

@@ -42,7 +42,7 @@ class Reader:
     async def get(self, model: type[A], key: Fields) -> A | None:
         """Returns one row of an entity or a view, by the fields of its key."""
         rows = rows_of(self._plan, model)
-        table = self._plan.table_of(rows)
+        table = rows.table
         address = key_of(rows, key)
         item = await reads.get(self._dynamo, table.name, encode_key(table, address))
         if not item:
@@ -59,7 +59,7 @@ class Reader:
         plan = self._relation(relation, ChildrenPlan)
         values = pick_fields(plan.parent, dict.fromkeys(plan.binding.values()), parent)
         known = {theirs: values[ours] for theirs, ours in plan.binding.items()}
-        listing = Listing(self._plan.table_of(plan.child), plan.child, known, descending=plan.descending)
+        listing = Listing(plan.child.table, plan.child, known, descending=plan.descending)
         if limit is None:
             limit = plan.limit
         return await listing.page(self._dynamo, limit, plan.max_limit, cursor)
@@ -69,7 +69,7 @@ class Reader:
         plan = self._relation(relation, RefsPlan)
         if not isinstance(owner, relation.field.owner):
             raise UsageError(f"{plan.name} starts from a {plan.owner.name}; get that row first")
-        table = self._plan.table_of(plan.target)
+        table = plan.target.table
         keys = _referenced_keys(plan, values_of(owner))
         wanted = [encode_key(table, key) for key in dict.fromkeys(keys)]
         items = await reads.get_many(self._dynamo, table, wanted)
@@ -101,7 +101,7 @@ class Reader:
         plan = self._relation(relation, VersionedPlan)
         values = pick_fields(plan.latest, plan.binding.values(), key)
         known = {theirs: values[ours] for theirs, ours in plan.binding.items()}
-        listing = Listing(self._plan.table_of(plan.history), plan.history, known, descending=True)
+        listing = Listing(plan.history.table, plan.history, known, descending=True)
         return await listing.page(self._dynamo, limit, _MAX_LIMIT, cursor)
 
     async def query(
@@ -131,21 +131,19 @@ class Reader:
         leading_fields = key.fields[: max(len(key.partition_fields), len(start))]
         known = pick_fields(rows, leading_fields, start)
         within = None if between is None else FieldRange.of(rows, key, known, between)
-        listing = Listing(
-            self._plan.table_of(rows), rows, known, self._index(rows, index), descending, within
-        )
+        listing = Listing(rows.table, rows, known, self._index(rows, index), descending, within)
         return await listing.page(self._dynamo, limit, _MAX_LIMIT, cursor)
 
     async def _follow(self, direction: Direction, known: Values, limit: int, cursor: str | None) -> Page[Any]:
         rows = direction.rows
-        listing = Listing(self._plan.table_of(rows), rows, known, self._index(rows, direction.index))
+        listing = Listing(rows.table, rows, known, self._index(rows, direction.index))
         return await listing.page(self._dynamo, limit, _MAX_LIMIT, cursor)
 
     def _index(self, rows: EntityPlan, name: str | None) -> IndexReader | None:
         if name is None:
             return None
         if (rows, name) not in self._indexes:
-            self._indexes[rows, name] = IndexReader(self._dynamo, self._plan.table_of(rows), name, rows)
+            self._indexes[rows, name] = IndexReader(self._dynamo, rows.table, name, rows)
         return self._indexes[rows, name]
 
     def _relation(self, relation: Relation, kind: type[P]) -> P:

@@ -24,7 +24,6 @@ from tailrace.dynamo.images import image_of
 from tailrace.errors import SetupError
 from tailrace.operators.mutation.rows import MutationRows
 from tailrace.plan.definitions import changed_parts
-from tailrace.plan.entities import TablePlan
 from tailrace.plan.values import Key
 from tailrace.state.mutation_records import BUILT, CHECKING, MutationRecord, mark_unchecked, mark_used
 from tailrace.state.table import StateTable
@@ -46,8 +45,7 @@ class _LastInspection(NamedTuple):
 class Readiness:
     """Refuses the writes that would leave a mutation member wrong. A client has one."""
 
-    def __init__(self, table: TablePlan, state: StateTable, views: Sequence[MutationRows]) -> None:
-        self._table = table
+    def __init__(self, state: StateTable, views: Sequence[MutationRows]) -> None:
         self._state = state
         self._views = {rows.view.name: rows for rows in views}
         self._matching: dict[str, MutationRecord] = {}  # the last record that had our definition
@@ -202,7 +200,7 @@ class Readiness:
 
     async def _inspect_if_allowed(self, rows: MutationRows) -> Inspection:
         try:
-            return await inspect(self._state.dynamo, self._table, rows)
+            return await inspect(self._state.dynamo, rows)
         except ServiceError as error:
             if error.code != "AccessDeniedException":
                 raise
@@ -220,6 +218,8 @@ def _reaches_view(rows: MutationRows, change: ItemChange) -> bool:
     """Returns whether the item is one of the view's sources, or an owner that comes or goes."""
     versions = change.versions
     for source in rows.definition.sources:
+        if source.table != change.table:
+            continue
         if any(image_of(source, change.key, item) is not None for item in versions):
             return True
     return owner_comes_or_goes(rows, change)
@@ -228,11 +228,12 @@ def _reaches_view(rows: MutationRows, change: ItemChange) -> bool:
 def _reaches_recorded_view(record: MutationRecord, change: ItemChange) -> bool:
     """Returns the same as `_reaches_view`, for a view as it was built."""
     versions = change.versions
+    table = change.table.declared
     for source in record.sources:
-        if any(source.matches(change.key, item) for item in versions):
+        if source.table in ("", table) and any(source.matches(change.key, item) for item in versions):
             return True
     footprint = record.footprint
-    if not footprint.is_embedded:
+    if not footprint.is_embedded or (footprint.table or footprint.home) not in ("", table):
         return False
     owners = [item for item in versions if footprint.key.matches(change.key, item)]
     return len(owners) == 1

@@ -18,6 +18,7 @@ from tailrace.dynamo.codec import encode_key
 from tailrace.dynamo.images import as_created, image_of
 from tailrace.errors import BadRecord, TailraceError, UsageError
 from tailrace.operators.delivery.mapping import DocumentMapper
+from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Projection, ProjectorPlan
 from tailrace.plan.values import Item, Key, Scalar, same, sortable
 from tailrace.sinks.custom import open_guarded_sink
@@ -59,7 +60,6 @@ class Searcher:
 
     def __init__(self, app: App, closing: AsyncExitStack) -> None:
         self._app = app
-        self._table = app.plan.table
         self._closing = closing
         self._opening = anyio.Lock()
         self._unstored_counts: dict[str, Counter[str]] = {}  # by projection
@@ -102,7 +102,9 @@ class Searcher:
         mapper = DocumentMapper(projector)
         hits: list[Hit] = []
         checked = 0
-        async with aclosing(self._with_ties_sorted(sink.candidates(query))) as candidates:
+        async with aclosing(
+            self._with_ties_sorted(projector.entity.table, sink.candidates(query))
+        ) as candidates:
             while batch := await _take(candidates, limit - len(hits)):
                 items = await self._read_sources(projector, batch)
                 for candidate in batch:
@@ -111,17 +113,14 @@ class Searcher:
                 checked += len(batch)
         return Found(hits, candidates=checked, rejected=checked - len(hits))
 
-    def _source_key(self, candidate: Candidate) -> Key:
-        names = [attribute.name for attribute in self._table.key]
-        return tuple(candidate.key[name] for name in names if name in candidate.key)
-
     async def _read_sources(self, projector: ProjectorPlan, batch: list[Candidate]) -> Mapping[Key, Item]:
-        keys = dict.fromkeys(map(self._source_key, batch))
-        wanted = [encode_key(self._table, key) for key in keys if projector.entity.key.fits(key)]
-        return await reads.get_many(self._app.dynamo, self._table, wanted)
+        table = projector.entity.table
+        keys = dict.fromkeys(_source_key(table, candidate) for candidate in batch)
+        wanted = [encode_key(table, key) for key in keys if projector.entity.key.fits(key)]
+        return await reads.get_many(self._app.dynamo, table, wanted)
 
     async def _with_ties_sorted(
-        self, candidates: AsyncIterator[Candidate]
+        self, table: TablePlan, candidates: AsyncIterator[Candidate]
     ) -> AsyncGenerator[Candidate, None]:
         """Yields by score, then by source key. It must read all of one score before it yields the first."""
         tied: list[Candidate] = []
@@ -131,27 +130,25 @@ class Searcher:
                 if following is None:
                     break
                 if tied and following.score != tied[0].score:
-                    for candidate in self._by_source_key(tied):
+                    for candidate in _by_source_key(table, tied):
                         yield candidate
                     tied.clear()
                 tied.append(following)
-            for candidate in self._by_source_key(tied):
+            for candidate in _by_source_key(table, tied):
                 yield candidate
         finally:
             if isinstance(candidates, AsyncGenerator):
                 await candidates.aclose()
 
-    def _by_source_key(self, candidates: list[Candidate]) -> list[Candidate]:
-        return sorted(candidates, key=lambda candidate: sortable(*self._source_key(candidate)))
-
     def _confirm(
         self, mapper: DocumentMapper, sink: object, candidate: Candidate, items: Mapping[Key, Item]
     ) -> Hit | None:
         """Returns a hit if the candidate's source item still maps to the indexed document."""
-        key = self._source_key(candidate)
+        table = mapper.projector.entity.table
+        key = _source_key(table, candidate)
         if key not in items:
             return None
-        record = as_created(self._table.declared, key, msgspec.Raw(msgspec.json.encode(items[key])))
+        record = as_created(table.declared, key, msgspec.Raw(msgspec.json.encode(items[key])))
         mapped = mapper.of(record)[0]
         if mapped is None or mapped.id != candidate.id:
             return None
@@ -185,6 +182,14 @@ class Searcher:
                     await add_results(table, name, **counts)
                 except TailraceError as error:
                     log.warning("searches were not counted", projection=name, reason=str(error))
+
+
+def _source_key(table: TablePlan, candidate: Candidate) -> Key:
+    return tuple(candidate.key[part.name] for part in table.key if part.name in candidate.key)
+
+
+def _by_source_key(table: TablePlan, candidates: list[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda candidate: sortable(*_source_key(table, candidate)))
 
 
 async def _take(candidates: AsyncIterator[Candidate], most: int) -> list[Candidate]:

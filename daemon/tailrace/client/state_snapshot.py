@@ -108,7 +108,7 @@ class SnapshotCache:
         return StateSnapshot("denied", uses_outbox=self._declares_outbox)
 
     async def _outbox_is_followed(self) -> bool:
-        outbox = await find_outbox(self._table.dynamo, self._table.name, self._plan.table)
+        outbox = await find_outbox(self._table.dynamo, self._table.name, self._plan)
         if outbox is None:
             return False
         if monotonic() >= self._outbox_followed_until and await self._has_readers(outbox):

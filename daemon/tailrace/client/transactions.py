@@ -7,6 +7,7 @@ from typing import Any
 
 import anyio
 
+from tailrace.app import state_table_of
 from tailrace.client.derived_writes import Draft, RowOnHold
 from tailrace.client.errors import InvalidWrite, TooLarge
 from tailrace.client.limits import PARTS_WITH_VALUES, NamedAction, require_sendable, require_storable
@@ -24,9 +25,9 @@ from tailrace.dynamo.errors import ServiceError
 from tailrace.errors import BadRecord, SetupError, Transient, UsageError
 from tailrace.operators.mutation.rows import kept_by_client
 from tailrace.plan.client_writes import comparable, inputs_of
-from tailrace.plan.entities import EntityPlan
+from tailrace.plan.entities import EntityPlan, TablePlan
 from tailrace.plan.projections import Plan
-from tailrace.plan.values import Item, same
+from tailrace.plan.values import Item, Key, same
 from tailrace.settings import Settings
 from tailrace.sources.outbox_attributes import attributes_read, outbox_readers
 from tailrace.state.notices import read_guard
@@ -61,11 +62,11 @@ class Planner:
     def __init__(self, plan: Plan, settings: Settings, dynamo: Dynamo) -> None:
         self._plan = plan
         self._dynamo = dynamo
-        self._state = StateTable(dynamo, settings.state_table_for(plan.table.name), epoch="")
+        self._state = StateTable(dynamo, state_table_of(plan, settings), epoch="")
         self._views = kept_by_client(plan.projections.values())
         self._snapshots = SnapshotCache(plan, self._state)
-        self._readiness = Readiness(plan.table, self._state, self._views)
-        self._outbox = OutboxConnection(dynamo, self._state.name, plan, settings.outbox_buckets)
+        self._readiness = Readiness(self._state, self._views)
+        self._outbox = OutboxConnection(self._state, plan, settings.outbox_buckets)
         views = [rows.view for rows in self._views]
         self._inputs = {entity: inputs_of(entity, views) for entity in plan.entities.values()}
         self._logged = {entity: self._logged_attributes(entity) for entity in plan.entities.values()}
@@ -138,21 +139,18 @@ class Planner:
     async def _attempt(
         self, writes: Sequence[Write], snapshot: StateSnapshot, draft: Draft, guard: Action | None
     ) -> Transaction:
-        table = self._plan.table
         targets = [locate(self._plan, write) for write in writes]
-        keys = list(dict.fromkeys(key for _, key in targets))
+        keys = list(dict.fromkeys((entity.table, key) for entity, key in targets))
         if len(keys) > TRANSACTION_ACTIONS:
             raise TooLarge(f"the transaction writes {len(keys):,} rows, and DynamoDB takes 100; split it")
 
         # Heads first: while they are unchanged, no client has written the items since they were read.
         heads = None
         if snapshot.uses_outbox:
-            heads = await self._outbox.read_heads(keys)
-        found = await reads.get_many(self._dynamo, table, [encode_key(table, key) for key in keys])
-
-        changes = {key: ItemChange(table, key, old=found.get(key), new=found.get(key)) for key in keys}
+            heads = await self._outbox.read_heads([key for _, key in keys])
+        changes = await self._read_items(keys)
         for write, (entity, key) in zip(writes, targets, strict=True):
-            changes[key].apply(entity, write)
+            changes[entity.table, key].apply(entity, write)
         for change in changes.values():
             require_storable(change.name, change.new or {})
             draft.add_own(change, self._edit_for(change))
@@ -178,6 +176,19 @@ class Planner:
             snapshot=snapshot,
         )
 
+    async def _read_items(
+        self, wanted: list[tuple[TablePlan, Key]]
+    ) -> dict[tuple[TablePlan, Key], ItemChange]:
+        """Returns each item as a change that has yet to be made, in the order given."""
+        found = {}
+        for table in dict.fromkeys(table for table, _ in wanted):
+            keys = [encode_key(table, key) for its_table, key in wanted if its_table == table]
+            found[table] = await reads.get_many(self._dynamo, table, keys)
+        return {
+            (table, key): ItemChange(table, key, old=found[table].get(key), new=found[table].get(key))
+            for table, key in wanted
+        }
+
     def _edit_for(self, change: ItemChange) -> Edit:
         """Returns the write of the caller's item, on condition that what was used of it is unchanged.
 
@@ -199,7 +210,7 @@ class Planner:
         if not old:
             return edit
         for entity, inputs in self._inputs.items():
-            if not entity.key.fits(change.key):
+            if entity.table != change.table or not entity.key.fits(change.key):
                 continue
             used = comparable(entity, entity.attributes) if change.read_by_caller else inputs
             edit.expect(old, sorted(used))

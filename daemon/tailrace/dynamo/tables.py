@@ -10,6 +10,9 @@ from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.errors import ServiceError
 from tailrace.errors import SetupError
 from tailrace.plan.entities import IndexKey, KeyAttribute, TablePlan
+from tailrace.settings import table_variable
+
+_STREAM = {"StreamEnabled": True, "StreamViewType": "NEW_AND_OLD_IMAGES"}
 
 
 @dataclass(frozen=True)
@@ -44,16 +47,29 @@ async def describe_table(dynamo: Dynamo, name: str) -> dict[str, Any] | None:
 
 
 async def require_table(dynamo: Dynamo, table: TablePlan) -> dict[str, Any]:
-    """Returns the description of the application's table, which must match the models."""
+    """Returns the description of a table, which must match the models."""
     description = await describe_table(dynamo, table.name)
     if description is None:
-        raise SetupError(
-            f"table {table.name} does not exist; check TAILRACE_TABLE and the region, "
-            "or create it with `tailrace init --create-table`"
-        )
+        raise missing_table(table)
     if mismatch := key_mismatch(table, description):
         raise SetupError(f"{mismatch} by the models; correct their `tr.Table`")
     return description
+
+
+def missing_table(table: TablePlan) -> SetupError:
+    return SetupError(
+        f"table {table.name} does not exist; check its name, which {table_variable(table.declared)} can "
+        "give, and the region, or create it with `tailrace init --create-table`"
+    )
+
+
+async def enable_stream(dynamo: Dynamo, name: str) -> bool:
+    """Gives a table a stream unless it has one of any kind, and says whether it did."""
+    description = await describe_table(dynamo, name) or {}
+    if (description.get("StreamSpecification") or {}).get("StreamEnabled"):
+        return False
+    await dynamo.call("UpdateTable", {"TableName": name, "StreamSpecification": _STREAM})
+    return True
 
 
 async def create_table(dynamo: Dynamo, table: TablePlan, *, stream: bool = False) -> bool:
@@ -176,7 +192,7 @@ def table_specification(table: TablePlan, stream: bool) -> dict[str, Any]:
             for name, key in table.indexes.items()
         ]
     if stream:
-        specification["StreamSpecification"] = {"StreamEnabled": True, "StreamViewType": "NEW_AND_OLD_IMAGES"}
+        specification["StreamSpecification"] = dict(_STREAM)
     return specification
 
 

@@ -158,7 +158,8 @@ class Lane:
 
     async def _run_attempts(self) -> None:
         failures = 0
-        with structlog.contextvars.bound_contextvars(projection=self.projection.name, shard=self.shard.id):
+        shard = self.projection.registry.origin(self.shard).shard_id
+        with structlog.contextvars.bound_contextvars(projection=self.projection.name, shard=shard):
             while not self._stopping:
                 try:
                     with self._retries.watching():

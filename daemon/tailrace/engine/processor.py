@@ -49,7 +49,7 @@ class LaneProcessor:
             item=item,
             fence=Fence(item.guard, projection.state.generation, projection.dead_letters, item),
             memory=projection.memory.writes,
-            log_id=projection.log.id,
+            log_id=projection.logs.id,
             shard_id=shard.id,
             cursor=checkpoint.cursor,
             cut=int(checkpoint.cut or 0),
@@ -95,7 +95,7 @@ class LaneProcessor:
         Returns roughly the bytes that this adds. Raises `Gap` if some records may be missing before them.
         """
         read = self.read
-        require_no_gap(read, page.trimmed, now, self._projection.log.lifetime)
+        require_no_gap(read, page.trimmed, now, self._projection.logs.lifetime)
         stretch = self._unread_part(page, index)
         holder = self.inbox if self._projection.functions else self.pending
         weight_before = holder.weight

@@ -7,9 +7,8 @@ from tailrace.dynamo.usage import Usage
 from tailrace.engine.functions import FunctionRunner
 from tailrace.engine.memory import ProjectionMemory, WorkerMemory
 from tailrace.plan.projections import Projection
-from tailrace.sources.log import Log
+from tailrace.state.followed_logs import FollowedLogs
 from tailrace.state.projection_state import ProjectionState
-from tailrace.state.registry import ShardRegistry
 from tailrace.state.table import StateTable
 
 
@@ -33,8 +32,7 @@ class ProjectionRuntime:
         *,
         state: ProjectionState,
         table: StateTable,
-        log: Log,
-        registry: ShardRegistry,
+        logs: FollowedLogs,
         counters: Counters,
         memory: WorkerMemory,
         functions: FunctionRunner | None,
@@ -42,8 +40,8 @@ class ProjectionRuntime:
         self.name = projection.name
         self.state = state  # kept up to date by the worker, within the generation
         self.table = table.counted_in(counters.usage)
-        self.log = log
-        self.registry = registry
+        self.logs = logs
+        self.registry = logs.registry
         self.counters = counters
         self.memory = ProjectionMemory(memory)
         self.functions = functions  # None if its records are derived as they are read

@@ -10,6 +10,7 @@ from tailrace.operators.catalog import Operators
 from tailrace.operators.protocols import LetterStays
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.definitions import changed_parts
+from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Projection, ViewPlan
 from tailrace.plan.values import Key
 from tailrace.state.dead_letters import DeadLetterRecord
@@ -41,7 +42,7 @@ async def redrive(app: App, letter: DeadLetterRecord, force: bool = False) -> No
     if letter.kind in DERIVED_KINDS:
         current = as_created(failed.table, failed.key, NO_IMAGE)
     else:
-        current = await _source_item(app, failed.key)
+        current = await _source_item(app, _source_table(projection, failed), failed.key)
     operators = app.operators(projection, state, table)
     if isinstance(projection, ViewPlan) and letter.kind not in DERIVED_KINDS:
         _require_nothing_uncounted(projection, operators, failed, current)
@@ -78,9 +79,15 @@ def _require_nothing_uncounted(
         )
 
 
-async def _source_item(app: App, key: Key) -> LogRecord:
+def _source_table(projection: Projection, failed: LogRecord) -> TablePlan:
+    for table in projection.tables:
+        if table.declared == failed.table:
+            return table
+    raise LetterStays("it is about a table that its projection no longer reads; discard it")
+
+
+async def _source_item(app: App, source: TablePlan, key: Key) -> LogRecord:
     """The item as it is now, with no image if it is gone."""
-    source = app.plan.table
     item = await reads.get(app.dynamo, source.name, encode_key(source, key))
     if not item:
         return as_created(source.declared, key, NO_IMAGE)

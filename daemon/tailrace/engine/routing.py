@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from tailrace.dynamo.images import tags_of
 from tailrace.plan.changes import LogRecord
+from tailrace.plan.entities import TablePlan
 from tailrace.plan.keys import KeyShape
 from tailrace.plan.projections import Projection, ViewPlan
 
@@ -24,12 +25,22 @@ _sequence_of = attrgetter("sequence")
 
 
 class _Ends(NamedTuple):
-    """The text with which the two parts of a key begin and end. Every key of a shape has its ends."""
+    """A table, and the text with which the two parts of a key begin and end, as all of one shape do."""
+
+    table: str
 
     partition_start: str
     partition_end: str
     sort_start: str
     sort_end: str
+
+
+class _TableShapes:
+    """The ends of the keys that matter in one table."""
+
+    def __init__(self) -> None:
+        self.by_lengths: defaultdict[tuple[int, ...], set[_Ends]] = defaultdict(set)
+        self.by_type_attribute: defaultdict[str, set[_Ends]] = defaultdict(set)  # of the tagged entities
 
 
 class PageIndex(NamedTuple):
@@ -48,12 +59,11 @@ class PageIndex(NamedTuple):
 
 
 class Router:
-    """Sorts records by the ends of their keys and by their type attributes. It errs towards showing one."""
+    """Sorts records by table, the ends of their keys and type attribute. It errs towards showing one."""
 
     def __init__(self, projections: Iterable[Projection]) -> None:
         self._groups: dict[str, set[Hashable]] = {}  # by projection
-        self._ends: defaultdict[tuple[int, ...], set[_Ends]] = defaultdict(set)  # by their lengths
-        self._tagged: defaultdict[str, set[_Ends]] = defaultdict(set)  # of the entities, by type attribute
+        self._tables: defaultdict[str, _TableShapes] = defaultdict(_TableShapes)  # by declared name
         self._concerned: defaultdict[Hashable, set[int]] = defaultdict(set)  # by group
         for place, projection in enumerate(projections):
             self._groups[projection.name] = self._add(projection)
@@ -77,28 +87,34 @@ class Router:
 
     def _add(self, projection: Projection) -> set[Hashable]:
         groups: set[Hashable] = {_MALFORMED}
-        shapes = [entity.key for entity in projection.entities]
+        watched = [_ends_of(entity.table, entity.key) for entity in projection.entities]
         if isinstance(projection, ViewPlan):
-            shapes.append(projection.key)  # its lanes watch its own rows for damage
-        for ends in map(_ends_of, shapes):
-            self._ends[tuple(map(len, ends))].add(ends)
+            watched.append(_ends_of(projection.table, projection.key))  # its own rows, for damage
+        for ends in watched:
+            self._tables[ends.table].by_lengths[tuple(map(len, ends[1:]))].add(ends)
             groups.add(ends)
         for entity in projection.entities:
             if entity.tag:
                 # An item with the entity's tag and another key is a dead letter.
-                self._tagged[entity.tag[0]].add(_ends_of(entity.key))
-                groups.update((entity.tag[0], value) for value in entity.tag_values)
+                ends = _ends_of(entity.table, entity.key)
+                self._tables[ends.table].by_type_attribute[entity.tag[0]].add(ends)
+                groups.update((ends.table, entity.tag[0], value) for value in entity.tag_values)
         return groups
 
     def _groups_of(self, record: LogRecord) -> list[Hashable]:
         if record.fault:
             return [_MALFORMED]
+        table = record.table
+        shapes = self._tables.get(table)
+        if shapes is None:
+            return []
         key = record.key
         partition = key[0] if isinstance(key[0], str) else ""
         sort = key[1] if len(key) > 1 and isinstance(key[1], str) else ""
         groups: list[Hashable] = []
-        for (partition_start, partition_end, sort_start, sort_end), known in self._ends.items():
+        for (partition_start, partition_end, sort_start, sort_end), known in shapes.by_lengths.items():
             ends = (
+                table,
                 partition[:partition_start],
                 partition[len(partition) - partition_end :],
                 sort[:sort_start],
@@ -106,9 +122,9 @@ class Router:
             )
             if ends in known:
                 groups.append(ends)
-        for attribute, of_entities in self._tagged.items():
+        for attribute, of_entities in shapes.by_type_attribute.items():
             if not of_entities.issubset(groups):
-                groups += [(attribute, value) for value in tags_of(attribute, record) if value]
+                groups += [(table, attribute, value) for value in tags_of(attribute, record) if value]
         return groups
 
 
@@ -126,10 +142,10 @@ def place_after(records: list[LogRecord], sequence: int) -> int:
     return bisect_right(records, sequence, key=_sequence_of)
 
 
-def _ends_of(shape: KeyShape) -> _Ends:
+def _ends_of(table: TablePlan, shape: KeyShape) -> _Ends:
     parts = [_NO_TEXT, _NO_TEXT]
     for place, template in enumerate(shape.templates):
         if template.type == "S":
             parts[place] = (template.literals[0], template.literals[-1])
     partition, sort = parts
-    return _Ends(*partition, *sort)
+    return _Ends(table.declared, *partition, *sort)

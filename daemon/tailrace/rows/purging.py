@@ -21,6 +21,7 @@ from tailrace.rows.stamps import epoch_of, read_stamp
 from tailrace.state.footprints import Footprint
 from tailrace.state.keys import shadow_prefix, top_index_prefix
 from tailrace.state.mutation_records import MutationFootprint
+from tailrace.state.stored_tables import InTable, may_share_table
 from tailrace.state.table import StateTable
 
 Receive: TypeAlias = Callable[[TablePlan, list[tuple[Key, Item]]], Awaitable[None]]
@@ -31,14 +32,14 @@ class RowFinder:
     """Scans for the items that fit a footprint."""
 
     state: StateTable
-    home: str  # the application's table
+    table_of: Callable[[InTable], str]  # gives the real name of a footprint's table
     segments: int
     # Gives where other projections keep their rows. Most finders never need to know.
     others: Callable[[], Sequence[Footprint]] = tuple
 
     async def scan(self, footprint: Footprint, receive: Receive) -> None:
         """Passes on the footprint's rows, a page at a time. A table that is gone has none."""
-        description = await describe_table(self.state.dynamo, footprint.table or self.home)
+        description = await describe_table(self.state.dynamo, self.table_of(footprint))
         if description is None:
             return
         table = table_plan(description)
@@ -73,7 +74,7 @@ class RowFinder:
         if epoch_of(item) != self.state.epoch:
             return False
         for other in self.others():
-            if other.table != footprint.table:
+            if not may_share_table(other, footprint):
                 continue
             shape = other.shape(table)
             if shape and shape.fits(key) and _is_row_of(other, item):

@@ -1,11 +1,12 @@
 """The rules for what a worker should do about a projection. They do no I/O, and `status` shares them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from tailrace.backfill.versions import version_mismatch
 from tailrace.errors import Gap, SetupError
 from tailrace.plan.projections import Projection
+from tailrace.sources.log_ids import logs_not_in
 from tailrace.state.projection_state import Halt, ProjectionState
 
 _VOIDS_RETRIED_AT_ONCE = 2
@@ -71,9 +72,8 @@ def assess(projection: Projection, state: ProjectionState, given: Circumstances)
     return Assessment("build")
 
 
-def after_upstream(projection: Projection, assessments: Mapping[str, Assessment]) -> Assessment:
-    """Returns what to do about one that needs a build, which must follow those of the views that it reads."""
-    upstream = [entity.view for entity in projection.entities if entity.view]
+def after_upstream(upstream: Iterable[str], assessments: Mapping[str, Assessment]) -> Assessment:
+    """Returns what to do about one that needs a build, which must follow those of the `upstream` ones."""
     for name in upstream:
         action = assessments.get(name, Assessment("off")).action
         if action == "pause":
@@ -96,6 +96,7 @@ def _holds_off_builds(state: ProjectionState, halt: Halt, now: float) -> bool:
 
 def _gap_between_logs(state: ProjectionState, log: str) -> Gap:
     return Gap(
-        f"gap: it followed {state.log}, but its source is now {log}, and writes in between are in "
-        f"neither. Run `tailrace rebuild {state.name}`"
+        f"gap: it followed {logs_not_in(state.log, log)}, but its source is now "
+        f"{logs_not_in(log, state.log)}, and writes in between are in neither. "
+        f"Run `tailrace rebuild {state.name}`"
     )

@@ -1,6 +1,6 @@
 """Assessing each of a worker's projections in every round."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import structlog
 
@@ -8,11 +8,10 @@ from tailrace.backfill.build import waits_for_older_workers
 from tailrace.backfill.upgrades import stored_defect
 from tailrace.engine.worker_context import WorkerContext
 from tailrace.errors import SetupError
-from tailrace.plan.changes import SourceName
 from tailrace.plan.projections import Projection
 from tailrace.runtime.assessment import Assessment, Circumstances, after_upstream, assess
 from tailrace.runtime.builds import Builds
-from tailrace.runtime.log_watch import LogWatch
+from tailrace.runtime.watched_logs import WatchedLogs
 from tailrace.state.fleet import Fleet
 from tailrace.state.projection_state import Halt
 from tailrace.text import without_examples
@@ -27,7 +26,7 @@ class Assessor:
         self,
         context: WorkerContext,
         projections: Sequence[Projection],
-        watches: Mapping[SourceName, LogWatch],
+        watches: WatchedLogs,
         builds: Builds,
     ) -> None:
         self._context = context
@@ -65,15 +64,15 @@ class Assessor:
             return assessment
         if failure := self._builds.recent_failure(projection.name, fleet):
             return Assessment("pause", SetupError(failure.reason))
-        return after_upstream(projection, self._assessments)
+        return after_upstream(self._plan.dependencies.built_before(projection.name), self._assessments)
 
     def _circumstances(self, projection: Projection, fleet: Fleet) -> Circumstances:
-        watch = self._watches[projection.source]
+        watch = self._watches.of(projection)
         state = fleet.state(projection.name)
         # A restart is how a user asks for another try.
         restarted_since_halt = state.halt in (self._halts_at_start or ())
         return Circumstances(
-            log=watch.log_id,
+            log=watch.logs.id if watch.logs else "",
             log_problem=watch.problem,
             described_at=watch.described_at,
             being_built=self._builds.under_way(projection.name, fleet),

@@ -28,11 +28,20 @@ class _AssignedShard:
     lane_scopes: dict[str, anyio.CancelScope] = field(default_factory=dict)  # by projection
     releasing: bool = False  # it is given up once its lanes have stopped
 
-    def is_due(self, runtime: ProjectionRuntime) -> bool:
-        """Whether the projection should have a lane here. A shard is read only after its parent."""
-        if self.releasing or runtime.log.id != self.log_id:
-            return False
-        return self.reader.shard.is_due(runtime.state)
+    def due_entry(self, runtime: ProjectionRuntime) -> ShardEntry | None:
+        """Returns the shard as the projection numbers it, if that should have a lane here.
+
+        A shard is read only after its parent.
+        """
+        if self.releasing:
+            return None
+        entry = self.reader.shard
+        if runtime.logs.id != self.log_id:
+            number = runtime.registry.number_of(self.log_id, entry.number)
+            if number is None:
+                return None
+            entry = runtime.registry.shards[number]
+        return entry if entry.is_due(runtime.state) else None
 
 
 class AssignedShards:
@@ -87,23 +96,23 @@ class AssignedShards:
         """Starts the lanes that are due, and stops the others, by force once the grace has passed."""
         for key, assigned in list(self._shards.items()):
             lanes = assigned.reader.lanes
-            due = {runtime.name: runtime for runtime in runtimes if assigned.is_due(runtime)}
+            due = {runtime: entry for runtime in runtimes if (entry := assigned.due_entry(runtime))}
             for name, lane in lanes.items():
-                if due.get(name) is not lane.projection:
+                if lane.projection not in due:
                     lane.stop()
                     scope = assigned.lane_scopes[name]
                     scope.deadline = min(scope.deadline, monotonic() + grace)
-            for runtime in due.values():
+            for runtime, entry in due.items():
                 if runtime.name not in lanes:
-                    self._start_lane(assigned, runtime)
+                    self._start_lane(assigned, runtime, entry)
             if assigned.releasing and not lanes:
                 assigned.reader_scope.cancel()
                 del self._shards[key]
         self.memory.fit(self._context.lanes)
 
-    def _start_lane(self, assigned: _AssignedShard, runtime: ProjectionRuntime) -> None:
+    def _start_lane(self, assigned: _AssignedShard, runtime: ProjectionRuntime, shard: ShardEntry) -> None:
         reader = assigned.reader
-        lane = Lane(self._context, runtime, reader.shard, reader.hear_from, reader.retries)
+        lane = Lane(self._context, runtime, shard, reader.hear_from, reader.retries)
         reader.lanes[runtime.name] = lane
         assigned.lane_scopes[runtime.name] = anyio.CancelScope()
         self._context.lanes += 1

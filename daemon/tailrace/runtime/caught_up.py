@@ -9,8 +9,11 @@ from tailrace.errors import Transient
 from tailrace.plan.projections import Projection
 from tailrace.runtime.attempts import PATIENCE_SECONDS
 from tailrace.runtime.coordinator import Coordinator
+from tailrace.sources.log_ids import logs_in
 from tailrace.sources.waiting import ListingWait, lacks_a_child
+from tailrace.state.followed_logs import FollowedLogs, Follower
 from tailrace.state.leases import Heartbeat
+from tailrace.state.numbering import Numbering
 from tailrace.state.projection_state import ProjectionState
 from tailrace.state.pruning import prune
 from tailrace.state.registry import ShardEntry, ShardRegistry
@@ -23,7 +26,9 @@ async def wait_until_caught_up(context: WorkerContext, coordinator: Coordinator)
         await _pass_the_present(context, coordinator)  # a try may have asked for a rebuild
     # What a view writes comes back on the stream for the views that read it, so each level needs a pass.
     plan = context.app.plan
-    levels = max((plan.depth(projection) for projection in coordinator.projections), default=0)
+    levels = max(
+        (plan.dependencies.steps(projection.name) for projection in coordinator.projections), default=0
+    )
     for _ in range(levels):
         await _pass_the_present(context, coordinator)
     return not any(_is_paused(coordinator, projection.name) for projection in coordinator.projections)
@@ -52,14 +57,14 @@ async def _pass_the_present(context: WorkerContext, coordinator: Coordinator) ->
 
 def _require_no_lasting_obstacle(coordinator: Coordinator) -> None:
     """Ends the job if its log has stopped answering. A daemon would wait, and not be ready."""
-    for watch in coordinator.watches.values():
+    for watch in coordinator.watches:
         if watch.lasting_obstacle and not watch.problem:
             raise watch.lasting_obstacle
 
 
 async def _list_shards(coordinator: Coordinator) -> str:
     """Registers any new shards of each log. Returns what a listing lacks, if anything."""
-    for watch in coordinator.watches.values():
+    for watch in coordinator.watches:
         registry = watch.registry
         if not watch.log or not registry or watch.problem:
             continue
@@ -74,16 +79,28 @@ async def _list_shards(coordinator: Coordinator) -> str:
             return lacks_a_child(awaiting[0].id)
         if listing.lacks:
             return listing.lacks
+        for logs in _running_on(coordinator, registry):
+            await logs.number_new_shards()
     return ""
 
 
 def _awaiting_children(coordinator: Coordinator, registry: ShardRegistry) -> list[ShardEntry]:
     """Returns the shards that a running projection has finished, and whose children are not listed yet."""
-    running = [one for one in coordinator.assessor.to_run() if not _is_paused(coordinator, one.name)]
-    states = [coordinator.fleet.state(projection.name) for projection in running]
-    followers = [state for state in states if state.log == registry.head.log]
+    followers = [
+        Follower(coordinator.fleet.state(projection.name), registry.head.log, numbering)
+        for projection in coordinator.assessor.to_run()
+        if (numbering := coordinator.registry_in_use(projection))
+        and not _is_paused(coordinator, projection.name)
+    ]
     childless = [registry.shards[number] for number in registry.childless()]
-    return [shard for shard in childless if any(state.has_finished(shard.number) for state in followers)]
+    return [shard for shard in childless if any(one.has_finished(shard.number) for one in followers)]
+
+
+def _running_on(coordinator: Coordinator, registry: ShardRegistry) -> list[FollowedLogs]:
+    """Returns the sets of logs that running projections follow, and that include this registry's."""
+    in_use = [coordinator.watches.of(projection).logs for projection in coordinator.assessor.to_run()]
+    by_id = {logs.id: logs for logs in in_use if logs and registry.head.log in logs_in(logs.id)}
+    return list(by_id.values())
 
 
 def _is_paused(coordinator: Coordinator, name: str) -> bool:
@@ -95,7 +112,9 @@ def _is_paused(coordinator: Coordinator, name: str) -> bool:
     if coordinator.peers_lacking(name):
         return True
     log_id = coordinator.fleet.state(name).log
-    return any(beat.projection_health[name].paused for beat in coordinator.peers() if beat.shards(log_id))
+    return any(
+        beat.projection_health[name].paused for beat in coordinator.peers() if beat.count_shards(log_id)
+    )
 
 
 def _all_reached(coordinator: Coordinator, goal: float) -> bool:
@@ -115,22 +134,24 @@ def _all_reached(coordinator: Coordinator, goal: float) -> bool:
 def _has_reached(
     coordinator: Coordinator, projection: Projection, beats: Sequence[Heartbeat], goal: float
 ) -> bool:
-    registry = coordinator.watches[projection.source].registry
+    registry = coordinator.watches.of(projection).registry
     if not registry:
         return False
     state = coordinator.fleet.state(projection.name)
     if registry.first_lost(state) is not None:
         return False
     # A due shard that has a child is closed, so there is an end to wait for and no need to presume.
-    current = _current_shards(state, beats, goal) & registry.tree.childless
+    current = _current_shards(state, registry, beats, goal) & registry.tree.childless
     return all(shard.number in current for shard in coordinator.due_shards(projection))
 
 
-def _current_shards(state: ProjectionState, beats: Sequence[Heartbeat], goal: float) -> set[int]:
+def _current_shards(
+    state: ProjectionState, registry: Numbering, beats: Sequence[Heartbeat], goal: float
+) -> set[int]:
     """Returns the shards of the workers on which the projection has reached the goal."""
     current: set[int] = set()
     for beat in beats:
         health = beat.projection_health.get(state.name)
         if health and health.generation == state.generation and health.current_to >= goal:
-            current.update(beat.shards(state.log))
+            current.update(registry.numbers_of(beat.shards))
     return current

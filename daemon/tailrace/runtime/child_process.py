@@ -83,7 +83,9 @@ def _main() -> None:
         settings = Settings.model_validate_json(assignment.settings)
         configure_logs(settings.log_level)
         try:
-            plan = load_plan(settings.models, table=settings.table, source=settings.source)
+            plan = load_plan(
+                settings.models, table=settings.table, tables=settings.tables, source=settings.source
+            )
         except TailraceError as error:
             _send(pipe, Message(ending=Ending.after(error)))
             return

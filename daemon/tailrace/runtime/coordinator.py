@@ -13,10 +13,12 @@ from tailrace.runtime.heartbeat import HeartbeatWriter, projection_health
 from tailrace.runtime.housekeeping import Housekeeping
 from tailrace.runtime.lane_scheduler import LaneScheduler
 from tailrace.runtime.leasing import Leasing
-from tailrace.runtime.log_watch import LogWatch
 from tailrace.runtime.shutdown import Shutdown
+from tailrace.runtime.watched_logs import WatchedLogs
+from tailrace.sources.log_ids import logs_in
 from tailrace.state.fleet import Fleet, read_fleet
 from tailrace.state.leases import BEATS_PER_LEASE, PROTOCOL, Claim, Heartbeat
+from tailrace.state.numbering import Numbering
 from tailrace.state.registry import ShardEntry
 from tailrace.state.table import StateTable
 from tailrace.state.troubles import Trouble, trouble_from
@@ -36,8 +38,7 @@ class Coordinator:
         self.table = table
         self.projections = sorted(context.projections, key=app.plan.depth)
         self.fleet = Fleet()  # as of the last round
-        sources = dict.fromkeys(projection.source for projection in self.projections)
-        self.watches = {source: LogWatch(app, source, context.wake) for source in sources}
+        self.watches = WatchedLogs(app, self.projections, context.wake)
         self.assigned = AssignedShards(group, context)
         self.housekeeping = Housekeeping(app)
         self._builds = Builds(group, context)
@@ -49,7 +50,7 @@ class Coordinator:
         self._scheduler = LaneScheduler(context, table, self.watches, self._leasing, self.assigned)
         self._heartbeats = HeartbeatWriter(table, interval=self._settings.lease_seconds / BEATS_PER_LEASE)
         group.start_soon(self.housekeeping.run)
-        for watch in self.watches.values():
+        for watch in self.watches:
             group.start_soon(watch.run)
 
     async def round(self, leaving: bool) -> bool:
@@ -101,7 +102,9 @@ class Coordinator:
             name = projection.name
             state = self.fleet.state(name)
             lanes = self._scheduler.current_lanes(name)
-            health[name] = projection_health(state, self.pause_of(name), claims.get(state.log, ()), lanes)
+            health[name] = projection_health(
+                state, self.pause_of(name), self._claimed(projection, claims), lanes
+            )
             if trouble := self.trouble_of(name):
                 troubles[name] = trouble
         return Heartbeat(
@@ -138,16 +141,31 @@ class Coordinator:
         """Returns the peers that hold shards of a projection's log, but whose models or settings lack it."""
         log_id = self.fleet.state(name).log
         return [
-            beat.worker for beat in self.peers() if name not in beat.projection_health and beat.shards(log_id)
+            beat.worker
+            for beat in self.peers()
+            if name not in beat.projection_health and beat.count_shards(log_id)
         ]
 
     def due_shards(self, projection: Projection) -> list[ShardEntry]:
         """Returns the shards that it can read now, by what is stored alone, so that all workers agree."""
+        registry = self.registry_in_use(projection)
+        return registry.due(self.fleet.state(projection.name)) if registry else []
+
+    def registry_in_use(self, projection: Projection) -> Numbering | None:
+        """Returns the registry of its logs, if it is to run and those are the logs that it was built on."""
         state = self.fleet.state(projection.name)
-        registry = self.watches[projection.source].registry
+        registry = self.watches.of(projection).registry
         if registry and state.running and state.log == registry.head.log:
-            return registry.due(state)
-        return []
+            return registry
+        return None
+
+    def _claimed(self, projection: Projection, claims: dict[str, set[int]]) -> list[int | None]:
+        """Returns the projection's own numbers for the claimed shards of its logs."""
+        registry = self.registry_in_use(projection)
+        if registry is None:
+            return []
+        logs = logs_in(registry.head.log)
+        return [registry.number_of(log, number) for log in logs for number in claims.get(log, ())]
 
     async def _read_fleet(self) -> None:
         """Reads the fleet, brings the shard registries up to it, and tells the other tasks who leads."""
@@ -157,18 +175,23 @@ class Coordinator:
                 f"state table {self.table.name} has been replaced; starting over with the new one"
             )
         leading = self._leasing.leads(fleet)
-        for watch in self.watches.values():
-            await watch.refresh_registry(fleet)
-            watch.leading = leading
+        await self.watches.refresh(fleet, leading)
         self.fleet = fleet
         self.housekeeping.leading = leading
         self.housekeeping.fleet = fleet
 
     def _active_shards(self) -> dict[str, list[ShardEntry]]:
         """Returns the shards that are due for any projection, by log."""
-        active: dict[str, dict[int, ShardEntry]] = {}
+        due: dict[Numbering, dict[int, ShardEntry]] = {}
         for projection in self.projections:
-            log_id = self.fleet.state(projection.name).log
-            for shard in self.due_shards(projection):
-                active.setdefault(log_id, {})[shard.number] = shard
+            if registry := self.registry_in_use(projection):
+                shards = due.setdefault(registry, {})
+                shards |= {shard.number: shard for shard in self.due_shards(projection)}
+        own_registries = {watch.registry.head.log: watch.registry for watch in self.watches if watch.registry}
+        active: dict[str, dict[int, ShardEntry]] = {}
+        for registry, shards in due.items():
+            for origin in map(registry.origin, shards.values()):
+                own = own_registries.get(origin.log)
+                if own and origin.number in own.shards:
+                    active.setdefault(origin.log, {})[origin.number] = own.shards[origin.number]
         return {log_id: list(shards.values()) for log_id, shards in active.items()}

@@ -46,12 +46,18 @@ def _claims_of(beat: Heartbeat) -> object:
 
 
 def projection_health(
-    state: ProjectionState, pause: SetupError | None, claimed: Collection[int], lanes: Mapping[int, Lane]
+    state: ProjectionState,
+    pause: SetupError | None,
+    claimed: Collection[int | None],
+    lanes: Mapping[int, Lane],
 ) -> ProjectionHealth:
-    """Returns how a projection fares on the shards that this worker claims. `lanes` are by shard."""
-    unfinished = [number for number in claimed if not state.has_finished(number)]
+    """Returns how a projection fares on the shards that this worker claims.
+
+    `lanes` are by the projection's shard numbers. So is `claimed`, with None for a shard that has none yet.
+    """
+    unfinished = [number for number in claimed if number is not None and not state.has_finished(number)]
     current_to = 0.0
-    if unfinished and all(number in lanes for number in unfinished):
+    if unfinished and None not in claimed and all(number in lanes for number in unfinished):
         current_to = min(lanes[number].applied.complete_to for number in unfinished)
     reason = str(pause) if pause else ""
     return ProjectionHealth(

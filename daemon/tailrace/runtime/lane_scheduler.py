@@ -1,17 +1,17 @@
 """Deciding which lanes a worker runs: those of its running projections, on the shards that it has leased."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from tailrace.engine.functions import FunctionRunner
 from tailrace.engine.lane import Lane
 from tailrace.engine.projection import ProjectionRuntime
 from tailrace.engine.worker_context import WorkerContext
-from tailrace.plan.changes import SourceName
 from tailrace.plan.projections import Projection
 from tailrace.runtime.assigned_shards import AssignedShards
 from tailrace.runtime.leasing import Leasing
 from tailrace.runtime.log_watch import LogWatch
+from tailrace.runtime.watched_logs import WatchedLogs
 from tailrace.state.fleet import Fleet
 from tailrace.state.generations import store_halt
 from tailrace.state.projection_state import Halt, ProjectionState
@@ -26,7 +26,7 @@ class LaneScheduler:
         self,
         context: WorkerContext,
         table: StateTable,
-        watches: Mapping[SourceName, LogWatch],
+        watches: WatchedLogs,
         leasing: Leasing,
         assigned: AssignedShards,
     ) -> None:
@@ -72,7 +72,7 @@ class LaneScheduler:
         """Takes the shards whose claims are confirmed, keeps those still wanted, and releases the rest."""
         assigned = self._assigned.numbers()
         keep = set()
-        for watch in self._watches.values():
+        for watch in self._watches:
             if not watch.log or not watch.registry:
                 continue
             log_id = watch.log.id
@@ -93,8 +93,8 @@ class LaneScheduler:
         if runtime and runtime.state.generation == state.generation:
             runtime.state = state
             return runtime
-        watch = self._watches[projection.source]
-        if not watch.log or not watch.registry:
+        logs = self._watches.of(projection).logs
+        if logs is None:
             return None
         functions = None
         if projection.calls_functions:
@@ -104,8 +104,7 @@ class LaneScheduler:
             projection,
             state=state,
             table=self._table,
-            log=watch.log,
-            registry=watch.registry,
+            logs=logs,
             counters=self._context.counters[projection.name],
             memory=self._assigned.memory,
             functions=functions,

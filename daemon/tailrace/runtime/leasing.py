@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Collection, Mapping
 
+from tailrace.sources.log_ids import table_in
 from tailrace.state.fleet import Fleet
 from tailrace.state.leases import Heartbeat, fair_share
 from tailrace.state.registry import ShardEntry
@@ -42,7 +43,16 @@ class Leasing:
         self._inherited_at = {
             shard: at for shard, at in self._inherited_at.items() if fleet.now < at + _INHERITED_SECONDS
         }
-        self.wanted = {log: self._share_of(log, shards, fleet) for log, shards in active.items()}
+        peers = [(beat, fleet.logs_read_by(beat)) for beat in self.peers(fleet)]
+        own = fleet.workers.get(self._worker)
+        our_logs = fleet.logs_read_by(own) if own else set()
+        wanted = {}
+        for log, shards in active.items():
+            # A worker whose models lack a table would never take its share of that table's shards.
+            readers = [(beat, logs) for beat, logs in peers if log in logs]
+            turn = _turn_of(log, [our_logs, *(logs for _, logs in readers)])
+            wanted[log] = self._share_of(log, shards, fleet, [beat for beat, _ in readers], turn)
+        self.wanted = wanted
 
     def confirmed(self, fleet: Fleet, log: str) -> set[int]:
         """Returns our claims that the fleet shows, and shows no rival for."""
@@ -54,11 +64,13 @@ class Leasing:
             claimed.difference_update(beat.shards(log))
         return claimed
 
-    def _share_of(self, log: str, shards: Collection[ShardEntry], fleet: Fleet) -> set[int]:
+    def _share_of(
+        self, log: str, shards: Collection[ShardEntry], fleet: Fleet, peers: list[Heartbeat], turn: int | None
+    ) -> set[int]:
         claims: dict[str, list[int]] = {}  # by worker
         taken: set[int] = set()  # by the peers that stay
         finishing: set[int] = set()  # by the peers that leave
-        for beat in self.peers(fleet):
+        for beat in peers:
             if beat.leaving:
                 finishing.update(beat.shards(log))
             else:
@@ -76,7 +88,7 @@ class Leasing:
         for number in children:
             self._inherited_at[log, number] = fleet.now
         just_inherited = {number for number in ours & active if (log, number) in self._inherited_at}
-        return fair_share(self._worker, claims, active - finishing, children) | (just_inherited - taken)
+        return fair_share(self._worker, claims, active - finishing, children, turn) | (just_inherited - taken)
 
     def _new_children(self, log: str, shards: Collection[ShardEntry], ours: set[int]) -> list[int]:
         """Returns the shards that have become active since the last decision, and whose parent was ours."""
@@ -89,3 +101,14 @@ class Leasing:
         if own is None or own.expires <= fleet.now:
             return None
         return own
+
+
+def _turn_of(log: str, logs_by_reader: list[set[str]]) -> int | None:
+    """Returns a stream's place among those that all of its readers read, if there are several.
+
+    Without it, the first worker would keep the only shard of every small table.
+    """
+    streams = sorted(filter(table_in, set.intersection(*logs_by_reader)))
+    if len(streams) > 1 and log in streams:
+        return streams.index(log)
+    return None

@@ -9,6 +9,7 @@ from tailrace import backoff
 from tailrace.app import App
 from tailrace.errors import SetupError
 from tailrace.plan.changes import SourceName
+from tailrace.plan.entities import TablePlan
 from tailrace.runtime.attempts import PATIENCE_SECONDS, Attempts
 from tailrace.runtime.shard_finder import ShardFinder
 from tailrace.sources.log import Log
@@ -18,26 +19,22 @@ from tailrace.tasks import task_group
 
 
 class LogWatch:
-    """Looks one source's log up once a lease, and has its shards found. It calls `on_change` on news."""
+    """Looks one table's log up once a lease, and has its shards found. It calls `on_change` on news."""
 
-    def __init__(self, app: App, source: SourceName, on_change: Callable[[], None]) -> None:
+    def __init__(self, app: App, source: SourceName, table: TablePlan, on_change: Callable[[], None]) -> None:
         # These two are None until the log has been looked up, and has answered.
         self.log: Log | None = None
         self.registry: ShardRegistry | None = None
         self.described_at = 0.0  # by the service's clock
         self._app = app
         self._source: SourceName = source
+        self._table = table
         self._on_change = on_change
         self._leading = False
         self._groups = 1
         self._lookups = Attempts(on_change)
         self._finder: ShardFinder | None = None
         self._finder_scope = anyio.CancelScope()
-
-    @property
-    def log_id(self) -> str:
-        """Empty until the log has been looked up."""
-        return self.log.id if self.log else ""
 
     @property
     def problem(self) -> SetupError | None:
@@ -97,7 +94,7 @@ class LogWatch:
     async def _look_up(self, group: TaskGroup) -> None:
         app = self._app
         asked_at = app.dynamo.clock.now()
-        log = await app.log(self._source)
+        log = await app.log(self._source, self._table)
         registry = await app.registry(log.id)
         is_new = registry is not self.registry
         if is_new:

@@ -8,7 +8,7 @@ import structlog
 from tailrace.app import App
 from tailrace.backfill.build import Outcomes
 from tailrace.backfill.heartbeat import BuildHeartbeat
-from tailrace.backfill.mutation.build import MutationBuild
+from tailrace.backfill.mutation.build import MutationBuild, build_groups
 from tailrace.backfill.mutation.definitions import NotAllowed, is_built, unversioned_members
 from tailrace.backfill.mutation.handover import awaits_retirement, hand_over, handover_obstacle
 from tailrace.backfill.mutation.ownership import MutationBuildOptions
@@ -71,7 +71,7 @@ class MutationBuilds:
                 await anyio.sleep(self._poll_seconds)
 
     async def _build_due(self, table: StateTable) -> bool:
-        """Builds the views that need it, a source at a time. Returns False if it yields to another worker."""
+        """Builds the views that need it, a group at a time. Returns False if it yields to another worker."""
         self._blocked = False
         records = await read_records(table)
         unbuilt = [rows for rows in self._views if self._is_due(rows, records.get(rows.view.name))]
@@ -87,8 +87,7 @@ class MutationBuilds:
             removal_seconds=_HEARTBEAT_REMOVAL_SECONDS,
             protocol=_HEARTBEAT_PROTOCOL,
         )
-        for source in dict.fromkeys(rows.view.source for rows in due):
-            group = [rows for rows in due if rows.view.source == source]
+        for group in build_groups(due):
             async with heartbeat.beating():
                 if any(rival < self._builder for rival in await self._rivals(table)):
                     return False

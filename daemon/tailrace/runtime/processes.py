@@ -16,6 +16,7 @@ from tailrace.errors import SetupError, TailraceError
 from tailrace.runtime import child_process
 from tailrace.runtime.child_process import Assignment, Ending, Message
 from tailrace.runtime.daemon import STOPPED_EARLY, RunOptions
+from tailrace.runtime.reporting import blank_report
 from tailrace.runtime.shutdown import Shutdown
 from tailrace.tasks import Signal, task_group
 from tailrace.telemetry.report import ProjectionReport, Report
@@ -60,8 +61,8 @@ class Processes:
         self._settings = app.settings
         self._options = options
         self._assignment = Assignment(app.settings.model_dump_json(), app.only, options)
-        names = [projection.name for projection in app.projections if projection.streamed]
-        self._children = [_Child({name: ProjectionReport(name) for name in names}) for _ in range(count)]
+        streamed = [projection for projection in app.projections if projection.streamed]
+        self._children = [_Child({one.name: blank_report(one) for one in streamed}) for _ in range(count)]
         self._stopping = False
         self._wake = Signal()
         self._scope = anyio.CancelScope()

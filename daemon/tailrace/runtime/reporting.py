@@ -8,11 +8,13 @@ from tailrace.engine.worker_context import WorkerContext
 from tailrace.errors import SetupError
 from tailrace.plan.projections import Projection
 from tailrace.runtime.coordinator import Coordinator
+from tailrace.sources.log_ids import table_in
 from tailrace.state.checkpoints import read_checkpoints
 from tailrace.state.fleet import Fleet, Results
 from tailrace.state.leases import BuildProgress
+from tailrace.state.numbering import Numbering, Origin
 from tailrace.state.projection_state import ProjectionState
-from tailrace.state.registry import ShardEntry, ShardRegistry
+from tailrace.state.registry import ShardEntry
 from tailrace.telemetry.report import LaneReport, ProjectionReport
 
 log = structlog.get_logger()
@@ -21,7 +23,7 @@ _PEERS_LACK_IT = (
     "a projection waits on shards held by workers that lack it; "
     "give them the same models and sink settings, or run it with --only"
 )
-_WHOLE_LOG = ""  # in place of a shard's id
+_WHOLE_LOG = Origin(log="", number=0, shard_id="")  # in place of a shard
 # The part of a whole build at which each phase starts and ends.
 _PHASE_SPANS = {"scanning": (0, 0.3), "settling": (0.3, 0.3), "deriving": (0.3, 0.5), "loading": (0.5, 1)}
 
@@ -34,7 +36,7 @@ class Reporter:
         self._counters = context.counters
         self._coordinator = coordinator
         self._table = coordinator.table
-        self._unserved_since: dict[str, dict[str, float]] = {}  # by projection and shard id
+        self._unserved_since: dict[str, dict[Origin, float]] = {}  # by projection and shard
         self._peers_lacking: dict[str, list[str]] = {}  # by projection
 
     async def observe(self) -> None:
@@ -53,7 +55,7 @@ class Reporter:
         name = projection.name
         coordinator = self._coordinator
         fleet = coordinator.fleet
-        report = _counters_report(name, self._counters[name], coordinator.pause_of(name))
+        report = _counters_report(projection, self._counters[name], coordinator.pause_of(name))
         shared_usage = self._table.dynamo.usage  # reading the log serves all projections
         report.errors["transient"] += shared_usage.retries
         report.lanes = [_lane_report(lane) for lane in coordinator.assigned.lanes(name)]
@@ -65,7 +67,7 @@ class Reporter:
         report.slow = any(trouble.slow for trouble in troubles)
         now = self._table.now()
         unserved = self._unserved_since.get(name, {})
-        report.unserved = [LaneReport(shard, max(0, now - since)) for shard, since in unserved.items()]
+        report.unserved = [_shard_report(shard, max(0, now - since)) for shard, since in unserved.items()]
         for build in fleet.builds(name).values():
             report.rebuilding = True
             report.rebuild_progress = _fraction_done(build)
@@ -79,12 +81,12 @@ class Reporter:
         report.search_rejected = results.search_rejected
         return report
 
-    async def _unserved(self, projection: Projection, known: dict[str, float]) -> dict[str, float]:
-        """Returns the shards that no one reads for a projection, by id, and since when that seems so."""
+    async def _unserved(self, projection: Projection, known: dict[Origin, float]) -> dict[Origin, float]:
+        """Returns the shards that no one reads for a projection, and since when that seems so."""
         coordinator = self._coordinator
         fleet = coordinator.fleet
         state = fleet.state(projection.name)
-        registry = coordinator.watches[projection.source].registry
+        registry = coordinator.watches.of(projection).registry
         if state.disabled or state.phase == "new":
             return {}
         if not registry and not coordinator.pause_of(projection.name):
@@ -94,17 +96,17 @@ class Reporter:
         waiting = self._waiting_shards(projection, state, registry)
         if not waiting:
             return {}
-        last_served = _last_served_by_the_dead(fleet, state.log)
-        return {shard.id: last_served.get(shard.number, fleet.now) for shard in waiting}
+        last_served = _last_served_by_the_dead(fleet, registry)
+        return {registry.origin(shard): last_served.get(shard.number, fleet.now) for shard in waiting}
 
     def _waiting_shards(
-        self, projection: Projection, state: ProjectionState, registry: ShardRegistry
+        self, projection: Projection, state: ProjectionState, registry: Numbering
     ) -> list[ShardEntry]:
         coordinator = self._coordinator
         served = {lane.shard.number for lane in coordinator.assigned.lanes(projection.name)}
         for beat in coordinator.peers():
             if projection.name in beat.projection_health:
-                served.update(beat.shards(state.log))
+                served.update(registry.numbers_of(beat.shards))
         waiting = [shard for shard in coordinator.due_shards(projection) if shard.number not in served]
         # A shard that has ended with no child listed is a stall too.
         waiting += [registry.shards[number] for number in registry.childless() if state.has_finished(number)]
@@ -122,34 +124,44 @@ class Reporter:
 
 
 def report_without_state(
-    name: str, counters: Counters, pause: SetupError | None, seconds: float
+    projection: Projection, counters: Counters, pause: SetupError | None, seconds: float
 ) -> ProjectionReport:
     """Returns a projection's report for a worker that has had no state table for so many seconds."""
-    report = _counters_report(name, counters, pause)
+    report = _counters_report(projection, counters, pause)
     if pause:
-        report.unserved = [LaneReport(_WHOLE_LOG, seconds)]
+        report.unserved = [_shard_report(_WHOLE_LOG, seconds)]
     return report
 
 
-def _counters_report(name: str, counters: Counters, pause: SetupError | None) -> ProjectionReport:
+def blank_report(projection: Projection, paused: str = "") -> ProjectionReport:
+    return ProjectionReport(projection.name, [table.name for table in projection.tables], paused)
+
+
+def _counters_report(
+    projection: Projection, counters: Counters, pause: SetupError | None
+) -> ProjectionReport:
     usage = counters.usage
-    report = ProjectionReport(
-        name,
-        records=counters.records,
-        errors={"transient": usage.retries, "record": counters.bad_records, "setup": counters.setup_errors},
-        read_units=usage.read_units,
-        write_units=usage.write_units,
-    )
-    if pause:
-        report.paused = str(pause)
+    report = blank_report(projection, paused=str(pause or ""))
+    report.records = counters.records
+    report.errors = {
+        "transient": usage.retries,
+        "record": counters.bad_records,
+        "setup": counters.setup_errors,
+    }
+    report.read_units = usage.read_units
+    report.write_units = usage.write_units
     return report
+
+
+def _shard_report(shard: Origin, lag_seconds: float) -> LaneReport:
+    return LaneReport(shard.shard_id, lag_seconds, table=table_in(shard.log))
 
 
 def _lane_report(lane: Lane) -> LaneReport:
-    checkpoint = lane.stored.ordinal
-    return LaneReport(
-        lane.shard.id, lag_seconds=lane.lag_seconds, head=checkpoint + lane.lag_records, checkpoint=checkpoint
-    )
+    report = _shard_report(lane.projection.registry.origin(lane.shard), lane.lag_seconds)
+    report.checkpoint = lane.stored.ordinal
+    report.head = report.checkpoint + lane.lag_records
+    return report
 
 
 def _fraction_done(build: BuildProgress) -> float:
@@ -157,10 +169,10 @@ def _fraction_done(build: BuildProgress) -> float:
     return start + (end - start) * build.done / (build.total or 1)
 
 
-def _last_served_by_the_dead(fleet: Fleet, log_id: str) -> dict[int, float]:
+def _last_served_by_the_dead(fleet: Fleet, registry: Numbering) -> dict[int, float]:
     """Returns, for each shard of a worker whose heartbeat has expired, the time of that heartbeat."""
     last_served: dict[int, float] = {}
     for beat in fleet.workers.values():
         if beat.expires <= fleet.now:
-            last_served |= dict.fromkeys(beat.shards(log_id), beat.at)
+            last_served |= dict.fromkeys(registry.numbers_of(beat.shards), beat.at)
     return last_served

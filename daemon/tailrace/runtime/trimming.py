@@ -27,7 +27,7 @@ def followers(fleet: Fleet, outbox: Outbox) -> list[ProjectionState]:
 async def stored_outbox(app: App, fleet: Fleet) -> Outbox | None:
     """Returns the outbox, if there is one and these models or the stored state have a use for it."""
     if outbox_readers(app.plan) or any(log.startswith(ID_PREFIX) for log in fleet.logs):
-        return await find_outbox(app.dynamo, app.state_table_name, app.plan.table)
+        return await find_outbox(app.dynamo, app.state_table_name, app.plan)
     return None
 
 
@@ -60,7 +60,7 @@ class Trimming:
         """Returns whether there were drained rows, deleted or not. `earlier` may be of any age."""
         app = self._app
         # Clients may have filled one for a view that no worker ever followed.
-        outbox = await find_outbox(app.dynamo, app.state_table_name, app.plan.table)
+        outbox = await find_outbox(app.dynamo, app.state_table_name, app.plan)
         if outbox is None:
             return False
         table = await app.state()

@@ -19,7 +19,7 @@ from tailrace.plan.projections import Projection, ProjectorPlan
 from tailrace.runtime.caught_up import wait_until_caught_up
 from tailrace.runtime.coordinator import Coordinator
 from tailrace.runtime.mutation_builds import MutationBuilds
-from tailrace.runtime.reporting import Reporter, report_without_state
+from tailrace.runtime.reporting import Reporter, blank_report, report_without_state
 from tailrace.runtime.shutdown import Shutdown
 from tailrace.state.fleet import Fleet, remove_heartbeat
 from tailrace.tasks import Signal, monotonic, task_group
@@ -179,7 +179,7 @@ class Worker:
             return self._reporter.report(projection)
         counters = self._context.counters[projection.name]
         seconds = monotonic() - max(self._last_round_at, self._started_at)
-        return report_without_state(projection.name, counters, self._problem, seconds)
+        return report_without_state(projection, counters, self._problem, seconds)
 
     def _add_mutation_problems(self, reports: list[ProjectionReport]) -> None:
         """Shows each view whose mutation members are not built as paused, whether or not it has lanes."""
@@ -187,7 +187,7 @@ class Worker:
         for name, problem in self._mutation_builds.problems.items():
             reason = without_examples(str(problem))
             if name not in by_name:
-                reports.append(ProjectionReport(name, paused=reason))
+                reports.append(blank_report(self._app.plan.projections[name], paused=reason))
             elif not by_name[name].paused:
                 by_name[name].paused = reason
 
@@ -199,10 +199,10 @@ class Worker:
         since_round = monotonic() - self._last_round_at
         if coordinator is None or since_round > _LEASES_UNTIL_UNREADY * self._settings.lease_seconds:
             return ["the state table has not been read lately"]
-        obstacles = [watch.obstacle for watch in coordinator.watches.values() if watch.obstacle]
+        obstacles = [watch.obstacle for watch in coordinator.watches if watch.obstacle]
         if obstacles:
             return obstacles
-        if not all(watch.log or watch.problem for watch in coordinator.watches.values()):
+        if not all(watch.log or watch.problem for watch in coordinator.watches):
             return ["the log has not been looked up yet"]
         return [
             f"{projection.name} has no starting time yet"

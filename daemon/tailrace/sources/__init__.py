@@ -8,6 +8,7 @@ A new source implements the two protocols in `log`. `Log` lists the shards, and 
 last. `ShardIterator` reads one shard on from a `Position`, as `Page`s, which also say up to what time the
 shard is complete and whether it has ended. `App.log` opens a source by its name.
 
+log_ids             what a log's id says, and the id of several streams together
 waiting             the bounded wait for a log to be ready, or to list a shard
 absence             whether an unlisted shard has left the log
 streams             DynamoDB Streams

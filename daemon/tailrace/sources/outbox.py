@@ -13,9 +13,9 @@ from tailrace import backoff
 from tailrace.dynamo import actions, reads
 from tailrace.dynamo.actions import Expression
 from tailrace.dynamo.calls import Dynamo
-from tailrace.dynamo.codec import decode_item, encode_item
+from tailrace.dynamo.codec import decode_item
 from tailrace.dynamo.committed import get_committed
-from tailrace.dynamo.errors import ConditionFailed, ServiceError
+from tailrace.dynamo.errors import ServiceError
 from tailrace.errors import Gap, SetupError
 from tailrace.plan.changes import LogRecord, Shard, SourceName
 from tailrace.plan.entities import KeyAttribute, TablePlan
@@ -23,14 +23,11 @@ from tailrace.plan.projections import Plan
 from tailrace.plan.values import Item
 from tailrace.sources import outbox_rows as rows
 from tailrace.sources.log import Page, Position
-from tailrace.sources.outbox_attributes import carried_attributes
-from tailrace.tasks import for_each
 from tailrace.turns import stand_aside
 
 ID_PREFIX = "outbox:"
 _SHARD_PREFIX = "bucket-"
 _PAGE_ROWS = 1000
-_WRITES_AT_ONCE = 16
 # A Query is no snapshot, and may see a transaction's head before its row. These looks span 3 to 6 seconds.
 _LOOKS_FOR_A_ROW = 9
 
@@ -41,6 +38,7 @@ class Head(NamedTuple):
     number: int  # the last row's
     outbox: str  # the outbox's id
     carry: frozenset[str]  # the attributes that writers must put in a row's images
+    tables: frozenset[str]  # those that a row may name
 
 
 class _SortKey(msgspec.Struct):
@@ -58,10 +56,11 @@ class Outbox:
 
     dynamo: Dynamo
     state_table: str
-    table: TablePlan
+    tables: rows.RowTables
     id: str
     buckets: int
     carry: frozenset[str]  # every head asks for at least these
+    named_tables: frozenset[str]  # and takes rows of these; empty while the deployment has had only one
     source: SourceName = "outbox"
     lifetime: float = math.inf
 
@@ -105,7 +104,8 @@ class Outbox:
             with suppress(KeyError, ValueError):
                 number = int(item["head"]["N"])
                 if number >= 0:
-                    return Head(number, item["outbox"]["S"], frozenset(item["carry"]["SS"]))
+                    tables = frozenset(item["tables"]["SS"] if "tables" in item else ())
+                    return Head(number, item["outbox"]["S"], frozenset(item["carry"]["SS"]), tables)
         raise SetupError(
             f"the head of outbox bucket {bucket} in {self.state_table} is missing or damaged; delete it and "
             "the item OUTBOX / META, which starts a new outbox, then run `tailrace rebuild`"
@@ -136,9 +136,10 @@ class BucketIterator:
         await anyio.sleep(0)
         while True:
             asked_at = clock.now()
-            found, head = await self._fetch()
+            found, stored_head = await self._fetch()
+            head = stored_head.number
             if head == self.after or (found and head > self.after):
-                records = self._records(found[: head - self.after], clock.now())
+                records = self._records(found[: head - self.after], stored_head, clock.now())
                 self.after += len(records)
                 if self.after < head:
                     return Page(records, complete_to=0, behind=True, head=head)
@@ -148,10 +149,10 @@ class BucketIterator:
                 raise Gap(f"outbox bucket {self.bucket} has its head at {head}, but no row {self.after + 1}")
             await stand_aside(backoff.delay(looks - 1))
 
-    def _records(self, found: list[msgspec.Raw], now: float) -> list[LogRecord]:
-        bucket = rows.Bucket(self.bucket, self.outbox.buckets)
+    def _records(self, found: list[msgspec.Raw], head: Head, now: float) -> list[LogRecord]:
+        bucket = rows.Bucket(self.bucket, self.outbox.buckets, head.tables)
         return [
-            rows.read_record(raw, number, self.outbox.table, bucket, now)
+            rows.read_record(raw, number, self.outbox.tables, bucket, now)
             for number, raw in enumerate(found, self.after + 1)
         ]
 
@@ -162,8 +163,8 @@ class BucketIterator:
         key = rows.row_key(self.bucket, self.after + 1)
         return bool(await get_committed(self.outbox.dynamo, self.outbox.state_table, [key]))
 
-    async def _fetch(self) -> tuple[list[msgspec.Raw], int]:
-        """Returns the consecutive rows that come next, and the head's number. Other items mean nothing."""
+    async def _fetch(self) -> tuple[list[msgspec.Raw], Head]:
+        """Returns the consecutive rows that come next, and the head. Other items mean nothing."""
         outbox = self.outbox
         keys = Expression(
             "#PK = :bucket AND #SK > :after",
@@ -190,10 +191,10 @@ class BucketIterator:
             request["ExclusiveStartKey"] = page.LastEvaluatedKey
         if not head:
             head = await reads.get(outbox.dynamo, outbox.state_table, rows.head_key(self.bucket))
-        return found, outbox.parse_head(self.bucket, head).number
+        return found, outbox.parse_head(self.bucket, head)
 
 
-async def find_outbox(dynamo: Dynamo, state_table: str, table: TablePlan) -> Outbox | None:
+async def find_outbox(dynamo: Dynamo, state_table: str, plan: Plan) -> Outbox | None:
     """Returns the outbox, or None if none has been created."""
     try:
         item = await reads.get(dynamo, state_table, rows.META_KEY)
@@ -209,45 +210,15 @@ async def find_outbox(dynamo: Dynamo, state_table: str, table: TablePlan) -> Out
     meta = decode_item(item)
     if meta["v"] > rows.FORMAT:
         raise SetupError(f"the outbox has format {meta['v']}, newer than {rows.FORMAT}; upgrade tailrace")
-    carry = frozenset(meta.get("carry", ()))
-    return Outbox(dynamo, state_table, table, id=meta["id"], buckets=int(meta["buckets"]), carry=carry)
-
-
-async def open_outbox(dynamo: Dynamo, state_table: str, plan: Plan, buckets: int) -> Outbox:
-    """Creates the outbox if there is none, and has every head ask for what these models read.
-
-    Writers carry what the head asks for, so one with older models leaves out nothing that newer ones need.
-    """
-    wanted = carried_attributes(plan)
-    while True:
-        outbox = await find_outbox(dynamo, state_table, plan.table)
-        if outbox and wanted <= outbox.carry:
-            return outbox
-        with suppress(ConditionFailed):
-            if outbox:
-                await _ask_for(outbox, wanted)
-            else:
-                await _create(dynamo, state_table, buckets)
-
-
-async def _create(dynamo: Dynamo, state_table: str, buckets: int) -> None:
-    meta = encode_item({"v": rows.FORMAT, "id": ID_PREFIX + backoff.token(), "buckets": buckets})
-    absent = Expression("attribute_not_exists(#PK)")
-    await dynamo.write(actions.put(state_table, rows.META_KEY | meta, absent))
-
-
-async def _ask_for(outbox: Outbox, names: frozenset[str]) -> None:
-    """Adds attributes to what each head asks for, and creates the heads that are missing."""
-    table = outbox.state_table
-    change = Expression(
-        "SET #head = if_not_exists(#head, :zero), #outbox = :id ADD #carry :names",
-        zero=0,
-        id=outbox.id,
-        names=names,
+    known = {table.declared: table for table in plan.source_tables}
+    only_table = next(iter(known)) if len(known) == 1 else ""
+    named_tables = frozenset(meta.get("tables", ()))
+    return Outbox(
+        dynamo,
+        state_table,
+        rows.RowTables(known, first=meta["first_table"] if named_tables else only_table),
+        id=meta["id"],
+        buckets=int(meta["buckets"]),
+        carry=frozenset(meta.get("carry", ())),
+        named_tables=named_tables,
     )
-    updates = [actions.update(table, rows.head_key(bucket), change) for bucket in range(outbox.buckets)]
-    await for_each(updates, outbox.dynamo.write, _WRITES_AT_ONCE)
-    # Last, since it tells everyone that the heads are done.
-    carry_them = Expression("ADD #carry :names", names=names)
-    same_outbox = Expression("#id = :id", id=outbox.id)
-    await outbox.dynamo.write(actions.update(table, rows.META_KEY, carry_them, same_outbox))

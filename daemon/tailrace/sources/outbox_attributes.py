@@ -14,7 +14,7 @@ def outbox_readers(plan: Plan) -> list[Projection]:
 
 def carried_attributes(plan: Plan) -> frozenset[str]:
     """Returns the attributes that an outbox row's images must hold for these models."""
-    names = {attribute.name for attribute in plan.table.key}
+    names = {attribute.name for table in plan.source_tables for attribute in table.key}
     for projection in outbox_readers(plan):
         for entity in projection.entities:
             names |= attributes_read(projection, entity)

@@ -1,7 +1,7 @@
 """The outbox's stored format, as docs/outbox.md gives it to writers in other languages."""
 
 from base64 import b64decode
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from decimal import Decimal
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -17,11 +17,13 @@ from tailrace.plan.keys import KEY_BYTES
 from tailrace.plan.values import Item, Key, Scalar, plain
 
 FORMAT = 1
+NAMED_TABLE_FORMAT = 2  # of a row that names its table, which the first release must not take for its own
 OUTBOX = "OUTBOX"  # how each of its partitions begins
 META_KEY: Item = {"PK": {"S": OUTBOX}, "SK": {"S": "META"}}
 HEAD = "HEAD"  # sorts after every row's number, so one Query gives the rows and then the head
 
 _PLAIN_TYPES = {"S": str, "BOOL": bool, "NULL": bool}
+_UNREAD = ((), NO_IMAGE, NO_IMAGE)  # a change in a table that only other models have
 
 
 class Bucket(NamedTuple):
@@ -29,6 +31,17 @@ class Bucket(NamedTuple):
 
     number: int
     total: int
+    tables: frozenset[str]  # those that its rows may name, by its head
+
+
+class RowTables(NamedTuple):
+    """The tables that one process knows, by declared name."""
+
+    known: Mapping[str, TablePlan]
+    first: str  # that of the rows which name none; empty if all must
+
+    def name_in_row(self, table: TablePlan) -> str:
+        return "" if table.declared == self.first else table.declared
 
 
 def partition(bucket: int) -> str:
@@ -61,9 +74,11 @@ def _bytes(part: Scalar) -> bytes:
     return plain(part).encode()
 
 
-def row_content(old: Item | None, new: Item | None, carried: Collection[str], at: float) -> Item:
+def row_content(table: str, old: Item | None, new: Item | None, carried: Collection[str], at: float) -> Item:
     """Returns a row for one change, without its key. The images keep only the carried attributes."""
     row = {"v": encode(FORMAT), "at": {"N": f"{at:.3f}"}}
+    if table:
+        row |= {"v": encode(NAMED_TABLE_FORMAT), "table": encode(table)}
     for side, image in (("old", old), ("new", new)):
         if image:
             row[side] = {"M": {name: wire for name, wire in image.items() if name in carried}}
@@ -82,28 +97,42 @@ def written_at(row: Item, now: float) -> float:
     return at if 0 <= at <= now else now
 
 
-def read_record(raw: msgspec.Raw, number: int, table: TablePlan, bucket: Bucket, now: float) -> LogRecord:
+def read_record(raw: msgspec.Raw, number: int, tables: RowTables, bucket: Bucket, now: float) -> LogRecord:
     """Returns a row as a record, whatever it holds. That of a malformed row has a `fault`."""
     row: Item = {}
     try:
         row = msgspec.json.decode(raw)
-        key, old, new = _parse_change(row, table, bucket)
+        table = _table_of(row, tables, bucket)
+        key, old, new = _parse_change(row, tables.known[table], bucket) if table in tables.known else _UNREAD
     except BadRecord as error:
         reason = str(error)
     except (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError):
         reason = "it is not in DynamoDB's JSON form"
     else:
-        return LogRecord(str(number), number, written_at(row, now), table.declared, key, old, new)
+        return LogRecord(str(number), number, written_at(row, now), table, key, old, new)
     fault = BadRecord(f"row {number} of outbox bucket {bucket.number} is malformed: {reason}")
     return LogRecord(
         str(number), number, written_at(row, now), table="", key=(), old=NO_IMAGE, new=raw, fault=fault
     )
 
 
+def _table_of(row: Item, tables: RowTables, bucket: Bucket) -> str:
+    """Returns the declared name of the table that a row is about."""
+    version = decode(row["v"]) if "v" in row else None
+    if version not in (FORMAT, NAMED_TABLE_FORMAT):
+        raise BadRecord(f"`v` is not {FORMAT} or {NAMED_TABLE_FORMAT}, the formats that this tailrace reads")
+    if version == FORMAT:
+        if "table" in row or not tables.first:
+            raise BadRecord(f"it must name its table in `table`, with {NAMED_TABLE_FORMAT} in `v`")
+        return tables.first
+    name: str = row.get("table", {}).get("S", "")
+    if name not in bucket.tables:
+        raise BadRecord(f"`v` is {NAMED_TABLE_FORMAT}, and `table` is none of the head's `tables`")
+    return name
+
+
 def _parse_change(row: Item, table: TablePlan, bucket: Bucket) -> tuple[Key, msgspec.Raw, msgspec.Raw]:
     """Returns a row's key, old image and new image."""
-    if "v" not in row or decode(row["v"]) != FORMAT:
-        raise BadRecord(f"`v` is not {FORMAT}, the only format that this tailrace reads")
     images = {side: row[side] for side in ("old", "new") if side in row and "NULL" not in row[side]}
     if not images:
         raise BadRecord("it has neither `old` nor `new`")

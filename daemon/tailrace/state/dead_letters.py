@@ -20,6 +20,7 @@ from tailrace.state.failures import (
     LetterIdentity,
     LetterKind,
     RecordFailure,
+    SourceRow,
     flood_error,
 )
 from tailrace.state.fleet import add_results
@@ -50,6 +51,7 @@ class DeadLetterRecord(msgspec.Struct, frozen=True):
     idempotency_key: str
     expired: bool
     parts: int = MOST_PARTS  # of its payload; a letter that does not say may have any number
+    table: str = ""  # the declared name of its source item's table, where its projection reads several
 
 
 @dataclass
@@ -82,7 +84,7 @@ class DeadLetterQueue:
     # None for a projection that is not in the models, which files nothing.
     attributes_read: AttributesRead | None = None
     filed: int = 0  # how many letters it has stored, for the metrics
-    _failing_rows: list[bytes] = field(default_factory=list)  # that no good record has made up for yet
+    _failing_rows: list[SourceRow] = field(default_factory=list)  # that no good record has made up for yet
 
     # Reading.
 
@@ -126,12 +128,12 @@ class DeadLetterQueue:
         item = await reads.get(self.table.dynamo, self.table.name, self._key(letter_id))
         return _letter_of(item) if item else None
 
-    async def about(self, kind: LetterKind, key: Key) -> DeadLetterRecord | None:
-        """Returns the letter of a source row, or of a derived one if that is what the kind is about."""
-        return await self.find(self._id(LetterIdentity(kind, pack(key))))
+    async def about(self, kind: LetterKind, key: Key, table: str = "") -> DeadLetterRecord | None:
+        """Returns the letter of a row of a source table, or of a derived row if the kind is about those."""
+        return await self.find(self._id(LetterIdentity(kind, (table, pack(key)))))
 
-    async def about_rows(self, rows: Collection[bytes]) -> list[DeadLetterRecord] | None:
-        """Returns the letters of source rows, given their packed keys. None if there is no letter at all."""
+    async def about_rows(self, rows: Collection[SourceRow]) -> list[DeadLetterRecord] | None:
+        """Returns the letters of source rows, or None if there is no letter at all."""
         ids = {self._id(LetterIdentity("row", row)) for row in rows}
         dynamo = self.table.dynamo
         # While there are fewer letters than rows, one page has them all.
@@ -146,7 +148,7 @@ class DeadLetterQueue:
 
     async def failed_image(self, row: LogRecord) -> LogRecord | None:
         """Returns the change that this source row's letter holds, if it has one."""
-        letter = await self.about("row", row.key)
+        letter = await self.about("row", row.key, row.table)
         if letter is None:
             return None
         return await self.payload(letter)
@@ -163,7 +165,7 @@ class DeadLetterQueue:
             token=letter.log_position,
             sequence=int(letter.log_position or 0),
             created=0,
-            table=self.attributes_read.source.declared if self.attributes_read else "",
+            table=self._table_of(letter),
             key=unpack(letter.key.encode()),
             old=payloads.as_image(images.old),
             new=payloads.as_image(images.new),
@@ -210,6 +212,7 @@ class DeadLetterQueue:
             idempotency_key=failure.idempotency_key,
             expired=failure.record.expired,
             parts=len(parts),
+            table=failure.record.table if self._reads_several_tables else "",
         )
         return _Filing(letter, parts)
 
@@ -286,12 +289,12 @@ class DeadLetterQueue:
         return True
 
     async def close_resolved(
-        self, letters: list[DeadLetterRecord], generation: int, resolved_rows: Mapping[bytes, int]
+        self, letters: list[DeadLetterRecord], generation: int, resolved_rows: Mapping[SourceRow, int]
     ) -> None:
         """Closes the letters that are older than the version which resolved their row."""
 
         def is_outdated(letter: DeadLetterRecord) -> bool:
-            return _order(letter) < (generation, resolved_rows[letter.key.encode()])
+            return _order(letter) < (generation, resolved_rows[self._table_of(letter), letter.key.encode()])
 
         async def close(letter: DeadLetterRecord | None) -> None:
             while letter and is_outdated(letter):
@@ -348,7 +351,21 @@ class DeadLetterQueue:
         return letter_key(self.projection, letter_id)
 
     def _id(self, identity: LetterIdentity) -> str:
-        return digest(self.projection, *identity)[:_ID_LENGTH]
+        kind, (table, key), idempotency_key = identity
+        parts: list[str | bytes] = [kind, key, idempotency_key]
+        if table and self._reads_several_tables:
+            parts.append(table)  # two tables may hold items with one key
+        return digest(self.projection, *parts)[:_ID_LENGTH]
+
+    @property
+    def _reads_several_tables(self) -> bool:
+        return self.attributes_read is not None and len(self.attributes_read.tables) > 1
+
+    def _table_of(self, letter: DeadLetterRecord) -> str:
+        if letter.table or self.attributes_read is None or self._reads_several_tables:
+            return letter.table
+        (only,) = self.attributes_read.tables
+        return only
 
 
 def _order(letter: DeadLetterRecord) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """The records that failed in a batch, before they are stored as dead letters."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -22,11 +22,15 @@ DERIVED_KINDS: tuple[LetterKind, ...] = ("too_big", "blocked")
 """The kinds whose key is a derived row's, and whose payload is no source image."""
 
 
+SourceRow: TypeAlias = tuple[str, bytes]
+"""A table's declared name, and a packed key."""
+
+
 class LetterIdentity(NamedTuple):
     """What makes two failures the same letter, so that the later replaces the earlier."""
 
     kind: LetterKind
-    row: bytes  # its packed key
+    row: SourceRow
     idempotency_key: str = ""
 
 
@@ -41,9 +45,9 @@ class RecordFailure:
     idempotency_key: str = ""
 
     @property
-    def row(self) -> bytes:
-        """The packed key. A malformed outbox row has no key, so its version stands in."""
-        return pack(self.record.key or (self.version,))
+    def row(self) -> SourceRow:
+        """A malformed outbox row has no key, so its version stands in."""
+        return self.record.table, pack(self.record.key or (self.version,))
 
     @property
     def identity(self) -> LetterIdentity:
@@ -66,8 +70,8 @@ class BatchFailures:
     def __init__(self, may_pause: bool = True) -> None:
         self.may_pause = may_pause  # or else a flood files every letter
         # By `LetterIdentity`. It is looked up with plain tuples, which are quicker to make for every record.
-        self.by_identity: dict[tuple[LetterKind, bytes, str], RecordFailure] = {}
-        self.resolved_rows: dict[bytes, int] = {}  # the version that resolved each, by packed key
+        self.by_identity: dict[tuple[LetterKind, SourceRow, str], RecordFailure] = {}
+        self.resolved_rows: dict[SourceRow, int] = {}  # the version that resolved each
         self.skips_versions = False  # a worker with shorter batches may file a letter that this one does not
         self.good_records = 0
 
@@ -86,7 +90,8 @@ class BatchFailures:
 
     def add_resolved(self, record: LogRecord, version: int) -> int:
         """Notes that a source row is resolved, and returns roughly the bytes that this keeps in memory."""
-        row = pack(record.key)
+        key = pack(record.key)
+        row = (record.table, key)
         latest = self._latest_version(row)
         if latest > version:
             return 0
@@ -94,9 +99,9 @@ class BatchFailures:
             self.skips_versions = True
         self.by_identity.pop(("row", row, ""), None)
         self.resolved_rows[row] = version
-        return _RESOLVED_ROW_BYTES + len(row)
+        return _RESOLVED_ROW_BYTES + len(key)
 
-    def _latest_version(self, row: bytes) -> int:
+    def _latest_version(self, row: SourceRow) -> int:
         """Returns the version at which the row last failed or was resolved in this batch."""
         failure = self.by_identity.get(("row", row, ""))
         if failure:

@@ -10,12 +10,13 @@ from tailrace.dynamo import actions, reads
 from tailrace.dynamo.actions import Expression
 from tailrace.dynamo.errors import ConditionFailed, ServiceError
 from tailrace.dynamo.parsing import attribute_parser
+from tailrace.sources.log_ids import logs_in
 from tailrace.state.heartbeat_items import heartbeat_item
 from tailrace.state.keys import FLEET, FleetItem, heartbeat_key, results_key, split_fleet_key
 from tailrace.state.leases import BuildProgress, Heartbeat
+from tailrace.state.numbering import RegistryHead
 from tailrace.state.projection_items import projection_state_in
 from tailrace.state.projection_state import ProjectionState
-from tailrace.state.registry import RegistryHead
 from tailrace.state.table import Meta, NoStateTable, StateTable, from_item, storable, to_item
 
 _IN_FLEET = Expression("#PK = :partition", partition=FLEET)
@@ -52,6 +53,17 @@ class Fleet:
     def live(self) -> list[Heartbeat]:
         """The heartbeats that have not expired."""
         return [beat for beat in self.workers.values() if beat.expires > self.now]
+
+    def logs_read_by(self, beat: Heartbeat) -> set[str]:
+        """Returns the logs that a worker's projections follow, and any other in which it claims shards."""
+        followed = {self.projections[name].log for name in beat.projection_health if name in self.projections}
+        return {log for log_id in followed if log_id for log in logs_in(log_id)}.union(beat.claims)
+
+    @property
+    def first_release_logs(self) -> dict[str, str]:
+        """The log of each projection that the first release built, which knew one table."""
+        states = self.projections.values()
+        return {state.name: state.log for state in states if state.log and state.build is None}
 
     def builds(self, name: str) -> dict[str, BuildProgress]:
         """Returns the running builds of this projection, by worker."""

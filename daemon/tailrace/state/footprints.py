@@ -10,6 +10,7 @@ from tailrace.plan.definitions import StoredDefinition
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.keys import KeyShape, Slot, Template
 from tailrace.plan.projections import Storage, ViewPlan
+from tailrace.state.stored_tables import in_same_table, may_share_table, stored_table_names
 
 # For the text of the first release's definitions.
 _PLACE = re.compile(
@@ -36,7 +37,8 @@ class Footprint(msgspec.Struct, frozen=True, omit_defaults=True):
 
     storage: Storage
     key: tuple[StoredTemplate, ...]
-    table: str = ""  # empty for the application's
+    table: str = ""  # `InTable` explains these two
+    home: str = ""
     tag: tuple[str, ...] = ()  # of an owner: the type attribute, then its values
     attributes: tuple[str, ...] = ()
     lingering: tuple[str, ...] = ()  # those of earlier definitions, on rows that outlived their source
@@ -50,8 +52,12 @@ class Footprint(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.keeps_rows or bool(self.retaining)
 
     def same_rows(self, other: "Footprint") -> bool:
-        """Whether both describe the same items, whatever they write on them."""
-        return self._identity() == other._identity()
+        """Whether two definitions of one view describe the same items, whatever they write on them."""
+        return in_same_table(self, other) and self._identity() == other._identity()
+
+    def may_be_rows_of(self, other: "Footprint") -> bool:
+        """The same for the footprints of two views, which may have one key in two tables."""
+        return may_share_table(self, other) and self.same_rows(other)
 
     def shape(self, table: TablePlan) -> KeyShape | None:
         """Returns the shape of the rows' keys, or None if the table no longer has such a key."""
@@ -66,7 +72,7 @@ class Footprint(msgspec.Struct, frozen=True, omit_defaults=True):
     def _identity(self) -> tuple[object, ...]:
         tag_attribute = self.tag[:1]
         tag_values = set(self.tag[1:])
-        return self.storage.owns_items, self.table, _without_field_names(self.key), tag_attribute, tag_values
+        return self.storage.owns_items, _without_field_names(self.key), tag_attribute, tag_values
 
 
 def _without_field_names(key: tuple[StoredTemplate, ...]) -> list[list[object]]:
@@ -94,7 +100,7 @@ def _stored_part(part: str | Slot) -> str | StoredSlot:
 
 
 def footprint_of(view: ViewPlan) -> Footprint:
-    table = view.table.name if view.in_other_table else ""
+    table, home = stored_table_names(view)
     tag: tuple[str, ...] = ()
     if view.rows.tag:
         tag = (view.rows.tag[0], *view.rows.tag_values)
@@ -105,6 +111,7 @@ def footprint_of(view: ViewPlan) -> Footprint:
         storage=view.storage,
         key=tuple(tuple(map(_stored_part, template.parts)) for template in view.key.templates),
         table=table,
+        home=home,
         tag=tag,
         attributes=view.written_attributes,
         retaining=tuple(sorted(retaining)),

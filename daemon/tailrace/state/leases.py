@@ -9,6 +9,7 @@ from typing import Literal
 
 import msgspec
 
+from tailrace.sources.log_ids import logs_in
 from tailrace.state.troubles import Trouble
 
 BEATS_PER_LEASE = 4
@@ -99,6 +100,10 @@ class Heartbeat(msgspec.Struct, frozen=True):
             return []
         return self.claims[log].shards
 
+    def count_shards(self, log_id: str) -> int:
+        """Returns how many shards it claims of all that a projection with this log reads."""
+        return sum(len(self.shards(log)) for log in logs_in(log_id))
+
 
 def older_workers(beats: Iterable[Heartbeat], projection: str) -> list[str]:
     """Returns the workers of an earlier release that run this projection."""
@@ -108,11 +113,16 @@ def older_workers(beats: Iterable[Heartbeat], projection: str) -> list[str]:
 
 
 def fair_share(
-    me: str, claims: Mapping[str, Iterable[int]], active: Collection[int], new_children: Collection[int]
+    me: str,
+    claims: Mapping[str, Iterable[int]],
+    active: Collection[int],
+    new_children: Collection[int],
+    turn: int | None = None,
 ) -> set[int]:
     """Returns the shards that this worker should hold. Every worker works out the same even spread.
 
-    The new children of our own shards are taken at once, and evened out later.
+    The new children of our own shards are taken at once, and evened out later. What does not divide evenly
+    stays where it is, or else goes round from the worker whose `turn` it is.
     """
     held: dict[str, list[int]] = {}
     free = set(active)
@@ -121,8 +131,12 @@ def fair_share(
         free.difference_update(held[worker])
     base, extra = divmod(len(active), len(held))
     waiting = sorted(free)
-    fullest_first = sorted(held, key=lambda worker: -len(held[worker]))
-    for rank, worker in enumerate(fullest_first):
+    workers = list(held)
+    if turn is None:
+        workers.sort(key=lambda worker: -len(held[worker]))
+    else:
+        workers = workers[turn % len(workers) :] + workers[: turn % len(workers)]
+    for rank, worker in enumerate(workers):
         quota = base + 1 if rank < extra else base
         room = max(0, quota - len(held[worker]))
         if worker == me:

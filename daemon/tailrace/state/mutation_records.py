@@ -19,6 +19,7 @@ from tailrace.state.keys import (
     dropped_mutation_key,
     mutation_record_key,
 )
+from tailrace.state.stored_tables import in_same_table
 from tailrace.state.table import ABSENT, PRESENT, StateTable, from_item, to_item
 
 NOTICE_SECONDS = 1
@@ -46,6 +47,7 @@ class StoredKey(msgspec.Struct, frozen=True):
     templates: tuple[tuple[str, KeyType, tuple[str | StoredSlot, ...]], ...] = ()
     tag: str = ""  # the type attribute
     tag_values: tuple[str, ...] = ()
+    table: str = ""  # of a source, as declared; a footprint names its own
 
     @classmethod
     def of(cls, entity: EntityPlan) -> Self:
@@ -88,7 +90,8 @@ class StoredKey(msgspec.Struct, frozen=True):
 class MutationFootprint(msgspec.Struct, frozen=True):
     """Where one definition put its rows, and what it wrote on them."""
 
-    table: str = ""  # empty for the application's table
+    table: str = ""  # `InTable` explains these two
+    home: str = ""
     key: StoredKey = StoredKey()
     is_embedded: bool = msgspec.field(default=False, name="hosted")
     attributes: tuple[str, ...] = ()  # all that a row may hold
@@ -97,9 +100,9 @@ class MutationFootprint(msgspec.Struct, frozen=True):
     keeps_history: bool = False  # its rows outlive their sources
     is_copy: bool = msgspec.field(default=False, name="owned")  # each row is written whole, from one item
 
-    @property
-    def place(self) -> tuple[str, StoredKey]:
-        return self.table, self.key
+    def same_place(self, other: "MutationFootprint") -> bool:
+        """Whether two definitions of one view have the same table and key."""
+        return in_same_table(self, other) and self.key == other.key
 
 
 class MutationRecord(msgspec.Struct, frozen=True):

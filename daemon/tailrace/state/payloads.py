@@ -19,7 +19,7 @@ from tailrace.state.table import StateTable
 _PART_BYTES = 350_000
 MOST_PARTS = 12  # more would not fit the one transaction that writes them
 
-_OUTBOX_ENVELOPE = ("PK", "SK", "v", "at")
+_OUTBOX_ENVELOPE = ("PK", "SK", "v", "at", "table")
 
 
 class Images(msgspec.Struct):
@@ -33,7 +33,7 @@ class Images(msgspec.Struct):
 class AttributesRead:
     """The attributes that one projection reads. Its letters hold no others."""
 
-    source: TablePlan
+    tables: Mapping[str, TablePlan]  # by declared name
     attributes: Mapping[EntityPlan, Collection[str]]
 
     def change(self, record: LogRecord) -> Images:
@@ -60,7 +60,8 @@ class AttributesRead:
 
     async def is_unchanged(self, table: StateTable, record: LogRecord) -> bool:
         """Whether the source row is now as the record left it, in all that the projection reads."""
-        item = await reads.get(table.dynamo, self.source.name, encode_key(self.source, record.key))
+        source = self.tables[record.table]
+        item = await reads.get(table.dynamo, source.name, encode_key(source, record.key))
         if item is None:
             return False
         names = self._names_in(record, Side.NEW)
@@ -75,8 +76,9 @@ class AttributesRead:
         return self._names(entities)
 
     def _names(self, entities: Collection[EntityPlan]) -> set[str]:
-        names = {attribute.name for attribute in self.source.key}
+        names: set[str] = set()
         for entity in entities:
+            names.update(attribute.name for attribute in entity.table.key)
             names.update(self.attributes[entity])
         return names
 

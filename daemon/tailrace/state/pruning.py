@@ -5,11 +5,11 @@ from collections.abc import Collection
 from tailrace.sources.absence import gone_shards
 from tailrace.sources.log import Log
 from tailrace.sources.shard_ages import began, may_be_expiring
-from tailrace.state.checkpoints import read_checkpoints
 from tailrace.state.fleet import read_fleet
+from tailrace.state.followed_logs import followers_of
 from tailrace.state.generations import store_halt
 from tailrace.state.projection_state import Halt
-from tailrace.state.registry import Listing, MemoryRegistry, ShardRegistry
+from tailrace.state.registry import Listing, ShardRegistry
 from tailrace.state.shard_tree import ShardEntry
 
 _REMEMBERED_SECONDS = 48 * 3600  # an expired shard may be listed again, and must not be taken for a new one
@@ -21,7 +21,7 @@ async def prune(registry: ShardRegistry, log: Log, listing: Listing, ended: Coll
     `ended` are shards that the caller has read to their end. A projection that had not finished a shard
     which has left the log has a gap, whether or not the shard is forgotten.
     """
-    if isinstance(registry, MemoryRegistry):
+    if not registry.is_stored:
         return  # it has only what was listed a moment ago
     await _take_back_dead_ends(registry, listing)
     now = registry.table.now()
@@ -65,8 +65,9 @@ async def _take_back_dead_ends(registry: ShardRegistry, listing: Listing) -> Non
             continue
         if await registry.ended_at(entry.number):
             continue  # a lane has read it to its end, so nothing of it was passed
-        for state in (await read_fleet(table)).projections.values():
-            if state.log == registry.head.log and state.has_finished(entry.number):
+        async for follower in followers_of(registry, await read_fleet(table)):
+            if follower.has_finished(entry.number):
+                state = follower.state
                 reason = f"gap: a shard that seemed gone was not read. Run `tailrace rebuild {state.name}`"
                 await store_halt(table, state, Halt("gap", reason, table.now()))
         await registry.take_back(entry.number)
@@ -87,10 +88,9 @@ async def _not_read_lately(registry: ShardRegistry, log: Log, numbers: list[int]
     table = registry.table
     oldest = table.now() - log.lifetime
     recent: set[int] = set()
-    for state in (await read_fleet(table)).projections.values():
-        if state.log == log.id:
-            lanes = await read_checkpoints(table, state)
-            recent.update(shard for shard, lane in lanes.items() if lane.position.complete_to > oldest)
+    async for follower in followers_of(registry, await read_fleet(table)):
+        positions = await follower.checkpoints()
+        recent.update(shard for shard, position in positions.items() if position.complete_to > oldest)
     # Read after the lanes, since finishing a shard stores this and then deletes its lane item.
     return [
         number for number in numbers if number not in recent and await registry.ended_at(number) <= oldest

@@ -1,20 +1,14 @@
 """The shard registry: numbers a log's shards in order, parents first."""
 
 from collections import ChainMap
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-import anyio
-import msgspec
-
-from tailrace.dynamo import actions, reads
-from tailrace.dynamo.actions import TRANSACTION_ACTIONS, Expression
-from tailrace.dynamo.committed import get_committed
+from tailrace.dynamo import actions
+from tailrace.dynamo.actions import Expression
 from tailrace.dynamo.errors import ConditionFailed
-from tailrace.dynamo.sizing import SendFewer
 from tailrace.plan.changes import Shard
-from tailrace.plan.values import Item
 from tailrace.sources.absence import gone_shards
 from tailrace.sources.log import Log
 from tailrace.sources.shard_ages import may_be_expiring
@@ -23,28 +17,15 @@ from tailrace.state.generations import halt_update
 from tailrace.state.keys import (
     FLEET,
     PROJECTION_PREFIX,
-    registry_head_key,
-    shard_sort_key,
-    shards_partition,
-    state_key,
 )
+from tailrace.state.numbering import COUNT_A_PRUNING, Numbering, Origin, RegistryHead
 from tailrace.state.projection_state import Halt, ProjectionState
 from tailrace.state.shard_tree import ShardEntry as ShardEntry
-from tailrace.state.shard_tree import ShardTree
-from tailrace.state.table import PRESENT, StateTable, from_item, storable, to_item
-from tailrace.tasks import batched, monotonic
+from tailrace.state.table import PRESENT, StateTable, from_item, storable
+from tailrace.tasks import monotonic
 
-_COUNT_A_PRUNING = Expression("ADD #prunings :one", one=1)
 _UNLISTED_SECONDS = 30
 _NO_OPEN_SHARD = "the stream lists no open shard; try again later"
-
-
-class RegistryHead(msgspec.Struct, frozen=True):
-    """The counters that tell a reader whether a log's registry has changed."""
-
-    log: str
-    count: int = 0  # how many numbers have been given out
-    prunings: int = 0  # how often entries have been removed or marked
 
 
 class Listing(NamedTuple):
@@ -54,56 +35,18 @@ class Listing(NamedTuple):
     lacks: str = ""  # what must still be listed before they can all be read, for a message
 
 
-class ShardRegistry:
-    """One log's numbered shards: a copy in memory, and the writes that extend and prune the stored ones."""
+class ShardRegistry(Numbering):
+    """The numbered shards of one log, with the listings that extend them and the writes that prune them."""
 
     def __init__(self, table: StateTable, log_id: str) -> None:
-        self.table = table
-        self.head = RegistryHead(log_id)
-        self.tree = ShardTree()  # it grows in place, and is replaced after a pruning
-        self._partition = shards_partition(log_id)
-        self._head_key = registry_head_key(log_id)
-        self._lock = anyio.Lock()
+        super().__init__(table, log_id)
         self._unlisted_since: dict[str, float] = {}  # by the id of a parent that listings lack
 
-    @property
-    def shards(self) -> Mapping[int, ShardEntry]:
-        return self.tree.shards
+    def origin(self, entry: ShardEntry) -> Origin:
+        return Origin(self.head.log, entry.number, entry.id)
 
-    @property
-    def parents(self) -> Container[int]:
-        """The shards that have a child."""
-        return self.tree.children
-
-    def due(self, state: ProjectionState) -> list[ShardEntry]:
-        """Returns the shards that a projection may read now: unfinished, with their parents finished."""
-        return self.tree.due(state)
-
-    def first_lost(self, state: ProjectionState) -> int | None:
-        """Returns a shard that was pruned before the projection had finished it, if there is one."""
-        return self.tree.first_lost(state, self.head.count)
-
-    def childless(self) -> list[int]:
-        """Returns the shards that are open, or whose children are still to be listed."""
-        return sorted(self.tree.childless)
-
-    async def catch_up(self, head: RegistryHead | None = None) -> None:
-        """Brings the copy in memory up to `head`, which is read if it is not given."""
-        if head is None:
-            head = await self.table.get(self._head_key, RegistryHead) or self.head
-        if head.count <= self.head.count and head.prunings <= self.head.prunings:
-            return
-        async with self._lock:
-            was_pruned = head.prunings > self.head.prunings
-            # Only the head says how many there are. A Query may show any part of a later registration.
-            count = max(head.count, self.head.count)
-            first = 0 if was_pruned else self.head.count
-            found = await self._read_entries(range(first, count))
-            found |= await self._read_still_committing(range(self.head.count, count), found)
-            if was_pruned:
-                self.tree = ShardTree()
-            self.tree.add(found.values())
-            self.head = RegistryHead(head.log, count, max(head.prunings, self.head.prunings))
+    def number_of(self, log_id: str, number: int) -> int | None:
+        return number if log_id == self.head.log else None
 
     async def discover(self, log: Log, parent: str | None = None) -> Listing:
         """Lists a log's shards, or only the children of `parent`, and registers the new ones.
@@ -133,27 +76,23 @@ class ShardRegistry:
                 return Listing(shards, f"the stream does not list the parent {unlisted[0]}; try again later")
 
     async def mark_ended(self, number: int, complete_to: float) -> None:
-        """Raises the time that no record of this shard's children precedes."""
         change = Expression("SET #ended_at = :at", at=storable(complete_to))
         await self.table.try_update(self._key(number), change, Expression("#ended_at < :at"))
 
     async def ended_at(self, number: int | None) -> float:
-        """Reads the time that `mark_ended` stored. It is 0 if there is none, or no such shard."""
-        if number is None:
+        if number is None or not self.is_stored:
             return 0
         entry = await self.table.get(self._key(number), ShardEntry)
         return entry.ended_at if entry else 0
 
     async def revise(self, dead_ends: Collection[int], forgotten: Collection[int]) -> None:
         """Marks the shards whose children have expired, and removes the entries of others."""
-        table = self.table
         if not dead_ends and not forgotten:
             return
         for number in dead_ends:
             await self._mark(number, dead_end=True)
         if forgotten:
-            await table.remove([self._key(number) for number in sorted(forgotten)])
-            await table.try_update(self._head_key, _COUNT_A_PRUNING)
+            await self._forget(forgotten)
         await self.catch_up()
 
     async def take_back(self, number: int) -> None:
@@ -165,7 +104,7 @@ class ShardRegistry:
         table = self.table
         mark = Expression("SET #dead_end = :value", value=dead_end)
         marking = actions.update(table.name, self._key(number), mark, PRESENT)
-        pruned = actions.update(table.name, self._head_key, _COUNT_A_PRUNING)
+        pruned = actions.update(table.name, self._head_key, COUNT_A_PRUNING)
         with suppress(ConditionFailed):
             await table.dynamo.transact([marking, pruned])
 
@@ -175,7 +114,8 @@ class ShardRegistry:
         while self.head.count < first + len(entries):
             done = self.head.count - first
             batch = entries[done : done + self.table.dynamo.room(self.table.name)]
-            await self._register(batch[0].number, batch)
+            count = batch[0].number
+            await self._register(RegistryHead(self.head.log, count + len(batch)), count, batch)
             await self.catch_up()
             registered = entries[done : self.head.count - first]
             if any(self.tree.numbers.get(entry.id) != entry.number for entry in registered):
@@ -208,37 +148,6 @@ class ShardRegistry:
             return True
         return bool(await gone_shards(log, [entry.id]))
 
-    async def _read_entries(self, numbers: range) -> dict[int, ShardEntry]:
-        if not numbers:
-            return {}
-        keys = Expression(
-            "#PK = :partition AND #SK BETWEEN :first AND :last",
-            partition=self._partition,
-            first=shard_sort_key(numbers[0]),
-            last=shard_sort_key(numbers[-1]),
-        )
-        items = reads.query(self.table.dynamo, self.table.name, keys)
-        entries = [from_item(item, ShardEntry) async for item in items]
-        return {entry.number: entry for entry in entries}
-
-    async def _read_still_committing(
-        self, numbers: range, found: dict[int, ShardEntry]
-    ) -> dict[int, ShardEntry]:
-        """Returns the entries that a Query missed because their transaction had not finished.
-
-        Any other entry that the head counts and the Query lacks was pruned. The unfinished ones are the
-        newest, so the search ends at the first batch that has none.
-        """
-        missing = (number for number in reversed(numbers) if number not in found)
-        late: list[ShardEntry] = []
-        for batch in batched(missing, TRANSACTION_ACTIONS):
-            keys = [self._key(number) for number in batch]
-            items = await get_committed(self.table.dynamo, self.table.name, keys)
-            if not items:
-                break
-            late += [from_item(item, ShardEntry) for item in items]
-        return {entry.number: entry for entry in late}
-
     async def _remove_duplicates(self) -> None:
         """Removes a shard's second number. The first release could register one twice, and read it twice."""
         table = self.table
@@ -249,7 +158,7 @@ class ShardRegistry:
             children = [entry for entry in self.shards.values() if entry.parent == first]
             for child in children:
                 await table.try_update(self._key(child.number), reparent, PRESENT)
-            pruned = actions.update(table.name, self._head_key, _COUNT_A_PRUNING)
+            pruned = actions.update(table.name, self._head_key, COUNT_A_PRUNING)
             await table.dynamo.transact([actions.delete(table.name, self._key(second)), pruned])
             await self.catch_up()
 
@@ -267,33 +176,3 @@ class ShardRegistry:
                 halt = Halt("gap", reason, table.now())
                 with suppress(ConditionFailed):
                     await table.dynamo.transact([exists, halt_update(table, state, halt)])
-
-    async def _register(self, count: int, entries: list[ShardEntry]) -> None:
-        """Stores the entries, unless another worker has moved the counter from `count`, or fewer must go."""
-        table = self.table
-        change = Expression("SET #count = :after, #log = :log", after=count + len(entries), log=self.head.log)
-        if count:
-            unchanged = Expression("#count = :count", count=count)
-        else:
-            unchanged = Expression("attribute_not_exists(#count)")
-        counting = actions.update(table.name, self._head_key, change, unchanged)
-        puts = [actions.put(table.name, to_item(self._key(entry.number), entry)) for entry in entries]
-        with suppress(ConditionFailed, SendFewer):
-            await table.dynamo.transact_rows(table.name, len(puts), [counting, *puts])
-
-    def _key(self, number: int) -> Item:
-        return state_key(self._partition, shard_sort_key(number))
-
-
-class MemoryRegistry(ShardRegistry):
-    """Numbers shards in memory alone, for a verify that runs before there is a state table."""
-
-    async def catch_up(self, head: RegistryHead | None = None) -> None:
-        pass
-
-    async def ended_at(self, number: int | None) -> float:
-        return 0
-
-    async def _register(self, count: int, entries: list[ShardEntry]) -> None:
-        self.tree.add(entries)
-        self.head = RegistryHead(self.head.log, count + len(entries))

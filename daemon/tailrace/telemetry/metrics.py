@@ -88,22 +88,23 @@ class _Reports(Collector):
 
 
 def _shard_metric(name: str, text: str, value: Callable[[LaneReport], float], projections: _ByName) -> Metric:
-    family = _family(name, text, "shard")
+    family = _family(name, text, "table", "shard")
     for projection, reports in projections.items():
-        for lane in _lanes(reports):
-            family.add_metric([projection, lane.shard], value(lane))
+        for (table, shard), lane in _lanes(reports).items():
+            family.add_metric([projection, table, shard], value(lane))
     return family
 
 
-def _lanes(reports: list[ProjectionReport]) -> list[LaneReport]:
-    """Returns one report for each shard, or a blank one if there is no shard, so that the series exists."""
-    lanes: dict[str, LaneReport] = {}
+def _lanes(reports: list[ProjectionReport]) -> dict[tuple[str, str], LaneReport]:
+    """Returns one report for each table and shard, or else a blank one, so that the series exists."""
+    all_tables = ",".join(reports[0].tables)
+    lanes: dict[tuple[str, str], LaneReport] = {}
     for report in reports:
-        lanes |= {lane.shard: lane for lane in report.unserved}
+        lanes |= {(lane.table or all_tables, lane.shard): lane for lane in report.unserved}
     # A lane that one process reads outranks another's guess that it is unserved.
     for report in reports:
-        lanes |= {lane.shard: lane for lane in report.lanes}
-    return list(lanes.values()) or [LaneReport(shard="")]
+        lanes |= {(lane.table or all_tables, lane.shard): lane for lane in report.lanes}
+    return lanes or {(all_tables, ""): LaneReport(shard="")}
 
 
 def _projection_metric(

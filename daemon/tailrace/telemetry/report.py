@@ -10,12 +10,14 @@ class LaneReport(msgspec.Struct):
     lag_seconds: float = 0
     head: int = 0
     checkpoint: int = 0
+    table: str = ""  # the real name of a stream's; empty for what stands for all of the projection's
 
 
 class ProjectionReport(msgspec.Struct):
     """One projection, as one worker sees it."""
 
     name: str
+    tables: list[str] = []  # the real names of those that it reads
     paused: str = ""  # why, if it is
     retrying_seconds: float = 0  # for how long a call of a lane or a build has kept failing
     slow: bool = False

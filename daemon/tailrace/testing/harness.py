@@ -1,14 +1,15 @@
-"""The daemon's own views, mappers and consumers, run over a table in memory."""
+"""The daemon's own views, mappers and consumers, run over tables in memory."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
+from tailrace.admin.dead_letters import letter_table
 from tailrace.app import App, select_projections
 from tailrace.backfill.mutation.build import MutationBuild
 from tailrace.backfill.mutation.ownership import MutationBuildOptions
@@ -24,11 +25,11 @@ from tailrace.plan.projections import Projection, ProjectorPlan
 from tailrace.plan.values import Item, Scalar, unpack
 from tailrace.settings import Settings
 from tailrace.sinks.protocol import Document
+from tailrace.state.dead_letters import DeadLetterRecord
 from tailrace.state.leases import BuildProgress
 from tailrace.state.mutation_records import mark_used, read_records
-from tailrace.state.registry import ShardEntry
 from tailrace.state.table import state_schema
-from tailrace.testing.manual_lane import ManualLane, open_log
+from tailrace.testing.manual_lane import ManualLane, open_lanes
 from tailrace.testing.memory import MemoryDynamo
 from tailrace.testing.memory_sink import MemorySink
 from tailrace.testing.sync_client import HarnessSyncClient, StoreLock
@@ -37,6 +38,7 @@ from tailrace.testing.tables import Tables, create_tables
 C = TypeVar("C")
 
 _MOST_PASSES = 1000
+_STATE_TABLE = "harness-tailrace"
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,11 @@ class DeadLetter:
     projection: str
     key: tuple[Scalar, ...]
     reason: str
+    table: str = field(default="", compare=False)
 
 
 class Harness(Tables):
-    """A table in memory, with the projections of some models kept current over it.
+    """Some models' tables in memory, with their projections kept current over them.
 
     `models` is a module, its name or path, or a list of entities, views, projectors and consumers.
     A read first applies what has been written. In an async test, `await harness.drain()` does that.
@@ -58,8 +61,9 @@ class Harness(Tables):
     def __init__(self, models: str | Path | ModuleType | Iterable[object]) -> None:
         plan = load_plan(models)
         super().__init__(plan, MemoryDynamo(time.time))
+        settings = Settings(state_table=_STATE_TABLE if len(plan.source_tables) > 1 else None)
         # With no patience, a consumer's transient failure fails the test instead of hanging it.
-        self._app = App(plan, Settings.model_validate({}), Dynamo(self._store, patience=-1))
+        self._app = App(plan, settings, Dynamo(self._store, patience=-1))
         create_tables(self._store, plan, state_schema(self._app.state_table_name))
         self._sinks: dict[str, MemorySink] = {}
         self._calls: dict[str, list[Change[Any]]] = {}
@@ -173,12 +177,7 @@ class Harness(Tables):
 
     async def _open_lanes(self) -> list[ManualLane]:
         if self._lanes is None:
-            log = await open_log(self._app)
-            (shard,) = await log.shards()
-            entry = ShardEntry(number=0, id=shard.id)
-            self._lanes = [ManualLane(self._app, projection, log, entry) for projection in self._streamed]
-            for lane in self._lanes:
-                await lane.start_generation()
+            self._lanes = await open_lanes(self._app, self._streamed)
         return self._lanes
 
     async def _collect_letters(self) -> None:
@@ -188,9 +187,12 @@ class Harness(Tables):
             queue = self._app.dead_letters(name, table)
             letters += [letter async for letter in queue.letters()]
         letters.sort(key=lambda letter: (letter.projection, letter.version))
-        self._letters = [
-            DeadLetter(letter.projection, unpack(letter.key.encode()), letter.reason) for letter in letters
-        ]
+        self._letters = list(map(self._as_dead_letter, letters))
+
+    def _as_dead_letter(self, letter: DeadLetterRecord) -> DeadLetter:
+        table = letter_table(self._plan, letter)
+        key = unpack(letter.key.encode())
+        return DeadLetter(letter.projection, key, letter.reason, table.name if table else "")
 
     def _before_reading(self) -> None:
         """Drains, unless there is nothing to apply, or a consumer reads in the middle of a drain."""

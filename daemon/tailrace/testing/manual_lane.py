@@ -1,6 +1,7 @@
 """Drives the daemon's own lane processor by hand: one shard, with no leases, no polling and no waiting."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tailrace.app import App
@@ -8,10 +9,12 @@ from tailrace.engine.memory import WorkerMemory
 from tailrace.engine.processor import LaneProcessor
 from tailrace.engine.projection import Counters, ProjectionRuntime
 from tailrace.engine.routing import Router
+from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Projection
 from tailrace.sinks.protocol import Generation
 from tailrace.sources.log import Log, Page
 from tailrace.sources.streams import open_stream
+from tailrace.state.followed_logs import FollowedLogs, RegisteredLog
 from tailrace.state.generations import raise_generation
 from tailrace.state.projection_state import Build, ProjectionState
 from tailrace.state.registry import ShardEntry
@@ -19,33 +22,51 @@ from tailrace.state.registry import ShardEntry
 _WORKER = "harness"
 
 
-async def open_log(app: App) -> Log:
-    """The stream of the table in memory. A test may move the clock, and that must not count as a gap."""
-    return replace(await open_stream(app.dynamo, app.plan.table, app.settings), lifetime=math.inf)
+async def open_lanes(app: App, projections: Sequence[Projection]) -> list["ManualLane"]:
+    """Returns a lane for each table of each projection, after standing in for a backfill over no items."""
+    streams = {table: await _open_stream(app, table) for table in app.plan.source_tables}
+    lanes = []
+    for projection in projections:
+        state = await _start_generation(app, projection.name)
+        for number, table in enumerate(projection.tables):
+            log, shard_id = streams[table]
+            lanes.append(ManualLane(app, projection, state, log, ShardEntry(number, shard_id)))
+    return lanes
+
+
+async def _open_stream(app: App, table: TablePlan) -> tuple[Log, str]:
+    """Returns a stream with its only shard. A test may move the clock, and that must not count as a gap."""
+    log = replace(await open_stream(app.dynamo, table, app.settings), lifetime=math.inf)
+    (shard,) = await log.shards()
+    return log, shard.id
+
+
+async def _start_generation(app: App, name: str) -> ProjectionState:
+    table = await app.state()
+    first_build = Build(generation=1, continuous_from=1)
+    state = ProjectionState(name, generation=1, phase="ready", last_build=first_build)
+    await raise_generation(table, ProjectionState(name), state)
+    if sink := app.sinks.get(name):
+        generation = Generation(table.epoch, state.generation)
+        await sink.create(generation)
+        await sink.publish(generation)
+    return state
 
 
 class ManualLane:
-    """One projection's only lane. It stores its checkpoint only when it is told to."""
+    """One projection's only lane in one table. It stores its checkpoint only when it is told to."""
 
-    def __init__(self, app: App, projection: Projection, log: Log, shard: ShardEntry) -> None:
+    def __init__(
+        self, app: App, projection: Projection, state: ProjectionState, log: Log, shard: ShardEntry
+    ) -> None:
         self._app = app
         self._projection = projection
+        self._state = state
         self._log = log
         self._router = Router([projection])
         self._shard = shard
-        first_build = Build(generation=1, continuous_from=1)
-        self._state = ProjectionState(projection.name, generation=1, phase="ready", last_build=first_build)
         self._processor: LaneProcessor | None = None
         self._failed = False
-
-    async def start_generation(self) -> None:
-        """Stands in for a backfill over an empty table."""
-        table = await self._app.state()
-        await raise_generation(table, ProjectionState(self._state.name), self._state)
-        if sink := self._app.sinks.get(self._state.name):
-            generation = Generation(table.epoch, self._state.generation)
-            await sink.create(generation)
-            await sink.publish(generation)
 
     async def step(self) -> bool:
         """Applies the next page, and says whether there was one. After a failure it tries that page again."""
@@ -73,13 +94,13 @@ class ManualLane:
 
     async def _open(self) -> LaneProcessor:
         app = self._app
+        registry = await app.registry(self._log.id)
         runtime = ProjectionRuntime(
             app,
             self._projection,
             state=self._state,
             table=await app.state(),
-            log=self._log,
-            registry=await app.registry(self._log.id),
+            logs=FollowedLogs([RegisteredLog(self._log, registry)], registry),
             counters=Counters(),
             memory=WorkerMemory(app, projections=1),
             functions=None,

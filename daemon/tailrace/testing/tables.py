@@ -1,6 +1,6 @@
 """The models' tables in the in-memory store, as an application writes and reads them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 from tailrace.compiler.problems import suggest
@@ -11,8 +11,8 @@ from tailrace.errors import BadRecord, UsageError
 from tailrace.model.entities import Entity
 from tailrace.model.lookup import rows_of, values_of
 from tailrace.model.rows import Row
-from tailrace.plan.entities import TablePlan
-from tailrace.plan.projections import Plan, ViewPlan
+from tailrace.plan.entities import TablePlan, tables_of
+from tailrace.plan.projections import Plan
 from tailrace.plan.values import Item, Scalar, Value, sortable
 from tailrace.rows.stamps import visible
 from tailrace.testing.memory import MemoryDynamo, ServiceError
@@ -22,16 +22,19 @@ Written: TypeAlias = Entity | Mapping[str, Value]
 
 
 def create_tables(store: MemoryDynamo, plan: Plan, *others: TablePlan) -> None:
-    """Creates the source table with its stream, the tables that hold views, and any others."""
-    store.call("CreateTable", **table_specification(plan.table, stream=True))
-    view_tables = [view.table for view in _views_of(plan) if view.in_other_table]
-    by_name = {table.name: table for table in (*view_tables, *others)}
-    for table in by_name.values():
-        store.call("CreateTable", **table_specification(table, stream=False))
+    """Creates the models' tables, with a stream on each that is read, and any others."""
+    for table in {table.name: table for table in (*plan.tables, *others)}.values():
+        store.call("CreateTable", **table_specification(table, stream=table in plan.source_tables))
 
 
-def _views_of(plan: Plan) -> list[ViewPlan]:
-    return [projection for projection in plan.projections.values() if isinstance(projection, ViewPlan)]
+def _has_key(table: TablePlan, item: Item) -> bool:
+    return all(attribute.type in item.get(attribute.name, ()) for attribute in table.key)
+
+
+def _only_one(tables: Sequence[TablePlan]) -> TablePlan:
+    if len(tables) > 1:
+        raise UsageError(f"say which table with table=: {' or '.join(table.declared for table in tables)}")
+    return tables[0]
 
 
 class Tables:
@@ -41,28 +44,32 @@ class Tables:
         self._plan = plan
         self._store = store
 
-    def put(self, *rows: Written) -> None:
-        """Writes as PutItem would. A mapping goes in as it is, so it can hold what the models would not."""
+    def put(self, *rows: Written, table: str | None = None) -> None:
+        """Writes as PutItem would. A mapping goes in as it is, so it can hold what the models would not.
+
+        It needs a `table` only if its key attributes leave a choice among several.
+        """
         for row in rows:
+            item = self._item(row)
             try:
-                self._store.put(self._plan.table.name, self._item(row))
+                self._store.put(self._table_for(row, item, table).name, item)
             except ServiceError as error:
                 raise UsageError(f"DynamoDB would refuse this item: {error}") from None
 
-    def delete(self, *rows: Written) -> None:
+    def delete(self, *rows: Written, table: str | None = None) -> None:
         """Deletes as DeleteItem would. A mapping needs only the key attributes."""
         for row in rows:
-            self._store.delete(self._plan.table.name, self._key(row))
+            self._store.delete(*self._address(row, table))
 
-    def expire(self, *rows: Written) -> None:
+    def expire(self, *rows: Written, table: str | None = None) -> None:
         """Deletes as TTL would."""
         for row in rows:
-            self._store.expire(self._plan.table.name, self._key(row))
+            self._store.expire(*self._address(row, table))
 
     def get(self, model: type[R], /, **key: Scalar) -> R | None:
         """Returns the row of a view or an entity that has these key fields, or None if there is none."""
         rows = rows_of(self._plan, model)
-        table = self._table_of(model)
+        table = rows.table
         if key.keys() != set(rows.key.fields):
             raise UsageError(f"give exactly the key fields of {rows.name}: {', '.join(rows.key.fields)}")
         self._before_reading()
@@ -79,18 +86,14 @@ class Tables:
     def rows(self, model: type[R]) -> list[R]:
         """Returns every row of a view or an entity, in the order of their keys."""
         rows = rows_of(self._plan, model)
-        table = self._table_of(model)
+        table = rows.table
         images = [image_of(rows, decode_key(table, item), item) for item in self._items_in_key_order(table)]
         return [rows.instantiate(image) for image in images if image is not None]
 
     def items(self, table: str | None = None) -> list[dict[str, Value]]:
         """Returns every item as a plain dict, less tailrace's bookkeeping, in the order of their keys."""
-        source = self._plan.table
-        tables = {source.name: source} | {view.table.name: view.table for view in _views_of(self._plan)}
-        name = table or source.name
-        if name not in tables:
-            raise UsageError(f"these models have no table {name}; {suggest(name, tables)}")
-        return [visible(item) for item in self._items_in_key_order(tables[name])]
+        found = self._named(table) if table else _only_one(self._entity_tables)
+        return [visible(item) for item in self._items_in_key_order(found)]
 
     def _before_reading(self) -> None:
         """Lets a subclass bring the tables up to date before each read."""
@@ -99,19 +102,32 @@ class Tables:
         self._before_reading()
         return sorted(self._store.items(table.name), key=lambda item: sortable(*decode_key(table, item)))
 
-    def _table_of(self, model: type[Row]) -> TablePlan:
-        declared = self._plan.declared[model]
-        if isinstance(declared, ViewPlan):
-            return declared.table
-        return self._plan.table
+    @property
+    def _entity_tables(self) -> tuple[TablePlan, ...]:
+        return tables_of(self._plan.entities.values())
 
-    def _key(self, row: Written) -> Item:
+    def _named(self, name: str) -> TablePlan:
+        tables = {name: table for table in self._plan.tables for name in (table.declared, table.name)}
+        if name not in tables:
+            raise UsageError(f"these models have no table {name}; {suggest(name, tables)}")
+        return tables[name]
+
+    def _table_for(self, row: Written, item: Item, name: str | None) -> TablePlan:
+        if name:
+            return self._named(name)
+        if isinstance(row, Entity):
+            return rows_of(self._plan, type(row)).table
+        tables = self._entity_tables
+        return _only_one([table for table in tables if _has_key(table, item)] or tables)
+
+    def _address(self, row: Written, name: str | None) -> tuple[str, Item]:
+        """Returns a row's table and key."""
         item = self._item(row)
-        table = self._plan.table
-        if not all(attribute.type in item.get(attribute.name, ()) for attribute in table.key):
+        table = self._table_for(row, item, name)
+        if not _has_key(table, item):
             expected = " and ".join(f"{attribute.name} ({attribute.type})" for attribute in table.key)
             raise UsageError(f"an item of {table.name} needs the key {expected}")
-        return {attribute.name: item[attribute.name] for attribute in table.key}
+        return table.name, {attribute.name: item[attribute.name] for attribute in table.key}
 
     def _item(self, row: Written) -> Item:
         if not isinstance(row, Entity | Mapping):

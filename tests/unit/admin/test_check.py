@@ -180,7 +180,7 @@ async def test_the_library_call_returns_each_explanation_and_prints_nothing(caps
     assert explanation.projection == "thread_stats"
     assert list(explanation.topics) == ["source", "rows", "storage", "effects", "rebuild", "write cost"]
     assert "Sum scoreSum: total of Post.score" in explanation.topics["effects"]
-    assert [view.name for view in report.views_by_table[report.table]] == ["thread_stats"]
+    assert [view.name for view in report.views_by_table[report.tables[0]]] == ["thread_stats"]
     assert report.graph.startswith("flowchart LR")
     assert report.warnings == ["sink serch has settings, but the projectors use search"]
     assert capsys.readouterr() == ("", "")

@@ -97,7 +97,7 @@ def shown(found):
 
 def add_index(world, *key, table="app", local=False, roles=("HASH", "RANGE")):
     """Makes the table anew, with an index that the models need not declare. `key` has names and types."""
-    specification = table_specification(world.plan.table, stream=True) | {"TableName": table}
+    specification = table_specification(world.plan.source_tables[0], stream=True) | {"TableName": table}
     types = {"PK": "S", "SK": "S"} | dict(key)
     specification["AttributeDefinitions"] = [
         {"AttributeName": name, "AttributeType": kind} for name, kind in types.items()
@@ -175,8 +175,9 @@ async def test_the_library_call_returns_findings_and_counts_and_prints_nothing(m
     assert warning == (Severity.WARNING, *findings.warnings)
     assert problem == (Severity.PROBLEM, *findings.problems)
     sample = findings.sample
-    assert (sample.table, sample.items, sample.unknown) == ("app", 4, 1)
-    assert [(count.entity.name, count.matched) for count in sample.entities] == [("Order", 3)]
+    (counts,) = sample.tables
+    assert (counts.table, counts.items, counts.unknown) == ("app", 4, 1)
+    assert [(count.entity.name, count.matched) for count in counts.entities] == [("Order", 3)]
     assert [(count.projection, count.passed, count.failed) for count in sample.dead_letters] == [
         ("tally", 2, 1)
     ]

@@ -23,7 +23,7 @@ ELSEWHERE = [match("e", city="Bergen"), match("f", season=2031)]
 def remade(change):
     """Returns a world whose index byVenue has been changed in the request that creates the table."""
     world = ClientWorld(league)
-    specification = table_specification(world.plan.table, stream=True)
+    specification = table_specification(world.plan.source_tables[0], stream=True)
     change(specification["GlobalSecondaryIndexes"][0])
     world.store.call("DeleteTable", TableName=world.table)
     world.store.call("CreateTable", **specification)

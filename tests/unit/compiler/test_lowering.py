@@ -105,7 +105,7 @@ def test_number_and_binary_keys_and_a_table_without_a_sort_key():
 
     plan = load_plan([Last], table="renamed")
     view = projection_of(plan, Last)
-    assert (plan.table.name, view.table.name, view.in_other_table) == ("renamed", "lasts", True)
+    assert (plan.source_tables[0].name, view.table.name, view.in_other_table) == ("renamed", "lasts", True)
     assert view.key.render({"id": b"\x00\xff"}) == ("LAST#00ff",)
     assert by_attribute(plan, "last")["."].refill_from == "partition"
     assert rows_of(plan, Reading).attributes == ("id", "at", "a.b")

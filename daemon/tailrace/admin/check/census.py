@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tailrace.admin.check.findings import EntityCount, Findings, SampleCounts
+from tailrace.admin.check.findings import EntityCount, Findings, TableCounts
 from tailrace.admin.wording import counted
 from tailrace.dynamo.images import Image, image_of
 from tailrace.errors import BadRecord
-from tailrace.plan.entities import EntityPlan
+from tailrace.plan.entities import EntityPlan, TablePlan
 from tailrace.plan.projections import Plan, Projection, ViewPlan
 from tailrace.plan.recognition import misfit
 from tailrace.plan.values import Item, Key
@@ -21,20 +21,20 @@ class Match(NamedTuple):
 
 
 class Census:
-    """A count of the sampled items by entity, which also finds tags that are missing or mistaken."""
+    """A count of one table's sampled items by entity, which also finds tags that are missing or mistaken."""
 
-    def __init__(self, plan: Plan, projections: Sequence[Projection]) -> None:
+    def __init__(self, plan: Plan, table: TablePlan, projections: Sequence[Projection]) -> None:
         self._projections = projections
         self._views_in_table = [
             view
             for view in plan.projections.values()
-            if isinstance(view, ViewPlan) and not view.in_other_table and view.storage.owns_items
+            if isinstance(view, ViewPlan) and view.table == table and view.storage.owns_items
         ]
-        entities = [entity for entity in plan.entities.values() if not entity.view]
+        entities = [entity for entity in plan.entities.values() if not entity.view and entity.table == table]
         self._declared_tags: set[str] = set()
         for entity in entities:
             self._declared_tags.update(entity.tag_values)
-        self.counts = SampleCounts(plan.table.name, [EntityCount(entity) for entity in entities])
+        self.counts = TableCounts(table.name, [EntityCount(entity) for entity in entities])
 
     def add(self, key: Key, item: Item) -> Match:
         """Counts an item, and returns what it is to the models."""
@@ -74,10 +74,10 @@ class Census:
         for count in self.counts.entities:
             self._report_tags(count, findings)
         any_matched = any(count.matched for count in self.counts.entities)
-        if self.counts.items and not any_matched:
+        if self.counts.items and self.counts.entities and not any_matched:
             findings.add_warning(
                 "no sampled item matches any entity, so nothing would be built from them; compare the "
-                "entities' pk=, sk= and tag= with an item of the table, and check TAILRACE_TABLE"
+                f"entities' pk=, sk= and tag= with an item of table {self.counts.table}, and check its name"
             )
 
     def _report_tags(self, count: EntityCount, findings: Findings) -> None:

@@ -74,7 +74,8 @@ def _is_source_row(projection: Projection, record: LogRecord, match: Match) -> b
     sources = _sources(projection)
     if any(image.entity in sources for image in match.images):
         return True
-    return any(entity.view and entity.key.fits(record.key) for entity in sources)
+    views = [entity for entity in sources if entity.view and entity.table.declared == record.table]
+    return any(view.key.fits(record.key) for view in views)
 
 
 def _what_a_flood_pauses(projection: Projection, state: ProjectionState) -> str | None:

@@ -3,28 +3,27 @@
 from collections.abc import Collection
 
 from tailrace.admin.check.findings import Findings
-from tailrace.admin.check.tables import declared_tables
 from tailrace.admin.check.view_rows import (
     RENAME_MEMBER,
     why_unwatched,
     written_types,
 )
+from tailrace.admin.table_roles import tables_used
 from tailrace.app import App
 from tailrace.dynamo.errors import ServiceError
 from tailrace.dynamo.tables import ttl_attribute
+from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Follows, ViewPlan
 
 
 async def check_expiry(app: App, existing_tables: Collection[str], findings: Findings) -> None:
     """Reports TTL that would delete sources unseen, or delete the rows that a view writes."""
     views = [view for view in app.projections if isinstance(view, ViewPlan)]
-    # Were TTL on, the outbox and the client's members would be wrong for certain.
-    misses_expiry = _uses_outbox(app) or any(_parts_that_miss_expiry(view) for view in views)
-    for table in declared_tables(app):
+    for table in tables_used(app.plan, app.projections):
         if table.name not in existing_tables:
             continue
-        holds_sources = table is app.plan.table
-        must_be_off = holds_sources and misses_expiry
+        # Were TTL on, the outbox and the client's members would be wrong for certain.
+        must_be_off = _uses_outbox(app, table) or any(_parts_that_miss_expiry(view, table) for view in views)
         views_in_table = [view for view in views if view.table.name == table.name]
         if not must_be_off and not views_in_table:
             continue
@@ -38,24 +37,23 @@ async def check_expiry(app: App, existing_tables: Collection[str], findings: Fin
             continue
         if attribute is None:
             continue
-        if holds_sources:
-            _check_expiring_sources(app, views, attribute, findings)
+        _check_expiring_sources(app, table, views, attribute, findings)
         for view in views_in_table:
             _check_expiring_rows(view, attribute, findings)
 
 
-def _uses_outbox(app: App) -> bool:
-    return any(projection.streamed and projection.source == "outbox" for projection in app.projections)
+def _uses_outbox(app: App, table: TablePlan) -> bool:
+    return any(one.streamed and one.source == "outbox" and table in one.tables for one in app.projections)
 
 
-def _parts_that_miss_expiry(view: ViewPlan) -> list[str]:
+def _parts_that_miss_expiry(view: ViewPlan, table: TablePlan) -> list[str]:
     """Returns the parts that follow deletes by TTL, but are kept by the client, which never sees one."""
-    copy = view.copy
+    copy = view.copy if table in view.tables else None
     if copy and copy.mode == "mutation" and not copy.history and _follows_expiry(copy.follows):
         return ["the rows"]
     attributes: list[str] = []
     for aggregate in view.mutation_aggregates:
-        if _follows_expiry(aggregate.follows):
+        if aggregate.feed.entity.table == table and _follows_expiry(aggregate.follows):
             attributes += aggregate.attributes
     return attributes
 
@@ -64,15 +62,17 @@ def _follows_expiry(follows: Follows) -> bool:
     return follows.wants("removed", expired=True)
 
 
-def _check_expiring_sources(app: App, views: list[ViewPlan], attribute: str, findings: Findings) -> None:
-    subject = f"table {app.plan.table.name} has TTL on {attribute}"
-    if _uses_outbox(app):
+def _check_expiring_sources(
+    app: App, table: TablePlan, views: list[ViewPlan], attribute: str, findings: Findings
+) -> None:
+    subject = f"table {table.name} has TTL on {attribute}"
+    if _uses_outbox(app, table):
         findings.add_problem(
             f"{subject}, and the outbox cannot see what it deletes; turn TTL off, or give the projections of "
             'expiring rows source="streams"'
         )
     for view in views:
-        parts = _parts_that_miss_expiry(view)
+        parts = _parts_that_miss_expiry(view, table)
         if parts:
             findings.add_problem(
                 f"{subject}, and the client cannot take what it deletes out of {', '.join(parts)} of "

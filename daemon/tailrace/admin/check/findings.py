@@ -55,15 +55,22 @@ class DeadLetterCount:
 
 
 @dataclass
-class SampleCounts:
-    """What the sampled items of the application's table are to the models."""
+class TableCounts:
+    """What the sampled items of one table are to the models."""
 
     table: str
     entities: list[EntityCount]
     items: int = 0
     derived_rows: int = 0
     unknown: int = 0  # match no model
-    dead_letters: list[DeadLetterCount] = field(default_factory=list)
+
+
+@dataclass
+class SampleCounts:
+    """What the samples of the tables that are read have shown."""
+
+    tables: list[TableCounts]
+    dead_letters: list[DeadLetterCount]
 
 
 @dataclass
@@ -71,7 +78,7 @@ class Findings:
     """All that one check of a deployment has found."""
 
     found: list[Finding] = field(default_factory=list)  # in the order of the steps
-    sample: SampleCounts | None = None  # None if the application's table was not sampled
+    sample: SampleCounts | None = None  # None if no table that is read was sampled
 
     @property
     def notes(self) -> list[str]:

@@ -77,7 +77,7 @@ def check_projections(plan: Plan, tables: Mapping[str, Description], findings: F
             followed.add((edge.inverse.rows, edge.inverse.index))
     indexes = {table: secondary_indexes(description) for table, description in tables.items()}
     for rows in plan.models:
-        table = plan.table_of(rows).name
+        table = rows.table.name
         for name in rows.indexes:
             index = indexes.get(table, {}).get(name)
             if index is None or not index.lacks(rows.attributes):

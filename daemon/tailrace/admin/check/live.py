@@ -34,9 +34,7 @@ async def check_deployment(app: App, sample_size: int = DEFAULT_SAMPLE_SIZE) -> 
 
 async def _check_dynamodb(app: App, sample_size: int, findings: Findings) -> None:
     tables = await check_tables(app, findings)
-    application_table = tables.get(app.plan.table.name)
-    if application_table:
-        await check_logs(app, application_table, findings)
+    await check_logs(app, tables, findings)
     for view in app.projections:
         if isinstance(view, ViewPlan) and view.table.name in tables:
             check_indexes(view, tables[view.table.name], findings)
@@ -48,7 +46,7 @@ async def _check_dynamodb(app: App, sample_size: int, findings: Findings) -> Non
     if fleet is not None:
         for projection in app.projections:
             with findings.refusal_as_problem():
-                await check_projection_state(app, projection, fleet, application_table, findings)
+                await check_projection_state(app, projection, fleet, tables, findings)
 
     read_every_item = False
     if sample_size:

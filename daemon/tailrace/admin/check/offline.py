@@ -7,7 +7,7 @@ from tailrace.admin.check.explanation import Explanation, explain
 from tailrace.admin.check.mermaid import maintenance_graph
 from tailrace.admin.costs import describe_idle, running_projections
 from tailrace.admin.sink_settings import require_valid_sink_settings
-from tailrace.app import select_projections
+from tailrace.app import select_projections, state_table_of
 from tailrace.dynamo.codec import ITEM_BYTES
 from tailrace.operators.aggregate.samples import AggregateSamples
 from tailrace.operators.samples import TEXT_BYTES
@@ -19,7 +19,7 @@ from tailrace.settings import Settings
 class ModelReport:
     """What the selected projections will write, and what that will cost."""
 
-    table: str
+    tables: list[str]  # those that the models read
     state_table: str
     views_by_table: dict[str, list[ViewPlan]]
     explanations: list[Explanation]  # one for each projection
@@ -34,8 +34,8 @@ async def check_models(plan: Plan, settings: Settings, only: Collection[str] = (
     projections = select_projections(plan, only)
     running = running_projections(plan, settings)
     return ModelReport(
-        table=plan.table.name,
-        state_table=settings.state_table_for(plan.table.name),
+        tables=[table.name for table in plan.source_tables],
+        state_table=state_table_of(plan, settings),
         views_by_table=_views_by_table(projections),
         explanations=[explain(projection, settings, running) for projection in projections],
         idle_cost=describe_idle(plan, settings),

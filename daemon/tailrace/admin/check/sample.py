@@ -10,16 +10,18 @@ import msgspec
 from tailrace.admin.check.attributes import MissingAttributes
 from tailrace.admin.check.census import Census
 from tailrace.admin.check.dead_letters import DeadLetters
-from tailrace.admin.check.findings import Findings
+from tailrace.admin.check.findings import Findings, SampleCounts
 from tailrace.admin.check.keys import KeySpelling
 from tailrace.admin.check.ownership import Ownership
-from tailrace.admin.check.tables import Description, declared_tables
+from tailrace.admin.check.tables import Description
+from tailrace.admin.table_roles import tables_read, tables_used
 from tailrace.app import App
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.codec import decode_key
 from tailrace.dynamo.images import as_created
 from tailrace.dynamo.tables import key_mismatch, secondary_indexes
 from tailrace.operators.catalog import Operators
+from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Projection, ViewPlan
 from tailrace.plan.values import Item
 from tailrace.state.fleet import Fleet
@@ -67,20 +69,25 @@ async def check_sample(
     assumed_fleet = fleet or Fleet()
     operators = _open_operators(app, tables, assumed_fleet)
     ownership = Ownership(app.projections, operators)
+    sources = _SourceChecks(app, operators, ownership)
+    read = tables_read(app.plan, app.projections)
     read_every_item = True
-    for table in declared_tables(app):
+    for table in tables_used(app.plan, app.projections):
         if table.name not in tables or key_mismatch(table, tables[table.name]):
             read_every_item = False
             continue
         scan = _SampleScan(app.dynamo, table.name, size)
         with findings.refusal_as_problem():
-            if table is app.plan.table:
-                await _check_sources(app, operators, assumed_fleet, scan, ownership, findings)
+            if table in read:
+                await sources.add(table, scan)
             else:
                 async for item in scan.items():
                     ownership.add(table.name, decode_key(table, item), _as_json(item))
         if not scan.reached_end:
             read_every_item = False
+    with findings.refusal_as_problem():
+        await sources.report(assumed_fleet, findings)
+
     # Without the state table's epoch, our own rows would look like another deployment's.
     if fleet is not None:
         ownership.report(fleet, findings)
@@ -109,36 +116,41 @@ def _with_real_indexes(projection: Projection, tables: Mapping[str, Description]
     return replace(projection, table=replace(projection.table, indexes=keys))
 
 
-async def _check_sources(
-    app: App,
-    operators: Mapping[str, Operators],
-    fleet: Fleet,
-    scan: _SampleScan,
-    ownership: Ownership,
-    findings: Findings,
-) -> None:
-    """Runs every check of items on the sample of the application's table."""
-    table = app.plan.table
-    projections = app.projections
-    census = Census(app.plan, projections)
-    dead_letters = DeadLetters(projections, operators)
-    attributes = MissingAttributes(projections)
-    keys = KeySpelling(projections)
-    async for item in scan.items():
-        key = decode_key(table, item)
-        raw = _as_json(item)
-        match = census.add(key, item)
-        dead_letters.add(as_created(table.declared, key, raw), match)
-        ownership.add(table.name, key, raw)
-        for image in match.images:
-            attributes.add(image, item)
-            keys.add(image)
-    findings.sample = replace(census.counts, dead_letters=list(dead_letters.counts.values()))
-    census.report(findings)
-    dead_letters.report(fleet, findings)
-    attributes.report(findings)
-    keys.report(findings)
-    await keys.report_missed_owners(app.dynamo, findings)
+class _SourceChecks:
+    """Every check of items, run on the samples of the tables that are read."""
+
+    def __init__(self, app: App, operators: Mapping[str, Operators], ownership: Ownership) -> None:
+        self._app = app
+        self._ownership = ownership
+        self._censuses: list[Census] = []
+        self._dead_letters = DeadLetters(app.projections, operators)
+        self._attributes = MissingAttributes(app.projections)
+        self._keys = KeySpelling(app.projections)
+
+    async def add(self, table: TablePlan, scan: _SampleScan) -> None:
+        census = Census(self._app.plan, table, self._app.projections)
+        async for item in scan.items():
+            key = decode_key(table, item)
+            raw = _as_json(item)
+            match = census.add(key, item)
+            self._dead_letters.add(as_created(table.declared, key, raw), match)
+            self._ownership.add(table.name, key, raw)
+            for image in match.images:
+                self._attributes.add(image, item)
+                self._keys.add(image)
+        self._censuses.append(census)
+
+    async def report(self, fleet: Fleet, findings: Findings) -> None:
+        if not self._censuses:
+            return
+        tables = [census.counts for census in self._censuses]
+        findings.sample = SampleCounts(tables, list(self._dead_letters.counts.values()))
+        for census in self._censuses:
+            census.report(findings)
+        self._dead_letters.report(fleet, findings)
+        self._attributes.report(findings)
+        self._keys.report(findings)
+        await self._keys.report_missed_owners(self._app.dynamo, findings)
 
 
 def _as_json(item: Item) -> msgspec.Raw:

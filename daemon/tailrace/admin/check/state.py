@@ -1,5 +1,7 @@
 """The state table, and what it says of each projection."""
 
+from collections.abc import Mapping
+
 from tailrace.admin.check.capacity import check_state_capacity
 from tailrace.admin.check.findings import Findings, without_exception_text
 from tailrace.admin.check.tables import Description
@@ -9,6 +11,7 @@ from tailrace.backfill.versions import version_mismatch
 from tailrace.dynamo.tables import describe_table, key_mismatch, ttl_attribute
 from tailrace.errors import Gap, SetupError
 from tailrace.plan.projections import Projection
+from tailrace.sources.log_ids import joint_id, logs_not_in
 from tailrace.sources.outbox import ID_PREFIX
 from tailrace.sources.streams import LIFETIME
 from tailrace.state.checkpoints import read_checkpoints
@@ -76,12 +79,12 @@ async def check_projection_state(
     app: App,
     projection: Projection,
     fleet: Fleet,
-    table: Description | None,
+    tables: Mapping[str, Description],
     findings: Findings,
 ) -> None:
     """Compares a projection with its stored state, and reports what the next worker would do about it.
 
-    `table` is the application's table, or None if it could not be described.
+    `tables` are those that could be described, by name.
     """
     name = projection.name
     state = fleet.state(name)
@@ -99,7 +102,7 @@ async def check_projection_state(
         except SetupError as error:
             findings.add_problem(f"{name} cannot be built: {error}")
 
-    gap = await _find_gap(app, projection, state, table)
+    gap = await _find_gap(app, projection, state, tables)
     if state.halt and state.halt.kind == "refused":
         findings.add_problem(
             f"{name} is paused until a worker starts anew or it is rebuilt, since its last build was "
@@ -121,12 +124,12 @@ def _reason(halt: Halt) -> str:
 
 
 async def _find_gap(
-    app: App, projection: Projection, state: ProjectionState, table: Description | None
+    app: App, projection: Projection, state: ProjectionState, tables: Mapping[str, Description]
 ) -> Gap | None:
     """Returns the gap that a worker has stored, or that the next one would find."""
     if state.halt and state.halt.kind == "gap":
         return Gap(_reason(state.halt))
-    if gap := _changed_log(projection, state, table):
+    if gap := _changed_log(projection, state, tables):
         return gap
     if state.running and projection.source == "streams":
         return await _unread_too_long(await app.state(), state)
@@ -151,17 +154,19 @@ async def _unread_too_long(table: StateTable, state: ProjectionState) -> Gap | N
     return None
 
 
-def _changed_log(projection: Projection, state: ProjectionState, table: Description | None) -> Gap | None:
+def _changed_log(
+    projection: Projection, state: ProjectionState, tables: Mapping[str, Description]
+) -> Gap | None:
     """Returns the gap between the log that was followed and the present one, if they differ."""
-    if state.phase != "ready" or table is None:
+    if state.phase != "ready" or any(table.name not in tables for table in projection.tables):
         return None
     if projection.source == "outbox":
-        moved = not state.log.startswith(ID_PREFIX)
+        present = state.log if state.log.startswith(ID_PREFIX) else ""
     else:
-        moved = state.log != table.get("LatestStreamArn")
-    if not moved:
+        present = joint_id(tables[table.name].get("LatestStreamArn", "") for table in projection.tables)
+    if state.log == present:
         return None
     return Gap(
-        f"gap: it followed {state.log}, which is no longer its source, and writes in between are in neither "
-        f"log. Run `tailrace rebuild {projection.name}`"
+        f"gap: it followed {logs_not_in(state.log, present)}, which is no longer its source, and writes in "
+        f"between are in neither log. Run `tailrace rebuild {projection.name}`"
     )

@@ -1,12 +1,20 @@
 """The real tables and their logs, compared with the models."""
 
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from tailrace.admin.check.findings import Findings
 from tailrace.admin.check.view_rows import why_unwatched
+from tailrace.admin.table_roles import streamed_tables, tables_of_read_views, tables_used
 from tailrace.app import App
 from tailrace.backfill.refusals.tables import is_strongly_consistent, transaction_refusals
-from tailrace.dynamo.tables import describe_table, key_mismatch, secondary_indexes, spelled_index_key
+from tailrace.dynamo.tables import (
+    describe_table,
+    key_mismatch,
+    missing_table,
+    secondary_indexes,
+    spelled_index_key,
+)
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import ViewPlan
 from tailrace.sources.streams import require_usable_stream, stream_shards
@@ -15,27 +23,14 @@ Description: TypeAlias = dict[str, Any]
 """A table as DescribeTable gives it."""
 
 
-def declared_tables(app: App) -> list[TablePlan]:
-    """Returns the application's table, and then each that a view names with `table=`."""
-    tables = {app.plan.table.name: app.plan.table}
-    for view in app.projections:
-        if isinstance(view, ViewPlan):
-            tables.setdefault(view.table.name, view.table)
-    return list(tables.values())
-
-
 async def check_tables(app: App, findings: Findings) -> dict[str, Description]:
     """Reports declared tables that are missing or differ, and returns those that exist, by name."""
     descriptions = {}
-    for table in declared_tables(app):
+    for table in tables_used(app.plan, app.projections):
         with findings.refusal_as_problem():
             description = await describe_table(app.dynamo, table.name)
             if description is None:
-                named_by = "TAILRACE_TABLE" if table is app.plan.table else "the view's `table=`"
-                findings.add_problem(
-                    f"table {table.name} does not exist; check {named_by} and the region, "
-                    "or create it with `tailrace init --create-table`"
-                )
+                findings.add_problem(str(missing_table(table)))
             else:
                 _check_keys(table, description, findings)
                 descriptions[table.name] = description
@@ -75,14 +70,19 @@ def _check_keys(table: TablePlan, description: Description, findings: Findings) 
             )
 
 
-async def check_logs(app: App, description: Description, findings: Findings) -> None:
-    """Reports what keeps the application's table from being followed, and what its logs will not show."""
+async def check_logs(app: App, tables: Mapping[str, Description], findings: Findings) -> None:
+    """Reports what keeps these tables from being followed, and what their logs will not show."""
     streamed = [projection for projection in app.projections if projection.streamed]
-    uses_stream = any(projection.source == "streams" for projection in streamed)
-    if description.get("Replicas"):
-        _check_global_table(app, description, uses_stream, findings)
-    if uses_stream:
-        await _check_stream(app, description, findings)
+    with_stream = streamed_tables(streamed)
+    existing = [table for table in app.plan.source_tables if table.name in tables]
+    if not existing:
+        return
+    for table in existing:
+        description = tables[table.name]
+        if description.get("Replicas"):
+            _check_global_table(app, description, table in with_stream, findings)
+        if table in with_stream:
+            await _check_stream(app, table, description, findings)
     on_outbox = [projection.name for projection in streamed if projection.source == "outbox"]
     if on_outbox:
         names = ", ".join(on_outbox)
@@ -90,9 +90,16 @@ async def check_logs(app: App, description: Description, findings: Findings) -> 
     _note_unwatched_views(app, findings)
 
 
-async def _check_stream(app: App, description: Description, findings: Findings) -> None:
+async def _check_stream(app: App, table: TablePlan, description: Description, findings: Findings) -> None:
+    has_stream = (description.get("StreamSpecification") or {}).get("StreamEnabled")
+    if not has_stream and table in tables_of_read_views(app.plan, app.projections):
+        findings.add_problem(
+            f"table {table.name} has no stream, and a view in it is read; turn one on with "
+            "`tailrace init --create-table`"
+        )
+        return
     with findings.refusal_as_problem():
-        require_usable_stream(app.plan.table.name, description)
+        require_usable_stream(table.name, description)
         await stream_shards(app.dynamo, description).require_enabled()
 
 

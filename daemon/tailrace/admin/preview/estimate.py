@@ -12,9 +12,11 @@ from tailrace.admin.preview.results import (
     ProjectionEstimate,
     RebuildEstimate,
     ScanEstimate,
+    TableSize,
 )
-from tailrace.admin.preview.sample import Sample, take_sample
+from tailrace.admin.preview.sample import Samples, take_sample
 from tailrace.admin.preview.stream_rows import preview_stream_rows
+from tailrace.admin.table_roles import tables_read
 from tailrace.app import App
 from tailrace.backfill.options import BuildOptions
 from tailrace.backfill.redefinition import redefinition
@@ -36,33 +38,35 @@ async def preview_rebuild(
     app: App, projections: Sequence[Projection], options: BuildOptions = _PLAIN_REBUILD
 ) -> RebuildEstimate:
     """Returns what rebuilding these projections would do and cost."""
-    sample = await take_sample(app)
+    samples = {table: await take_sample(app, table) for table in tables_read(app.plan, projections)}
     fleet = await _read_fleet_without_writing(app)
     require_versions(projections, fleet)
 
     loads = {}
     for projection in projections:
         if options.scans(projection, fleet.state(projection.name)):
-            loads[projection.name] = estimate_load(projection, app.plan.table, sample, app.budget)
+            loads[projection.name] = estimate_load(projection, samples, app.budget)
         else:
             loads[projection.name] = Load(rows=0)
 
-    views = [view for view in _streamed_views(projections) if _needs_scan(view, fleet, sample, options)]
+    views = [view for view in _streamed_views(projections) if _needs_scan(view, fleet, samples, options)]
     stream_parts = await preview_stream_rows(app, fleet, views, options)
-    client_parts = await preview_client_rows(app, projections, options, sample)
+    client_parts = await preview_client_rows(app, projections, options, samples)
     estimates = []
     for name, load in loads.items():
         previews = [parts[name] for parts in (stream_parts, client_parts) if name in parts]
         estimates.append(ProjectionEstimate(name, load, previews))
 
-    sampled_items = None if sample.is_whole_table else len(sample.json_items)
     groups = build_order(app.plan, projections)
     return RebuildEstimate(
-        table=app.plan.table.name,
-        items=sample.table_items,
-        sampled_items=sampled_items,
+        tables=[
+            TableSize(
+                table.name, sample.table_items, None if sample.is_whole_table else len(sample.json_items)
+            )
+            for table, sample in samples.items()
+        ],
         projections=estimates,
-        scans=[_estimate_scan(group, app.settings, fleet, sample, loads) for group in groups],
+        scans=[_estimate_scan(group, app.settings, fleet, samples, loads) for group in groups],
         pace=_pace(app.settings),
     )
 
@@ -90,27 +94,28 @@ def _streamed_views(projections: Sequence[Projection]) -> list[ViewPlan]:
     return [view for view in projections if isinstance(view, ViewPlan) and view.streamed]
 
 
-def _needs_scan(view: ViewPlan, fleet: Fleet, sample: Sample, options: BuildOptions) -> bool:
+def _needs_scan(view: ViewPlan, fleet: Fleet, samples: Samples, options: BuildOptions) -> bool:
     """Whether the rebuild could remove something or be refused. Only then is a whole scan worth its price."""
     if options.adopt or options.reset or redefinition(view, fleet.state(view.name)).changed:
         return True
     if view.in_other_table or not view.storage.owns_items:
         return False
-    under_its_keys = (item for key, item in sample if view.key.fits(key))
+    under_its_keys = (item for key, item in samples[view.table] if view.key.fits(key))
     return any(epoch_of(item) != fleet.epoch for item in under_its_keys)
 
 
 def _estimate_scan(
-    group: Sequence[Projection], settings: Settings, fleet: Fleet, sample: Sample, loads: Mapping[str, Load]
+    group: Sequence[Projection], settings: Settings, fleet: Fleet, samples: Samples, loads: Mapping[str, Load]
 ) -> ScanEstimate:
     pace = _pace(settings)
     scans = _count_scans(group, fleet)
-    read_units = scans * sample.scan_units
+    scanned = [samples[table] for table in group[0].tables]
+    read_units = scans * sum(sample.scan_units for sample in scanned)
     write_units = sum(loads[projection.name].write_units for projection in group)
 
     seconds = settings.settle_seconds
     if scans:
-        seconds += sample.table_items * len(group) / pace.items
+        seconds += sum(sample.table_items for sample in scanned) * len(group) / pace.items
     if pace.read_units:
         seconds += read_units / pace.read_units
     seconds += write_units / pace.write_units

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from tailrace.admin.preview.results import RowsPreview
+from tailrace.admin.preview.sample import Samples
 from tailrace.app import App
 from tailrace.backfill.mutation.definitions import NotAllowed, build_status, is_built
 from tailrace.backfill.mutation.ownership import (
@@ -29,7 +30,7 @@ async def preview_client_rows(
     app: App,
     projections: Sequence[Projection],
     options: BuildOptions,
-    sample: Iterable[tuple[Key, Item]] = (),
+    samples: Samples | None = None,
     always_scan: bool = False,
 ) -> dict[str, RowsPreview]:
     """Returns what a rebuild would do to each view that has mutation members, by name.
@@ -55,7 +56,7 @@ async def preview_client_rows(
             name = rows.view.name
             record = (records or {}).get(name)
             previews[name] = RowsPreview(mutation_members=build_status(rows, record))
-            if scan_all or _needs_scan(rows, record, sample):
+            if scan_all or _needs_scan(rows, record, (samples or {}).get(rows.view.table, ())):
                 try:
                     builds.append(ViewBuild(table, rows, record, build_options, spill, retained))
                 except NotAllowed as error:
@@ -106,7 +107,7 @@ async def _scan_tables(app: App, table: StateTable, builds: list[ViewBuild], has
     if has_state_table:
         await scan_anchors(table, scans, segments)
     tables = await find_tables(app, scans)
-    await scan_rows(table, scans, segments, tables, BuildProgress(()))
+    await scan_rows(app, table, scans, tables, BuildProgress(()))
 
 
 async def _add_findings(build: ViewBuild, options: BuildOptions, preview: RowsPreview) -> None:

@@ -66,12 +66,19 @@ class Pace:
 
 
 @dataclass(frozen=True)
-class RebuildEstimate:
-    """What a whole rebuild would do and cost."""
+class TableSize:
+    """About how many items a table that is scanned holds."""
 
     table: str
     items: int
     sampled_items: int | None  # None if the sample was the whole table
+
+
+@dataclass(frozen=True)
+class RebuildEstimate:
+    """What a whole rebuild would do and cost."""
+
+    tables: list[TableSize]
     projections: list[ProjectionEstimate]
     scans: list[ScanEstimate]
     pace: Pace

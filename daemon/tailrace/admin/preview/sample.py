@@ -1,16 +1,17 @@
-"""A few thousand items from all over the table, to estimate from."""
+"""A few thousand items from all over each table, to estimate from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import msgspec
 
 from tailrace.app import App
 from tailrace.dynamo.codec import decode_key, item_size
 from tailrace.dynamo.reads import RawPage, ScanPage
-from tailrace.dynamo.tables import describe_table, key_mismatch
-from tailrace.errors import SetupError
+from tailrace.dynamo.tables import require_table
+from tailrace.plan.entities import TablePlan
 from tailrace.plan.values import Item, Key
 from tailrace.tasks import for_each
 
@@ -42,15 +43,13 @@ class Sample:
         return self.scale * sum(item_size(item) for _, item in self) / _READ_UNIT_BYTES
 
 
-async def take_sample(app: App) -> Sample:
+Samples: TypeAlias = Mapping[TablePlan, Sample]
+
+
+async def take_sample(app: App, table: TablePlan) -> Sample:
     """Reads the first page of each of several scan segments."""
-    table = app.plan.table
     dynamo = app.rate_limited(app.unopened_state()).dynamo
-    description = await describe_table(dynamo, table.name)
-    if description is None:
-        raise SetupError(f"table {table.name} does not exist; check TAILRACE_TABLE and the region")
-    if mismatch := key_mismatch(table, description):
-        raise SetupError(f"{mismatch} by the models; correct their `tr.Table`")
+    description = await require_table(dynamo, table)
     items: list[tuple[Key, msgspec.Raw]] = []
     unfinished_segments = []
 

@@ -57,17 +57,14 @@ async def _scan_tables(
     app: App, table: StateTable, views: Sequence[ViewPlan], stagings: list[StagedProjection]
 ) -> None:
     """Stages the source items, and the rows that stand in the views' tables."""
-    source = app.plan.table
 
     everyone = Stagings(stagings)
 
     async def stage(scanned: TablePlan, page: ScanPage) -> None:
-        if scanned.name == source.name:
-            await everyone.add_sources(page)
-        await everyone.add_found(scanned.name, page)
+        await everyone.add_sources(scanned, page)
+        await everyone.add_found(scanned, page)
 
-    tables = {source.name: source} | {view.table.name: view.table for view in views}
-    for scanned in tables.values():
+    for scanned in dict.fromkeys(one for view in views for one in (*view.tables, view.table)):
         await reads.scan(table.dynamo, scanned, app.settings.scan_segments, partial(stage, scanned))
 
 

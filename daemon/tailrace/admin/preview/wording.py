@@ -1,11 +1,18 @@
 """The results of a preview, as the text that `tailrace rebuild` prints."""
 
-from tailrace.admin.preview.results import Forgotten, Pace, RebuildEstimate, RowsPreview, ScanEstimate
+from tailrace.admin.preview.results import (
+    Forgotten,
+    Pace,
+    RebuildEstimate,
+    RowsPreview,
+    ScanEstimate,
+    TableSize,
+)
 from tailrace.admin.wording import HOUR, MINUTE, counted
 
 
 def describe_estimate(estimate: RebuildEstimate) -> str:
-    lines = [f"{estimate.table}: {_table_size(estimate)}"]
+    lines = [f"{size.table}: {_table_size(size)}" for size in estimate.tables]
     for projection in estimate.projections:
         load = projection.load
         lines.append(
@@ -45,12 +52,12 @@ def describe_forgetting(forgotten: Forgotten) -> str:
     return f"{forgotten.view}: {forgotten.rows.sentence('forgetting what has left the table in')}"
 
 
-def _table_size(estimate: RebuildEstimate) -> str:
-    items = counted(estimate.items, "item")
-    sampled = estimate.sampled_items
+def _table_size(size: TableSize) -> str:
+    items = counted(size.items, "item")
+    sampled = size.sampled_items
     if sampled is None:
         return items
-    if estimate.items > sampled:
+    if size.items > sampled:
         return f"about {items}, judged from {sampled:,}"
     return f"DynamoDB has no recent count, but at least {items}, judged from {sampled:,}"
 

@@ -53,11 +53,11 @@ def open_shop(trial: Trial) -> Iterator[App]:
 
 def put_sale(app: App, sale: str, shop: str, amount: Decimal) -> Action:
     fields = encode_item({"saleId": sale, "shopId": shop, "amount": amount})
-    return actions.put(app.plan.table.name, item_key(f"SALE#{sale}", "SALE") | fields)
+    return actions.put(app.plan.source_tables[0].name, item_key(f"SALE#{sale}", "SALE") | fields)
 
 
 def delete_sale(app: App, sale: str) -> Action:
-    return actions.delete(app.plan.table.name, item_key(f"SALE#{sale}", "SALE"))
+    return actions.delete(app.plan.source_tables[0].name, item_key(f"SALE#{sale}", "SALE"))
 
 
 class Recount(NamedTuple):
@@ -99,5 +99,5 @@ async def _all_items(app: App) -> list[dict[str, Value]]:
     async def keep(page: reads.ScanPage) -> None:
         items.extend(decode_item(msgspec.json.decode(item)) for _, item in page)
 
-    await reads.scan(app.dynamo, app.plan.table, segments=1, receive=keep)
+    await reads.scan(app.dynamo, app.plan.source_tables[0], segments=1, receive=keep)
     return items

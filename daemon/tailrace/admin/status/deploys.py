@@ -66,14 +66,14 @@ def deploy_of(name: str, fleet: Fleet) -> Deploy:
     lacking = []
     held_by_older = 0
     for beat in workers:
-        shards = beat.shards(state.log)
+        shards = beat.count_shards(state.log)
         health = beat.projection_health.get(name)
         if health is None:
             if shards and beat.selection in selections:
                 lacking.append(beat.worker)
         elif match := _OLDER_MODELS.match(health.paused):
             older[beat.worker] = int(match[1])
-            held_by_older += len(shards)
+            held_by_older += shards
         else:
             current.append(beat)
     built_version = 0 if state.phase == "new" else state.schema_version

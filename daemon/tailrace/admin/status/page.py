@@ -8,7 +8,7 @@ from importlib.resources import files
 import anyio
 import jinja2
 
-from tailrace.admin.status.reading import read_status
+from tailrace.admin.status.reading import blank_status, read_status
 from tailrace.admin.status.report import Status
 from tailrace.admin.wording import describe_progress, short_duration
 from tailrace.app import App
@@ -71,7 +71,7 @@ class StatusPage:
                 return True, render_status(await read_status(app))
             except TailraceError as error:
                 problem = str(error)
-        return False, render_status(Status(app.plan.table.name, app.state_table_name, problem=problem))
+        return False, render_status(blank_status(app, problem))
 
 
 @dataclass
@@ -79,6 +79,7 @@ class _ShardSummary:
     """One shard, over all the projections that read it."""
 
     id: str
+    table: str  # empty for the outbox
     owners: set[str] = field(default_factory=set)
     projections: int = 0
     lag_seconds: float = 0
@@ -107,7 +108,8 @@ def _shards_worst_first(status: Status) -> list[_ShardSummary]:
         if projection.state in ("disabled", "off"):
             continue
         for lane in projection.shards:
-            shard = shards.setdefault((projection.source, lane.shard), _ShardSummary(lane.shard))
+            table = lane.table if projection.source == "streams" else ""
+            shard = shards.setdefault((table, lane.shard), _ShardSummary(lane.shard, table))
             shard.projections += 1
             if lane.owner:
                 shard.owners.add(lane.owner)

@@ -15,9 +15,11 @@ from tailrace.backfill.upgrades import stored_defect
 from tailrace.backfill.versions import VersionMismatch, version_mismatch
 from tailrace.errors import SetupError, Transient
 from tailrace.plan.changes import SourceName
+from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Projection
 from tailrace.runtime.assessment import Circumstances, assess
 from tailrace.runtime.trimming import stored_outbox
+from tailrace.sources.log_ids import joint_id
 from tailrace.state.fleet import Fleet, Results, read_fleet
 from tailrace.state.leases import older_workers
 from tailrace.state.mutation_records import read_records
@@ -27,7 +29,7 @@ _NO_SETTINGS = "its sink has no settings"
 
 async def read_status(app: App) -> Status:
     """Returns the status of the selected projections. A missing table is its `problem`, and no error."""
-    status = Status(app.plan.table.name, app.state_table_name)
+    status = blank_status(app)
     projections = select_projections(app.plan, app.only)
     try:
         fleet = await read_fleet(await app.state())
@@ -38,10 +40,11 @@ async def read_status(app: App) -> Status:
         return status
 
     status.workers = [beat.worker for beat in fleet.live if beat.selection is not None]
-    sources = dict.fromkeys(projection.source for projection in projections)
-    logs = {source: await _look_up_log(app, source) for source in sources}
+    read = dict.fromkeys((one.source, table) for one in projections for table in one.tables)
+    logs = {(source, table): await _look_up_log(app, source, table) for source, table in read}
     for projection in projections:
-        status.projections.append(await _read_projection(app, fleet, projection, logs[projection.source]))
+        circumstances = _together([logs[projection.source, table] for table in projection.tables])
+        status.projections.append(await _read_projection(app, fleet, projection, circumstances))
     try:
         if outbox := await stored_outbox(app, fleet):
             await add_outbox_lag(app, fleet, outbox, status)
@@ -58,22 +61,38 @@ async def watch_status(app: App, interval_seconds: float) -> AsyncIterator[Statu
         try:
             status = await read_status(app)
         except Transient as error:
-            status = Status(app.plan.table.name, app.state_table_name, problem=str(error))
+            status = blank_status(app, problem=str(error))
         if status.problem:
             app.forget_state()
         yield status
         await anyio.sleep(interval_seconds)
 
 
+def blank_status(app: App, problem: str = "") -> Status:
+    tables = [table.name for table in app.plan.source_tables]
+    return Status(", ".join(tables), app.state_table_name, problem=problem, tables=tables)
+
+
 def _status_before_init(app: App, projection: Projection) -> ProjectionStatus:
+    tables = [table.name for table in projection.tables]
     if sink_is_off(projection, app.settings):
-        return ProjectionStatus(projection.name, "off", projection.source, reason=_NO_SETTINGS)
-    return ProjectionStatus(projection.name, "not started", projection.source)
+        return ProjectionStatus(projection.name, "off", projection.source, reason=_NO_SETTINGS, tables=tables)
+    return ProjectionStatus(projection.name, "not started", projection.source, tables=tables)
 
 
-async def _look_up_log(app: App, source: SourceName) -> Circumstances:
+def _together(logs: list[Circumstances]) -> Circumstances:
+    """Returns what is known of all of a projection's logs, or of one that cannot be used."""
+    for log in logs:
+        if log.log_problem:
+            return log
+    return Circumstances(
+        joint_id(log.log for log in logs), described_at=min(log.described_at for log in logs)
+    )
+
+
+async def _look_up_log(app: App, source: SourceName, table: TablePlan) -> Circumstances:
     try:
-        log = await app.log(source)
+        log = await app.log(source, table)
     except SetupError as error:
         return Circumstances(log_problem=error)
     return Circumstances(log.id, described_at=app.dynamo.clock.horizon())
@@ -89,6 +108,10 @@ async def _read_projection(
     shards: list[ShardStatus] = []
     if state.phase == "ready":
         shards = await read_shards(app, fleet, state)
+    tables = [table.name for table in projection.tables]
+    for shard in shards:
+        shard.table = shard.table or ",".join(tables)
+
     deploy = deploy_of(name, fleet)
     run_state, reason = _run_state(app, fleet, projection, circumstances, deploy)
 
@@ -104,6 +127,7 @@ async def _read_projection(
         rebuild_seconds=round(results.rebuild_seconds, 1),
         build=next(iter(fleet.builds(name).values()), None),
         shards=shards,
+        tables=tables,
     )
     if results.verified_at:
         status.drift_rows = results.drift_rows

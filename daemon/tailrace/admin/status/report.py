@@ -22,6 +22,7 @@ class ShardStatus(msgspec.Struct):
     lag_seconds: float
     lag_records: int | None  # of a stream, unknown while no one reads the shard
     head: int | None = None  # only the outbox has one
+    table: str = ""  # for a bucket of the outbox, all of the projection's, with commas between them
 
 
 class ProjectionStatus(msgspec.Struct):
@@ -44,6 +45,7 @@ class ProjectionStatus(msgspec.Struct):
     mutation_members: BuildStatus | None = None  # None if it has none
     build: BuildProgress | None = None
     shards: list[ShardStatus] = []
+    tables: list[str] = []  # those that it reads
 
     def add_note(self, note: str) -> None:
         """Appends to `note`. An empty one adds nothing."""
@@ -53,11 +55,12 @@ class ProjectionStatus(msgspec.Struct):
 class Status(msgspec.Struct):
     """The state of a whole deployment."""
 
-    table: str
+    table: str  # the names of `tables`, with commas between them
     state_table: str
     workers: list[str] = []
     projections: list[ProjectionStatus] = []
     problem: str = ""  # why some or all of it could not be read
+    tables: list[str] = []  # those that the models read
 
     def find(self, name: str) -> ProjectionStatus | None:
         return next((projection for projection in self.projections if projection.name == name), None)

@@ -3,17 +3,22 @@
 from tailrace.admin.status.report import ShardStatus
 from tailrace.app import App
 from tailrace.sources.log import Position
+from tailrace.sources.log_ids import logs_in, table_in
 from tailrace.state.checkpoints import read_checkpoints
 from tailrace.state.fleet import Fleet
 from tailrace.state.leases import Heartbeat, ProjectionHealth
+from tailrace.state.numbering import Origin
 from tailrace.state.projection_state import ProjectionState
 from tailrace.state.registry import ShardEntry
 
 
 async def read_shards(app: App, fleet: Fleet, state: ProjectionState) -> list[ShardStatus]:
     """Returns the status of each shard that a built projection has yet to finish."""
-    registry = await app.registry(state.log)
-    await registry.catch_up()
+    for log_id in logs_in(state.log):
+        await (await app.registry(log_id)).catch_up()
+    registry = await app.numbering(state.log)
+    if len(logs_in(state.log)) > 1:
+        await registry.catch_up()
     checkpoints = await read_checkpoints(await app.state(), state)
     beats = [beat for beat in fleet.workers.values() if state.name in beat.projection_health]
     beats.sort(key=lambda beat: beat.at)
@@ -22,14 +27,16 @@ async def read_shards(app: App, fleet: Fleet, state: ProjectionState) -> list[Sh
     for shard in registry.due(state):
         checkpoint = checkpoints.get(shard.number)
         position = checkpoint.position if checkpoint else Position()
-        statuses.append(_shard_status(state, shard, position, beats, fleet.now))
+        statuses.append(_shard_status(state, shard, registry.origin(shard), position, beats, fleet.now))
 
     # A finished shard whose child is not listed yet stands in for that child.
     for number in filter(state.has_finished, registry.childless()):
         current_at = max(await registry.ended_at(number), state.begins)
+        origin = registry.origin(registry.shards[number])
         statuses.append(
             ShardStatus(
-                registry.shards[number].id,
+                origin.shard_id,
+                table=table_in(origin.log),
                 owner=None,
                 checkpoint=0,
                 log_position="",
@@ -41,14 +48,19 @@ async def read_shards(app: App, fleet: Fleet, state: ProjectionState) -> list[Sh
 
 
 def _shard_status(
-    state: ProjectionState, shard: ShardEntry, position: Position, beats: list[Heartbeat], now: float
+    state: ProjectionState,
+    shard: ShardEntry,
+    origin: Origin,
+    position: Position,
+    beats: list[Heartbeat],
+    now: float,
 ) -> ShardStatus:
     """Starts from the checkpoint, and corrects it by each heartbeat that claims the shard, oldest first."""
     owner = None
     lag_records = None
     current_at = max(position.complete_to, state.begins)
     for beat in beats:
-        if shard.number not in beat.shards(state.log):
+        if origin.number not in beat.shards(origin.log):
             continue
         alive = beat.expires > now
         owner = beat.worker if alive else None
@@ -62,7 +74,8 @@ def _shard_status(
         else:
             current_at = max(current_at, beat.at - seconds)
     return ShardStatus(
-        shard.id,
+        origin.shard_id,
+        table=table_in(origin.log),
         owner=owner,
         checkpoint=position.ordinal,
         log_position=position.token,

@@ -7,10 +7,10 @@ import anyio
 
 from tailrace.admin.verify.audit import Audit
 from tailrace.app import App
+from tailrace.backfill.catch_up import CatchUp
 from tailrace.backfill.context import ScanContext
 from tailrace.backfill.cut import Cut, take_cut
 from tailrace.backfill.derive import derive
-from tailrace.backfill.log_catch_up import LogCatchUp
 from tailrace.backfill.staged_rows import find_rows
 from tailrace.backfill.waiting import wait_for_lanes
 from tailrace.engine.gaps import require_whole_cut
@@ -24,7 +24,7 @@ class Examination:
 
     app: App
     context: ScanContext
-    catch_up: LogCatchUp
+    catch_up: CatchUp
     audits: list[Audit]
     _saw_traffic: bool = False  # the table was written to during the scan
 
@@ -44,12 +44,12 @@ class Examination:
     async def _stage_rows(self) -> Cut:
         """Takes the cut, derives what each row should hold, and finds the rows that stand."""
         projections = [audit.staged.projection for audit in self.audits]
-        source = self.app.plan.table
         cut = await take_cut(self.context, self.catch_up, projections, self._note_busy)
         hung = await derive(self.context, cut, [audit.staged for audit in self._going_on])
         for audit in self._going_on:
             audit.hung = hung.get(audit.staged.name)
-        await find_rows(self.context, [audit.staged for audit in self._going_on], skip=[source.name])
+        in_cut = [table.name for table in cut.items]
+        await find_rows(self.context, [audit.staged for audit in self._going_on], skip=in_cut)
         return cut
 
     async def _note_busy(self, shard: int, records: list[LogRecord]) -> None:
@@ -72,7 +72,7 @@ class Examination:
     async def _first_look(self) -> None:
         self.context.progress.phase = "comparing"
         for audit in self._going_on:
-            if audit.staged.state.log != self.catch_up.log.id:
+            if audit.staged.state.log != self.catch_up.logs.id:
                 audit.caught_up = False
             with audit.hanging_alone():
                 await audit.first_look()
@@ -101,6 +101,6 @@ class Examination:
                         await audit.note_later(shard, its_records)
 
         # A sink's answer carries no date, so ask the table what time it is.
-        await self.app.log(self.catch_up.log.source)
+        await self.app.logs(self.audits[0].staged.projection)
         dynamo = self.context.table.dynamo
         await self.catch_up.read_until(dynamo.clock.horizon(), note_later)

@@ -50,7 +50,7 @@ def all_is_right(
     "not compared" for "right".
     """
     for verdict in verdicts:
-        if verdict.hung or verdict.problem(app.settings.flood_rows):
+        if verdict.hung or verdict.unreadable or verdict.problem(app.settings.flood_rows):
             return False
         if verdict.skipped and verdict.projection in named:
             return False

@@ -8,8 +8,8 @@ from tailrace.admin.verify.conclusion import Listing, conclude
 from tailrace.admin.verify.examination import Examination
 from tailrace.admin.verify.verdict import Verdict
 from tailrace.app import App
+from tailrace.backfill.catch_up import open_catch_up
 from tailrace.backfill.context import ScanContext
-from tailrace.backfill.log_catch_up import open_catch_up
 from tailrace.backfill.spill import Spill, open_spill
 from tailrace.backfill.staged_rows import StagedProjection
 from tailrace.backfill.waiting import wait_for_builds
@@ -33,7 +33,7 @@ class _NotComparable(TailraceError):
 
 @dataclass
 class Verification:
-    """Verifies projections of one source from one scan.
+    """Verifies one of the `scan_groups`.
 
     It needs no state table. Without one, its `StateTable` has no epoch, and nothing counts as built.
     """
@@ -111,8 +111,8 @@ class Verification:
         return audits
 
     async def _examine(self, table: StateTable, spill: Spill, audits: list[Audit]) -> None:
-        catch_up = await open_catch_up(self.app, table, self.projections[0].source)
-        context = ScanContext(self.app, table, catch_up.log, catch_up.registry, spill, self.progress)
+        catch_up = await open_catch_up(self.app, table, self.projections[0])
+        context = ScanContext(self.app, table, catch_up.logs, spill, self.progress)
         try:
             await Examination(self.app, context, catch_up, audits).run()
         except SetupError:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from tailrace.app import App
-from tailrace.backfill.log_catch_up import open_catch_up
+from tailrace.backfill.catch_up import open_catch_up
 from tailrace.backfill.mutation.definitions import can_be_accepted, is_built, record_of
 from tailrace.backfill.mutation.handover import hand_over, handover_obstacle
 from tailrace.backfill.mutation.ownership import MutationBuildOptions, read_retained_footprints
@@ -45,10 +45,17 @@ async def rebuild_mutation_members(
     views = kept_by_client(projections)
     options = MutationBuildOptions(adopt=adopt, reset=reset)
     outcomes: dict[str, TailraceError | None] = {}
-    for source in dict.fromkeys(rows.view.source for rows in views):
-        group = [rows for rows in views if rows.view.source == source]
+    for group in build_groups(views):
         outcomes |= await MutationBuild(app, group, progress, options).run()
     return outcomes
+
+
+def build_groups(views: Sequence[MutationRows]) -> list[list[MutationRows]]:
+    """Groups the views that can share a build, since they read the same tables through one source."""
+    groups: dict[object, list[MutationRows]] = {}
+    for rows in views:
+        groups.setdefault((rows.view.source, rows.definition.tables), []).append(rows)
+    return list(groups.values())
 
 
 async def record_if_empty(app: App) -> list[str]:
@@ -65,7 +72,8 @@ async def record_if_empty(app: App) -> list[str]:
     earlier = [records[name] for name in names if name in records]
     if any(record.sources and not record.unused for record in earlier):
         return names  # an earlier definition may have rows elsewhere
-    for table_name in {app.plan.table.name, *(rows.view.table.name for rows in unbuilt)}:
+    tables = {table.name for rows in unbuilt for table in (*rows.definition.tables, rows.view.table)}
+    for table_name in sorted(tables):
         page = await app.dynamo.call("Scan", {"TableName": table_name, "Limit": 1, "ConsistentRead": True})
         if page["Items"] or page.get("LastEvaluatedKey"):
             return names
@@ -90,7 +98,7 @@ async def accept_mutation_changes(app: App, names: Collection[str]) -> None:
 
 @dataclass
 class MutationBuild:
-    """A build of several views that have one source, from one scan. Each succeeds or fails by itself."""
+    """A build of one of the `build_groups`, from one scan. Each succeeds or fails by itself."""
 
     app: App
     views: Sequence[MutationRows]
@@ -168,12 +176,12 @@ class MutationBuild:
         """Returns None if there is no log to follow. Mutation members need no stream."""
         if self.alone:
             return None
-        source = self.views[0].view.source
+        definition = self.views[0].definition
         try:
-            await self.app.log(source)
+            await self.app.logs(definition)
         except SetupError:
             return None
-        catch_up = await open_catch_up(self.app, table, source)
+        catch_up = await open_catch_up(self.app, table, definition)
         return Timeline(catch_up, table, spill)
 
     async def _scan(self, table: StateTable) -> None:
@@ -182,7 +190,7 @@ class MutationBuild:
         self.progress.phase = "scanning"
         self.progress.done = 0
         await scan_anchors(table, scans, segments)
-        await scan_rows(table, scans, segments, self._tables, self.progress)
+        await scan_rows(self.app, table, scans, self._tables, self.progress)
 
     async def _scan_again(self, table: StateTable) -> None:
         for build in self._active:

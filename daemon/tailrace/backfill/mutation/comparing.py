@@ -93,7 +93,7 @@ class RowComparer:
         async for address in keys_of(scan.leftovers):
             footprint, item = scan.leftovers.get(address)[0]
             dropped = set(footprint.retained).intersection(item).difference(self.rows.attributes)
-            moved = footprint.place != planned.footprint.place
+            moved = not footprint.same_place(planned.footprint)
             if dropped or (moved and (footprint.keeps_history or footprint.retained)):
                 losing.add(None, address[1:])
         return losing

@@ -9,8 +9,9 @@ from tailrace.errors import SetupError
 from tailrace.operators.mutation.rows import MutationRows, is_live
 from tailrace.plan.definition_text import part_name
 from tailrace.plan.definitions import alike_but_for_mode, changed_parts, changes_kind, to_store
-from tailrace.plan.projections import ViewPlan, attributes_of
+from tailrace.plan.projections import attributes_of
 from tailrace.state.mutation_records import BUILT, CHECKING, MutationFootprint, MutationRecord, StoredKey
+from tailrace.state.stored_tables import stored_table_names
 
 BuildStatus = Literal["built", "not built", "being checked", "being built", "built for other models"]
 
@@ -19,17 +20,14 @@ class NotAllowed(SetupError):
     """A refusal of a build that needs a person's word. Trying again would find the same."""
 
 
-def footprint_table(view: ViewPlan) -> str:
-    """Returns the view's table as a footprint names it, which is empty for the application's."""
-    return view.table.name if view.in_other_table else ""
-
-
 def mutation_footprint(rows: MutationRows) -> MutationFootprint:
     """Returns where the client puts these rows, and what it writes on them."""
     view = rows.view
     retained = attributes_of(member for member in rows.members if not is_live(member))
+    table, home = stored_table_names(view)
     return MutationFootprint(
-        table=footprint_table(view),
+        table=table,
+        home=home,
         key=StoredKey.of(view.rows),
         is_embedded=rows.is_embedded,
         attributes=tuple(sorted(rows.declared)),
@@ -49,7 +47,10 @@ def record_of(rows: MutationRows, phase: str) -> MutationRecord:
         schema_version=stored.schema_version,
         definition=stored.text,
         definition_data=stored.data,
-        sources=tuple(StoredKey.of(source) for source in rows.definition.sources),
+        sources=tuple(
+            msgspec.structs.replace(StoredKey.of(source), table=source.table.declared)
+            for source in rows.definition.sources
+        ),
         footprint=mutation_footprint(rows),
     )
 
@@ -102,7 +103,7 @@ def can_be_accepted(rows: MutationRows, record: MutationRecord) -> bool:
     built = record.footprint
     footprint = mutation_footprint(rows)
     same_kind = footprint.is_copy == built.is_copy and footprint.keeps_history == built.keeps_history
-    if footprint.place != built.place or not same_kind:
+    if not footprint.same_place(built) or not same_kind:
         return False
     members_are_built = set(footprint.members) <= set(built.members) and footprint.retained == built.retained
     if not footprint.is_copy and not members_are_built:
@@ -126,7 +127,7 @@ def successor(rows: MutationRows, record: MutationRecord, phase: str, reset: boo
         _require_retained_values_stay(rows, record, following.footprint)
     former = record.former
     # The items at a key that was still being checked are not known to be the client's, so they stay.
-    unchecked = record.phase == CHECKING and following.footprint.place != record.footprint.place
+    unchecked = record.phase == CHECKING and not following.footprint.same_place(record.footprint)
     if following.footprint != record.footprint and not unchecked:
         former += (record.footprint,)
     started = _started_retained(record)

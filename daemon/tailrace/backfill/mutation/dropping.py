@@ -33,6 +33,7 @@ from tailrace.state.mutation_records import (
     store_dropped,
 )
 from tailrace.state.notices import wait_for_clients
+from tailrace.state.stored_tables import may_share_table
 from tailrace.state.table import ABSENT
 
 
@@ -117,13 +118,13 @@ class ClientPart:
             return False
         if STAMP in item and not self.finder.is_surely_ours(footprint, layout, key, item):
             return False
-        rivals = [other for other in self.of_other_views if other.table == footprint.table]
+        rivals = [other for other in self.of_other_views if may_share_table(other, footprint)]
         return not any(_has_shape(other, key, item) for other in rivals)
 
     async def _scan(self, footprint: MutationFootprint, receive: Receive) -> None:
         """Passes on the items that fit the footprint's key, and of owners those that hold a member."""
         dynamo = self.finder.state.dynamo
-        layout = footprint.key.layout(footprint.table or self.finder.home)
+        layout = footprint.key.layout(self.finder.table_of(footprint))
         if await describe_table(dynamo, layout.name) is None:
             return
         shape = footprint.key.shape()
@@ -203,7 +204,7 @@ def _merged(footprints: Iterable[MutationFootprint]) -> list[MutationFootprint]:
     """Returns one footprint for each place, with all that any definition wrote there."""
     by_place: dict[object, MutationFootprint] = {}
     for footprint in footprints:
-        place = (footprint.table, footprint.key, footprint.is_embedded, footprint.is_copy)
+        place = (footprint.table or footprint.home, footprint.key, footprint.is_embedded, footprint.is_copy)
         known = by_place.get(place, footprint)
         by_place[place] = msgspec.structs.replace(
             footprint,

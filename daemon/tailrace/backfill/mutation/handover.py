@@ -1,22 +1,21 @@
 """Handing a view that changes mode between the daemon and the client, so that no change counts twice."""
 
 from tailrace.app import App
-from tailrace.backfill.mutation.definitions import footprint_table
+from tailrace.backfill.mutation.definitions import mutation_footprint
 from tailrace.backfill.mutation.dropping import find_client_part
 from tailrace.backfill.mutation.stream_retirement import retire_stream_members
+from tailrace.backfill.refusals.ownership import finder_for
 from tailrace.backfill.refusals.retained import loses_retained
 from tailrace.errors import Superseded
-from tailrace.operators.mutation.rows import client_keeps
+from tailrace.operators.mutation.rows import MutationRows, client_keeps
 from tailrace.plan.definitions import alike_but_for_mode
 from tailrace.plan.projections import ViewPlan
-from tailrace.rows.purging import RowFinder
 from tailrace.state.anchors import remove_anchors
 from tailrace.state.fleet import Fleet, read_fleet
 from tailrace.state.generations import read_projection
 from tailrace.state.mutation_records import (
     BUILT,
     MutationRecord,
-    StoredKey,
     read_record,
     read_records,
     store_record,
@@ -73,11 +72,11 @@ async def lost_by_handover(app: App, table: StateTable, view: ViewPlan) -> bool:
     if record is None or not _has_left_client(view, record):
         return False
     old = record.footprint
-    same_place = old.place == (footprint_table(view), StoredKey.of(view.rows))
+    same_place = old.same_place(mutation_footprint(MutationRows(view)))
     continued = alike_but_for_mode(record.built_from, view)
     history_continues = not old.keeps_history or "rows" in continued
     adoptable = same_place and continued.issuperset(old.retained) and history_continues
-    finder = RowFinder(table, app.plan.table.name, app.settings.scan_segments)
+    finder = finder_for(app, table, Fleet(), view.name)
     client_part = await find_client_part(app, finder, view.name)
     lost = await client_part.retained(purge=not adoptable)
     return lost.count > 0

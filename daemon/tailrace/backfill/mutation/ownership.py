@@ -17,6 +17,7 @@ from tailrace.rows.examples import Examples
 from tailrace.state.fleet import read_fleet
 from tailrace.state.footprints import Footprint
 from tailrace.state.mutation_records import CHECKING, MutationFootprint, MutationRecord, read_all_dropped
+from tailrace.state.stored_tables import may_share_table
 from tailrace.state.table import StateTable
 from tailrace.text import FOR_EXAMPLE
 
@@ -79,7 +80,7 @@ class OwnershipRules:
         footprints = list(previous.former)
         if previous.phase != CHECKING:
             footprints.append(previous.footprint)
-        return [footprint for footprint in footprints if footprint.table == self._footprint.table]
+        return [footprint for footprint in footprints if may_share_table(footprint, self._footprint)]
 
     @cached_property
     def _key_is_checked(self) -> bool:
@@ -126,17 +127,16 @@ class OwnershipRules:
 
     def _is_retained(self, key: Key, item: Item, attributes: Collection[str]) -> bool:
         """Returns whether some view has left the item as history, or a lifetime value in the attributes."""
-        table = self._footprint.table
         for dropped in self.retained.by_client:
             retains = dropped.keeps_history or any(name in attributes for name in dropped.retained)
-            if retains and dropped.table == table and is_left_by(dropped, key, item):
+            if retains and may_share_table(dropped, self._footprint) and is_left_by(dropped, key, item):
                 return True
         if STAMP not in item:
             return False
         for streamed in self.retained.by_daemon:
             retains = streamed.keeps_rows or any(name in attributes for name in streamed.retaining)
             shape = streamed.shape(self.rows.view.table)
-            if retains and streamed.table == table and shape and shape.fits(key):
+            if retains and may_share_table(streamed, self._footprint) and shape and shape.fits(key):
                 return True
         return False
 

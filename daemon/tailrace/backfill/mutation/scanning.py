@@ -11,24 +11,30 @@ from tailrace.dynamo import reads
 from tailrace.dynamo.reads import ScanPage
 from tailrace.dynamo.tables import describe_table
 from tailrace.plan.entities import TablePlan
+from tailrace.plan.projections import Plan
 from tailrace.state.leases import BuildProgress
+from tailrace.state.mutation_records import MutationFootprint
+from tailrace.state.stored_tables import table_of_rows
 from tailrace.state.table import StateTable
-
-_APPLICATION_TABLE = ""  # as a footprint names it
 
 
 async def find_tables(app: App, scans: Sequence[ViewScan]) -> dict[str, TablePlan]:
-    """Returns the tables that may hold the views' rows, by the name that a footprint gives them."""
-    tables = {_APPLICATION_TABLE: app.plan.table}
+    """Returns the tables that may hold the views' sources or rows, by their real names."""
+    tables: dict[str, TablePlan] = {}
     for scan in scans:
-        view = scan.rows.view
-        if view.in_other_table:
-            tables[view.table.name] = view.table
+        view = scan.rows.definition
+        tables |= {table.name: table for table in (*view.tables, view.table)}
     for scan in scans:
         for former in scan.former:
-            if former.table not in tables and await describe_table(app.dynamo, former.table):
-                tables[former.table] = former.key.layout(former.table)
+            name = _table_of(app.plan, scan, former)
+            if name not in tables and await describe_table(app.dynamo, name):
+                tables[name] = former.key.layout(name)
     return tables
+
+
+def _table_of(plan: Plan, scan: ViewScan, former: MutationFootprint) -> str:
+    view = scan.rows.view
+    return table_of_rows(former, plan, view.name) or view.table.name
 
 
 async def scan_anchors(table: StateTable, scans: Sequence[ViewScan], segments: int) -> None:
@@ -42,23 +48,24 @@ async def scan_anchors(table: StateTable, scans: Sequence[ViewScan], segments: i
 
 
 async def scan_rows(
+    app: App,
     table: StateTable,
     scans: Sequence[ViewScan],
-    segments: int,
     tables: dict[str, TablePlan],
     progress: BuildProgress,
 ) -> None:
     """Scans the `tables` for the views' sources and rows, and for what earlier definitions left."""
 
-    async def receive(name: str, layout: TablePlan, page: ScanPage) -> None:
+    async def receive(layout: TablePlan, page: ScanPage) -> None:
         for scan in scans:
-            if name == _APPLICATION_TABLE:
-                await scan.add_sources(page)
+            await scan.add_sources(layout, page)
             scan.add_rows(layout, page)
-            scan.add_leftovers(name, page)
+            for former in scan.former:
+                if _table_of(app.plan, scan, former) == layout.name:
+                    scan.add_leftovers(former, layout, page)
             await anyio.lowlevel.checkpoint()
         progress.done += len(page)
         progress.total = max(progress.total, progress.done)
 
-    for name, layout in tables.items():
-        await reads.scan(table.dynamo, layout, segments, partial(receive, name, layout))
+    for layout in tables.values():
+        await reads.scan(table.dynamo, layout, app.settings.scan_segments, partial(receive, layout))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import anyio
 
-from tailrace.backfill.log_catch_up import LogCatchUp
+from tailrace.backfill.catch_up import CatchUp
 from tailrace.backfill.multimap import keys_of
 from tailrace.backfill.mutation.corrections import StoredRow
 from tailrace.backfill.mutation.view_scan import Moment, ViewScan
@@ -64,7 +64,7 @@ class DueRows:
 class Timeline:
     """Places reads among the log's records: on Streams by their dates, and on the outbox by its heads."""
 
-    catch_up: LogCatchUp
+    catch_up: CatchUp
     table: StateTable
     spill: Spill
     scans: list[ViewScan] = field(default_factory=list)  # those that get the log's changes

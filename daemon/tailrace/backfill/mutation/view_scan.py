@@ -37,7 +37,7 @@ class LoggedChange(NamedTuple):
     """What a source item gives one row from some date on."""
 
     date: float
-    source: Key
+    source: Key  # the item's table, and then its key
     contribution: MutationPart | None
 
 
@@ -63,7 +63,7 @@ class ViewScan:
         self.leftovers = spill.multimap()  # a former footprint with each of its items, by table and key
         self.logged = spill.multimap()  # each row's `LoggedChange`s
         self._contributions = spill.multimap()  # each row's scanned sources, with what they give it
-        self._former_shapes = [(footprint, footprint.key.shape()) for footprint in former]
+        self._former_shapes = {footprint: footprint.key.shape() for footprint in former}
         self._spill = spill
         self._thread = FunctionThread(rows.view)
 
@@ -77,12 +77,11 @@ class ViewScan:
         heaviest = max(1, self.found.heaviest, self._contributions.heaviest)
         return min(_MOST_ROWS_PER_READ, 1 + self._spill.memory.chunk // heaviest)
 
-    async def add_sources(self, page: ScanPage) -> None:
+    async def add_sources(self, table: TablePlan, page: ScanPage) -> None:
         def entries() -> Iterator[Entry]:
             for key, raw in page:
-                if self._may_be_source(key):
-                    for row, part in self._contributions_of(key, raw).items():
-                        yield self._contributions.entry(row, (key, part))
+                for row, part in self._contributions_of(table.declared, key, raw).items():
+                    yield self._contributions.entry(row, ((table.declared, *key), part))
 
         await self._spill.store(entries(), self._thread)
 
@@ -94,18 +93,15 @@ class ViewScan:
             if view.key.fits(key):
                 self.found.add([(key, msgspec.json.decode(raw))])
 
-    def add_leftovers(self, table: str, page: ScanPage) -> None:
-        """Notes the items that earlier definitions left. `table` is empty for the application's."""
-        for footprint, shape in self._former_shapes:
-            if footprint.table != table:
+    def add_leftovers(self, footprint: MutationFootprint, table: TablePlan, page: ScanPage) -> None:
+        """Notes the items that an earlier definition left in its table."""
+        shape = self._former_shapes[footprint]
+        for key, raw in page:
+            if not shape.fits(key):
                 continue
-            for key, raw in page:
-                if not shape.fits(key):
-                    continue
-                item = msgspec.json.decode(raw)
-                if is_left_by(footprint, key, item):
-                    address = (table, *key)
-                    self.leftovers.add([(address, (footprint, item))])
+            item = msgspec.json.decode(raw)
+            if is_left_by(footprint, key, item):
+                self.leftovers.add([((table.name, *key), (footprint, item))])
 
     def add_anchors(self, state_table: str, page: ScanPage) -> None:
         prefix = anchor_prefix(self.rows.view.name)
@@ -120,13 +116,12 @@ class ViewScan:
 
         def entries() -> Iterator[Entry]:
             for record, date in records:
-                if not self._may_be_source(record.key):
-                    continue
-                old = self._contributions_of(record.key, record.old)
-                new = self._contributions_of(record.key, record.new)
+                old = self._contributions_of(record.table, record.key, record.old)
+                new = self._contributions_of(record.table, record.key, record.new)
                 for row in old | new:
                     if old.get(row) != new.get(row):
-                        yield self.logged.entry(row, LoggedChange(date, record.key, new.get(row)))
+                        source = (record.table, *record.key)
+                        yield self.logged.entry(row, LoggedChange(date, source, new.get(row)))
 
         await self._spill.store(entries(), self._thread)
 
@@ -189,10 +184,8 @@ class ViewScan:
             if contribution is not None:
                 yield contribution
 
-    def _contributions_of(self, key: Key, image: msgspec.Raw | None) -> dict[Key, MutationPart]:
-        if not image:
+    def _contributions_of(self, table: str, key: Key, image: msgspec.Raw) -> dict[Key, MutationPart]:
+        sources = self.rows.definition.sources
+        if not image or not any(one.table.declared == table and one.key.fits(key) for one in sources):
             return {}
         return self.rows.contributions(key, msgspec.json.decode(image))
-
-    def _may_be_source(self, key: Key) -> bool:
-        return any(source.key.fits(key) for source in self.rows.definition.sources)

@@ -11,6 +11,7 @@ from tailrace.rows.stamps import epoch_of
 from tailrace.state.fleet import Fleet
 from tailrace.state.footprints import Footprint, footprint_of
 from tailrace.state.projection_state import ProjectionState
+from tailrace.state.stored_tables import may_share_table
 from tailrace.text import FOR_EXAMPLE
 
 
@@ -47,7 +48,7 @@ def _left_behind(other: ProjectionState, own: ProjectionState) -> list[Footprint
         return left
     if other.phase == "new" and other.rows:
         left.append(other.rows)
-    return [footprint for footprint in left if own.rows is None or not own.rows.same_rows(footprint)]
+    return [footprint for footprint in left if own.rows is None or not own.rows.may_be_rows_of(footprint)]
 
 
 async def _found_under(
@@ -55,7 +56,7 @@ async def _found_under(
 ) -> Examples:
     """Returns the rows at the view's keys that bear this deployment's stamp and fit the footprint too."""
     found = Examples()
-    if footprint.table != footprint_of(view).table or not footprint.storage.owns_items:
+    if not may_share_table(footprint, footprint_of(view)) or not footprint.storage.owns_items:
         return found
     shape = footprint.shape(view.table)
     if shape is None or (only_retained and not footprint.remembers):

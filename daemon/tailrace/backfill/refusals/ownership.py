@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from functools import cache, partial
 
+from msgspec.structs import replace
+
 from tailrace.app import App
 from tailrace.backfill.staged_rows import StagedProjection
 from tailrace.errors import SetupError
@@ -12,6 +14,7 @@ from tailrace.rows.purging import RowFinder
 from tailrace.state.fleet import Fleet
 from tailrace.state.footprints import Footprint, footprint_of
 from tailrace.state.projection_state import Origin, ProjectionState
+from tailrace.state.stored_tables import InTable, first_table, table_of_rows
 from tailrace.state.table import StateTable
 from tailrace.text import FOR_EXAMPLE
 
@@ -28,13 +31,16 @@ def takes_new_ground(projection: Projection, state: ProjectionState) -> bool:
     return not projection.copy and not set(projection.written_attributes) <= set(before.attributes)
 
 
-def others_footprints(fleet: Fleet, name: str) -> list[Footprint]:
+def others_footprints(plan: Plan, fleet: Fleet, name: str) -> list[Footprint]:
     """Returns where the rows stand that no purge of this projection may take."""
     footprints = []
     for other in fleet.projections.values():
         rows = other.rows
         if other.name == name or rows is None:
             continue
+        view = plan.projections.get(other.name)
+        if isinstance(view, ViewPlan) and not rows.table and not rows.home and len(view.tables) == 1:
+            rows = replace(rows, home=view.tables[0].declared)
         if other.phase != "new" or rows.remembers:  # a dropped one still keeps its history
             footprints.append(rows)
     return footprints
@@ -47,7 +53,7 @@ def predecessor(projection: Projection, fleet: Fleet) -> ProjectionState | None:
         return None
     wanted = footprint_of(projection)
     for other in fleet.projections.values():
-        if other.phase == "new" and other.rows and other.rows.same_rows(wanted):
+        if other.phase == "new" and other.rows and other.rows.may_be_rows_of(wanted):
             return other
     return None
 
@@ -62,7 +68,7 @@ def require_unclaimed_rows(projection: Projection, plan: Plan, fleet: Fleet) -> 
     wanted = footprint_of(projection)
     for other in fleet.projections.values():
         is_undeclared = other.phase != "new" and other.name not in plan.projections
-        if is_undeclared and other.rows and other.rows.same_rows(wanted):
+        if is_undeclared and other.rows and other.rows.may_be_rows_of(wanted):
             raise SetupError(rows_belong_to(other.name))
 
 
@@ -151,5 +157,16 @@ def foreign_rows_refusal(name: str, foreign: Examples, changes: RowChanges) -> s
 
 def finder_for(app: App, table: StateTable, fleet: Fleet, name: str) -> RowFinder:
     """Returns a finder of one projection's rows, which leaves those of all others alone."""
-    segments = app.settings.scan_segments
-    return RowFinder(table, app.plan.table.name, segments, cache(partial(others_footprints, fleet, name)))
+
+    def table_of(footprint: InTable) -> str:
+        if found := table_of_rows(footprint, app.plan, name):
+            return found
+        if first := first_table(app.plan, table.name, fleet.first_release_logs):
+            return first.name
+        raise SetupError(
+            f"tailrace 0.1.0 did not record which table has the rows of {name}, and these models have "
+            "several; run this with models that have only that table"
+        )
+
+    others = cache(partial(others_footprints, app.plan, fleet, name))
+    return RowFinder(table, table_of, app.settings.scan_segments, others)

@@ -18,12 +18,12 @@ def is_strongly_consistent(description: dict[str, Any]) -> bool:
 
 def transaction_refusals(app: App) -> dict[str, str]:
     """Returns, for each table that takes transactions, why it cannot be strongly consistent and global."""
-    source = app.plan.table.name
     with_rows: dict[str, list[Projection]] = {}
-    through_client: list[Projection] = []
+    through_client: dict[str, list[Projection]] = {}
     for projection in app.projections:
         if projection.source == "outbox" or "mutation" in projection.operators:
-            through_client.append(projection)
+            for source in projection.tables:
+                through_client.setdefault(source.name, []).append(projection)
         # The daemon sets derived fields with plain updates.
         if isinstance(projection, ViewPlan) and projection.storage.owns_items:
             with_rows.setdefault(projection.table.name, []).append(projection)
@@ -31,9 +31,9 @@ def transaction_refusals(app: App) -> dict[str, str]:
     causes: dict[str, list[str]] = {}
     for table, views in with_rows.items():
         causes[table] = [f"the rows of {_named(views)} need them, so give each a `table=` of one Region"]
-    if through_client:
-        causes.setdefault(source, []).append(
-            f"the client needs them for {_named(through_client)}, so use stream mode and Streams"
+    for table, readers in through_client.items():
+        causes.setdefault(table, []).append(
+            f"the client needs them for {_named(readers)}, so use stream mode and Streams"
         )
     causes[app.state_table_name] = ["the state table needs them, so name another in TAILRACE_STATE_TABLE"]
     return {
