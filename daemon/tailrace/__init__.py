@@ -7,6 +7,7 @@ from tailrace.model.elements import Element, inherit
 from tailrace.model.entities import Attr, Derived, Entity, attr, computed, derived, from_key
 from tailrace.model.fields import Field, Predicate
 from tailrace.model.members import (
+    average,
     constant,
     copy,
     count,
@@ -45,6 +46,7 @@ __all__ = [
     "View",
     "alias",
     "attr",
+    "average",
     "children",
     "computed",
     "constant",

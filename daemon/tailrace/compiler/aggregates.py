@@ -65,6 +65,10 @@ def _check_can_follow(checked: CheckedMember, feed: Feed) -> None:
 
 
 def _sum(checked: CheckedMember, member: SumMember[Any], feed: Feed) -> Sum:
+    if checked.mode == "mutation" and member.streamed_only:
+        raise DeclarationError(
+            f"tr.{member.verb} cannot be kept in mutation mode: {member.streamed_only}, or {_USE_STREAM}"
+        )
     field = None
     if checked.columns:
         field = checked.columns[0].field

@@ -112,7 +112,7 @@ def _member(field: Derived[Any]) -> ValueMember:
     member = _call_lambda(field.definition)
     if not isinstance(member, VALUE_MEMBERS):
         raise DeclarationError(
-            "its lambda gives nothing to keep; return a count, total, maximum, minimum, top or latest"
+            "its lambda gives nothing to keep; return a member such as a count, total, top or latest"
         )
     return member
 

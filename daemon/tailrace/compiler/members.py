@@ -65,7 +65,9 @@ def check_member(
     attribute = attribute_name(member.attribute(name))
     if isinstance(member, SumMember):
         subject = _sum_subject(resolver, member, attribute)
-        row_field = FieldPlan(name, subject.kind, attribute, default=0)
+        row_field = FieldPlan(
+            name, subject.kind, attribute, optional=member.empty is None, default=member.empty
+        )
         by = None
     else:
         subject = _top_subject(resolver, member, attribute)

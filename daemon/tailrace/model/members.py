@@ -14,8 +14,8 @@ from tailrace.model.fields import Field, Predicate
 from tailrace.model.rows import Descriptor, Row
 from tailrace.model.typos import note_created
 from tailrace.plan.changes import Event
-from tailrace.plan.entities import NUMBERS, Kind
-from tailrace.plan.measures import COUNT, TOTAL, Measure
+from tailrace.plan.entities import DECIMAL, NUMBERS, Kind
+from tailrace.plan.measures import AVERAGE, COUNT, TOTAL, Measure
 from tailrace.plan.projections import Mode
 from tailrace.plan.values import Scalar, Value, Values
 
@@ -114,14 +114,16 @@ class Accepts(NamedTuple):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SumMember(Member[T_co]):
-    """A member that lowers to a `Sum`: each source item adds an amount, and no items give 0."""
+    """A member that lowers to a `Sum`: each source item adds an amount."""
 
     measure: Measure
     accepts: Accepts | None  # None if the subject is no field, but an entity whose items each add 1
     kind: Kind | None = None  # of the sum, if it is not the field's own
+    empty: Value = 0  # its value with no source items
+    streamed_only: str = ""  # why the client cannot keep it, if it cannot
 
     def absent(self, row: Row) -> Value:
-        return 0
+        return self.empty
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -215,6 +217,22 @@ def total(field: Field[Any, N | None], **options: Unpack[MemberOptions]) -> Memb
     """The exact sum of a field over the source rows."""
     numbers = Accepts(NUMBERS, otherwise="cannot be summed; use an int or Decimal field")
     return SumMember("total", field, options, measure=TOTAL, accepts=numbers)
+
+
+def average(
+    field: Field[Any, int | Decimal | None], **options: Unpack[MemberOptions]
+) -> Member[Decimal | None]:
+    """The mean of a field over the source rows that have it, rounded half to even at 38 digits."""
+    return SumMember(
+        "average",
+        field,
+        options,
+        measure=AVERAGE,
+        accepts=Accepts(NUMBERS, otherwise="has no average; use an int or Decimal field"),
+        kind=DECIMAL,
+        empty=None,
+        streamed_only="a write can add but not divide, so keep a tr.total and a tr.count",
+    )
 
 
 def maximum(field: Field[Any, K | None], **options: Unpack[MemberOptions]) -> Member[K | None]:

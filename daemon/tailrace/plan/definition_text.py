@@ -17,6 +17,7 @@ from tailrace.plan.projections import (
     Sum,
     Top,
     ViewPlan,
+    member_of,
 )
 from tailrace.plan.values import Value, plain
 
@@ -35,7 +36,7 @@ def definition_of(projection: Projection) -> dict[str, str]:
 
 def part_name(aggregate: Aggregate) -> str:
     """Returns the name of the part that defines an aggregate."""
-    return "attribute " + ", ".join(aggregate.attributes)
+    return "attribute " + ", ".join(aggregate.attributes or [member_of(aggregate.attribute)])
 
 
 def _view(view: ViewPlan) -> Iterator[tuple[str, str]]:

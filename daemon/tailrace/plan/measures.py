@@ -26,3 +26,4 @@ class Measure:
 
 COUNT = Measure("count", lambda value: 1)
 TOTAL = Measure("sum", lambda number: number)
+AVERAGE = Measure("average", lambda number: number)  # readers see the sum divided by its count

@@ -11,7 +11,7 @@ from tailrace.plan.dependencies import WHOLE, Dependencies, Inputs, inputs_among
 from tailrace.plan.entities import EntityPlan, FieldOf, Kind, TablePlan, tables_of
 from tailrace.plan.functions import UserFunction
 from tailrace.plan.keys import KeyShape
-from tailrace.plan.measures import COUNT, Measure
+from tailrace.plan.measures import AVERAGE, COUNT, Measure
 from tailrace.plan.predicates import Condition
 from tailrace.plan.relations import RelationPlan
 from tailrace.plan.values import Value, Values
@@ -23,6 +23,9 @@ MAX_ELEMENTS = 1000
 
 PRESENCE = "_trMembers"
 """The hidden count that keeps a sparse row in existence."""
+
+HIDDEN_COUNT = "_trCount:"
+"""With a member's attribute after it, the name of a count that only the row's stamp holds for that member."""
 
 
 class Storage(StrEnum):
@@ -135,9 +138,28 @@ class Sum:
     mode: Mode = "stream"
     measure: Measure = COUNT
 
-    @property
+    @cached_property
     def attributes(self) -> tuple[str, ...]:
-        return (self.attribute,)
+        return () if self.is_hidden else (self.attribute,)
+
+    @cached_property
+    def is_hidden(self) -> bool:
+        """Whether it is the count that an average is divided by."""
+        return self.attribute.startswith(HIDDEN_COUNT)
+
+    @cached_property
+    def is_average(self) -> bool:
+        return self.measure is AVERAGE
+
+    @cached_property
+    def is_shown(self) -> bool:
+        """Whether its attribute holds the sum itself. If not, the row's stamp does."""
+        return not (self.is_hidden or self.is_average)
+
+    @cached_property
+    def divisor(self) -> "Sum":
+        """Of an average: the count of the items that have its field."""
+        return replace(self, attribute=HIDDEN_COUNT + self.attribute, measure=COUNT)
 
     @property
     def fields_read(self) -> set[str]:
@@ -214,6 +236,11 @@ def attributes_of(aggregates: Iterable[Aggregate]) -> tuple[str, ...]:
     for aggregate in aggregates:
         names += aggregate.attributes
     return tuple(names)
+
+
+def member_of(name: str) -> str:
+    """Returns the attribute of the declared member that a sum or a top of this name belongs to."""
+    return name.removeprefix(HIDDEN_COUNT)
 
 
 def _is_counted(total: Sum, counts: list[Sum]) -> bool:
@@ -303,8 +330,19 @@ class ViewPlan:
 
     @cached_property
     def stream_aggregates(self) -> tuple[Aggregate, ...]:
-        """The aggregates that the daemon keeps; the client keeps the rest."""
-        return tuple(aggregate for aggregate in self.aggregates if aggregate.mode == "stream")
+        """The aggregates that the daemon keeps, with each average's divisor. The client keeps the rest."""
+        declared = [aggregate for aggregate in self.aggregates if aggregate.mode == "stream"]
+        return (
+            *declared,
+            *(total.divisor for total in declared if isinstance(total, Sum) and total.is_average),
+        )
+
+    @cached_property
+    def shown_sums(self) -> tuple[str, ...]:
+        """The attributes in which the daemon keeps a sum as it is."""
+        return attributes_of(
+            total for total in self.stream_aggregates if isinstance(total, Sum) and total.is_shown
+        )
 
     @cached_property
     def mutation_aggregates(self) -> tuple[Aggregate, ...]:

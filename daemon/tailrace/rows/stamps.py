@@ -26,7 +26,7 @@ class Stamp(msgspec.Struct, omit_defaults=True):
     floor: int = field(name="f", default=0)
     watermarks: dict[str, str] = field(name="w", default_factory=dict)  # by shard
     ranks: dict[str, list[str]] = field(name="t", default_factory=dict)  # of each top's visible entries
-    exact_sums: dict[str, str] = field(name="x", default_factory=dict)  # those that need over 38 digits
+    exact_sums: dict[str, str] = field(name="x", default_factory=dict)  # over 38 digits, or not shown
     item_count: int | None = field(name="c", default=None)  # in the sums, retained items too
     retained_sums: dict[str, str] = field(name="rs", default_factory=dict)
     retained_tops: dict[str, str] = field(name="rt", default_factory=dict)  # live entries too, as JSON

@@ -23,6 +23,8 @@ class C(tr.Entity, table=forum, pk="C", sk="C"):
 tr.copy(Post.bodyy)  # wrong
 tr.copy("body")  # wrong
 tr.total(Post.body)  # wrong
+tr.average(Post.body)  # wrong
+tr.average(Post.score)
 tr.preview(Post.score, 10)  # wrong
 tr.key(User.userId, Revision.version)  # wrong
 tr.key(Story.tags)  # wrong

@@ -91,7 +91,7 @@ async def compare_without_watermarks(
     tally = await tally_of(aggregates, row.expected())
     right = await nearest_right(aggregates, tally.live, shown, row.later(), watermarked=False)
     if row.changed_later:
-        aggregates = [aggregate for aggregate in aggregates if isinstance(aggregate, Sum)]
+        aggregates = [total for total in aggregates if isinstance(total, Sum) and total.is_shown]
     comparison = RowComparison(view, state, aggregates, row.key, right, tally.proves_row)
     return comparison.with_published(found_item(row))
 
@@ -108,7 +108,7 @@ def parts_left_out(aggregates: Sequence[Aggregate], found: Item, stored: RowStat
     """The members of a row that cannot be compared, each with the reason."""
     parts = []
     for aggregate in aggregates:
-        if aggregate.attribute == PRESENCE:
+        if aggregate.attribute == PRESENCE or not aggregate.attributes:
             continue
         names = ", ".join(aggregate.attributes)
         if isinstance(aggregate, Top) and TOO_BIG in found:

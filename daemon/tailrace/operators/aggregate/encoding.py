@@ -32,9 +32,10 @@ def stamp_of(aggregates: Sequence[Aggregate], row: RowState) -> Stamp:
         if isinstance(top, Top) and top.attribute in row.tops:
             ranks[top.attribute] = [entry.rank for entry in row.entries(top)]
     exact_sums = {}
+    unshown = {total.attribute for total in aggregates if isinstance(total, Sum) and not total.is_shown}
     for name in row.sums:
         total = row.total(name)
-        if storable_sum(total) != total:
+        if name in unshown or storable_sum(total) != total:
             exact_sums[name] = plain(total)
     item_count = row.item_count
     if item_count is not None:
@@ -81,7 +82,10 @@ def read_row(aggregates: Sequence[Aggregate], item: Item) -> RowState:
     for aggregate in aggregates:
         name = aggregate.attribute
         if isinstance(aggregate, Sum):
-            if "N" in item.get(name, {}):
+            if not aggregate.is_shown:
+                if name in stamp.exact_sums:
+                    sums[name] = EXACT.subtract(Decimal(stamp.exact_sums[name]), retained.sums.get(name, 0))
+            elif "N" in item.get(name, {}):
                 shown = Decimal(item[name]["N"])
                 sums[name] = _live_sum(shown, stamp.exact_sums.get(name), retained.sums.get(name))
         else:

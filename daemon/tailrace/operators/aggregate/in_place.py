@@ -10,7 +10,7 @@ from tailrace.operators.aggregate.rows import AggregateRows, Shown, failure_of
 from tailrace.operators.protocols import LetterStays
 from tailrace.operators.view_rows import ROWS_AT_ONCE, damage_weight
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.projections import Aggregate
+from tailrace.plan.projections import Aggregate, member_of
 from tailrace.plan.values import Key, Values
 from tailrace.rows import obstacles
 from tailrace.rows.damage import Damage, DamageWatch
@@ -30,7 +30,7 @@ class InPlaceRows(AggregateRows):
     async def publish(
         self, rows: Mapping[Key, RowState], fields: Mapping[Key, Values], adopted: Collection[Key] = ()
     ) -> list[RecordFailure]:
-        failures = [failure_of(key, row, _shown(row)) for key, row in rows.items()]
+        failures = [failure_of(self.view, key, row, _shown(row)) for key, row in rows.items()]
         return [failure for failure in failures if failure]
 
     def watcher(self, lane: LaneContext) -> "_DamageUndoer":
@@ -141,7 +141,8 @@ class _DamageUndoer:
 
 def _is_carried(member: Aggregate, build: Build, row: RowState) -> bool:
     """Whether the build goes on with what this row of an earlier generation retained for the member."""
-    return not build.forgets(member.attribute, row.generation) and member.attribute not in build.introduced
+    name = member_of(member.attribute)
+    return not build.forgets(name, row.generation) and name not in build.introduced
 
 
 def _lost_nothing(members: list[Aggregate], before: RowState, after: RowState) -> bool:

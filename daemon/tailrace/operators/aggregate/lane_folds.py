@@ -6,6 +6,7 @@ from tailrace.operators.aggregate.folding import Effect, Writer, fold
 from tailrace.operators.aggregate.row_state import RowState
 from tailrace.operators.aggregate.rows import AggregateRows
 from tailrace.operators.aggregate.shadows import KnownFloor, learn_floor
+from tailrace.plan.measures import COUNT
 from tailrace.plan.projections import Sum
 from tailrace.plan.values import Key, Values
 from tailrace.rows import obstacles
@@ -31,7 +32,7 @@ class LaneFolds:
         self._fields = fields
         self._aggregates = rows.view.stream_aggregates
         self._counts = [
-            total.attribute for total in self._aggregates if isinstance(total, Sum) and total.is_count
+            total.attribute for total in self._aggregates if isinstance(total, Sum) and total.measure is COUNT
         ]
         self._writer = Writer(
             rows.context.table.epoch, state.generation, self._shard, lane.floor, state.carried

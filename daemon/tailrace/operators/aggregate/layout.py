@@ -49,7 +49,7 @@ class AggregateLayout(RowLayout):
             kept.update(aggregate.attributes)
         names: list[str] = []
         for aggregate in view.stream_aggregates:
-            if isinstance(aggregate, Top):
+            if isinstance(aggregate, Top) or aggregate.is_average:
                 names += aggregate.attributes
         for index in view.indexes:
             names += [name for name in index.attributes if name not in kept]

@@ -16,7 +16,7 @@ from tailrace.operators.aggregate.rows import AggregateRows
 from tailrace.operators.aggregate.shares import TopEntry
 from tailrace.operators.aggregate.whole_values import split_retained, stored_whole
 from tailrace.operators.comparison import Row
-from tailrace.plan.projections import Aggregate, Sum, Top
+from tailrace.plan.projections import Aggregate, Sum, Top, member_of
 from tailrace.plan.values import EXACT, same
 
 
@@ -30,7 +30,11 @@ async def with_retained(
     state = rows.state
     retaining = rows.view.retaining
     written_in = min(old.generation, state.generation - 1)
-    kept = [member for member in retaining if not state.last_build.forgets(member.attribute, written_in)]
+    kept = [
+        member
+        for member in retaining
+        if not state.last_build.forgets(member_of(member.attribute), written_in)
+    ]
     carried = [member for member in kept if old.retained.has(member.attribute)]
     loaded = replace(loaded, retained=_carried(retaining, carried, old.retained), adopted=old.adopted)
 
@@ -93,7 +97,10 @@ async def _across_a_gap(
         if isinstance(aggregate, Top):
             gone = await _gone_from_the_table(rows, row, aggregate, old)
             tops[name] = best_by_rank(aggregate, gone + tops[name])
-        elif old.sums.get(name, ZERO) > loaded.sums[name] >= 0:
+            continue
+        # An average's sum goes with its count, whichever way it has moved.
+        telling = aggregate.divisor.attribute if aggregate.is_average else name
+        if old.sums.get(telling, ZERO) > loaded.sums[telling] >= 0:
             sums[name] = EXACT.add(sums[name], EXACT.subtract(old.sums[name], loaded.sums[name]))
     return replace(loaded, retained=replace(loaded.retained, sums=sums, tops=tops))
 

@@ -6,18 +6,18 @@ the table cannot give back. Readers see the two together.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from decimal import Context, Decimal
+from decimal import ROUND_HALF_EVEN, Context, Decimal
 from operator import attrgetter
 
 from tailrace.operators.aggregate.shares import TopEntry
-from tailrace.plan.projections import PRESENCE, Aggregate, Sum, Top
+from tailrace.plan.projections import PRESENCE, Aggregate, Sum, Top, member_of
 from tailrace.plan.values import EXACT, Value
 
 ZERO = Decimal(0)
 NEVER_REPAIRED = (-1, 0)
 
 # The numbers that DynamoDB holds.
-_STORED = Context(prec=38)
+_STORED = Context(prec=38, rounding=ROUND_HALF_EVEN)
 _LOWEST_EXPONENT = -130
 _HIGHEST_EXPONENT = 125
 _LARGEST = Decimal("9" * 38 + "E88")
@@ -46,7 +46,7 @@ class Retained:
     @property
     def holding(self) -> set[str]:
         """The attributes that have retained anything."""
-        sums = {name for name, total in self.sums.items() if total}
+        sums = {member_of(name) for name, total in self.sums.items() if total}
         tops = {name for name, entries in self.tops.items() if entries}
         return sums | tops
 
@@ -166,7 +166,11 @@ def content(aggregates: Sequence[Aggregate], row: RowState) -> dict[str, Value]:
     shown: dict[str, Value] = {}
     for aggregate in aggregates:
         if isinstance(aggregate, Sum):
-            shown[aggregate.attribute] = storable_sum(row.total(aggregate.attribute))
+            total = row.total(aggregate.attribute)
+            if aggregate.is_shown:
+                shown[aggregate.attribute] = storable_sum(total)
+            elif aggregate.is_average and (count := row.total(aggregate.divisor.attribute)):
+                shown[aggregate.attribute] = storable_sum(_STORED.divide(total, count))
         elif not row.too_big:
             entries = row.entries(aggregate)
             if aggregate.is_list:

@@ -141,7 +141,7 @@ def weight_in_hand(row_bytes: int) -> int:
     return _ROW_WEIGHT + _IN_HAND_FACTOR * row_bytes
 
 
-def failure_of(key: Key, row: RowState, shown: Shown) -> RecordFailure | None:
+def failure_of(view: ViewPlan, key: Key, row: RowState, shown: Shown) -> RecordFailure | None:
     """The dead letter of a row that readers do not see whole."""
     if shown is Shown.FOREIGN:
         return obstacles.blocked(key, obstacles.FOREIGN_ITEM, row.revision)
@@ -151,7 +151,7 @@ def failure_of(key: Key, row: RowState, shown: Shown) -> RecordFailure | None:
         reason = obstacles.OVERFLOWED
     elif shown is Shown.SUMS:
         reason = obstacles.WITHOUT_LISTS
-    elif any(is_out_of_range(row.total(name)) for name in row.sums):
+    elif any(is_out_of_range(row.total(name)) for name in view.shown_sums):
         reason = obstacles.OUT_OF_RANGE
     else:
         return None

@@ -22,7 +22,7 @@ class ShadowedRows(AggregateRows):
 
         async def publish_one(key: Key) -> None:
             shown = await self.show(key, fields[key], rows[key], adopt=key in adopted)
-            if failure := failure_of(key, rows[key], shown):
+            if failure := failure_of(self.view, key, rows[key], shown):
                 failures.append(failure)
 
         await for_each(rows, publish_one, self.context.settings.write_concurrency)

@@ -11,7 +11,7 @@ from tailrace.dynamo.elements import source_rows
 from tailrace.dynamo.images import Image
 from tailrace.errors import BadRecord
 from tailrace.plan.keys import Slot
-from tailrace.plan.measures import TOTAL
+from tailrace.plan.measures import AVERAGE, COUNT, TOTAL
 from tailrace.plan.projections import MAX_ELEMENTS, Aggregate, Feed, Sum, Top, ViewPlan
 from tailrace.plan.values import EXACT, Key, Scalar, Value, Values, after_first_part, sortable
 from tailrace.rows.content import projected
@@ -161,7 +161,9 @@ def _amount(total: Sum, image: Values) -> int | Decimal | None:
     value = image[total.field]
     if value is None:
         return None
-    if total.measure is TOTAL:
+    if total.measure is COUNT:
+        return 1
+    if total.measure is TOTAL or total.measure is AVERAGE:
         number: int | Decimal = value  # it came from DynamoDB, so it needs no check
         return number
     return _measured(total, value)

@@ -17,7 +17,7 @@ from tailrace.operators.aggregate.shares import TopEntry
 from tailrace.operators.aggregate.splitting import PastChange, Split
 from tailrace.operators.comparison import Row
 from tailrace.operators.view_rows import found_item
-from tailrace.plan.projections import PRESENCE, Aggregate, Storage, Top
+from tailrace.plan.projections import PRESENCE, Aggregate, Storage, Sum, Top
 from tailrace.plan.values import EXACT, Item, same, sortable
 
 _IsCounted: TypeAlias = Callable[[PastChange], bool]
@@ -45,6 +45,8 @@ def stored_whole(rows: AggregateRows, row: Row) -> list[Aggregate]:
         return []
     whole = []
     for aggregate in rows.view.retaining:
+        if isinstance(aggregate, Sum) and not aggregate.is_shown:
+            continue  # an average does not tell what it was made of, so it is worked out afresh
         has_value = aggregate.attribute == PRESENCE or any(name in item for name in aggregate.attributes)
         if has_value and not stored.retained.has(aggregate.attribute):
             whole.append(aggregate)

@@ -42,7 +42,7 @@ def client_keeps(projection: Projection) -> bool:
     """Returns whether the projection is a view of which the client writes some or all."""
     if not isinstance(projection, ViewPlan):
         return False
-    return not projection.streamed or projection.stream_aggregates != projection.aggregates
+    return not projection.streamed or bool(projection.mutation_aggregates)
 
 
 def kept_by_client(projections: Iterable[Projection]) -> list["MutationRows"]:
