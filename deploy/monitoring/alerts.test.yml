@@ -43,8 +43,9 @@ tests:
   - name: a checkpoint that stands still is a stall, unless the projection is paused
     interval: 1m
     input_series:
-      - {series: 'tailrace_lag_seconds{job="j", projection="p", shard="s"}', values: 0+60x30}
-      - {series: 'tailrace_checkpoint_position{job="j", projection="p", shard="s"}', values: 5x30}
+      - {series: 'tailrace_lag_seconds{job="j", projection="p", table="t", shard="s"}', values: 0+60x30}
+      - {series: 'tailrace_checkpoint_position{job="j", projection="p", table="t", shard="s"}', values: 5x30}
+      - {series: 'tailrace_checkpoint_position{job="j", projection="p", table="u", shard="s"}', values: 0+9x30}
       - {series: 'tailrace_lag_seconds{job="j", projection="q", shard="s"}', values: 0+60x30}
       - {series: 'tailrace_shards_unowned{job="j", projection="q"}', values: 1x30}
       - {series: 'tailrace_paused{job="j", projection="q"}', values: 1x30}
@@ -53,9 +54,9 @@ tests:
       - alertname: TailraceStalled
         eval_time: 17m
         exp_alerts:
-          - exp_labels: {job: j, projection: p, shard: s, severity: critical}
+          - exp_labels: {job: j, projection: p, table: t, shard: s, severity: critical}
             exp_annotations:
-              summary: p is behind on s, and its checkpoint stands still
+              summary: p is behind on s of t, and its checkpoint stands still
               runbook_url: docs/runbook.md#tailracestalled
       - {alertname: TailraceShardUnowned, eval_time: 17m}
       - alertname: TailracePaused

@@ -22,14 +22,14 @@ groups:
 
       - alert: TailraceStalled
         expr: |
-          max by (namespace, job, projection, shard) (tailrace_lag_seconds{shard!=""}) > 600
-          unless on (namespace, job, projection, shard) changes(tailrace_checkpoint_position[10m]) > 0
+          max by (namespace, job, projection, table, shard) (tailrace_lag_seconds{shard!=""}) > 600
+          unless on (namespace, job, projection, table, shard) changes(tailrace_checkpoint_position[10m]) > 0
           unless on (namespace, job, projection) tailrace_paused == 1
         for: 5m
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.projection }} is behind on {{ $labels.shard }}, and its checkpoint stands still"
+          summary: "{{ $labels.projection }} is behind on {{ $labels.shard }} of {{ $labels.table }}, and its checkpoint stands still"
           runbook_url: docs/runbook.md#tailracestalled
 
       - alert: TailraceShardUnowned

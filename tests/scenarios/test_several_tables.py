@@ -11,7 +11,6 @@ from tailrace.admin.commands import Command
 from tailrace.admin.dead_letters import letter_table
 from tailrace.admin.drop import drop
 from tailrace.admin.verify.operations import all_is_right
-from tailrace.dynamo.tables import table_specification
 from tests.support.shopfront import MODELS, balances, order, recount, refund, shop, table
 from tests.support.world import DAY, HOUR, SLEEPY, World, refusal, until, virtual
 
@@ -243,9 +242,7 @@ async def test_a_deployment_that_gains_tables_rebuilds_nothing_and_rolls_out():
 
     world.use(MODELS)
     assert world.state_table == "refunds-tailrace"
-    for gained in world.plan.tables:
-        if gained.name not in world.store.tables:
-            world.store.call("CreateTable", **table_specification(gained, stream=True))
+    await world.create_missing_tables()
     world.put(shop.Customer(id="c", name="Ann"))
     world.start("new")
     await anyio.sleep(30)

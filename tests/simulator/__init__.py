@@ -4,7 +4,8 @@
 entities of `models`) and one of the `scenarios`, which `simulation` surrounds with traffic and crashes.
 Each process calls out through a `link`, which injects the `faults`; `drift` spoils rows for verify to find.
 `monitor` checks every write. At the end, `checks` compares the rows with the `oracle`, and `verdicts` says
-how the run ended. `plants` and `trials` show that a broken rule is caught.
+how the run ended. `plants` and `trials` show that a broken rule is caught. Every fifth seed also has the
+models of `several_tables`.
 
 The order of the random draws is part of a seed: change it, and every recorded seed runs differently.
 """

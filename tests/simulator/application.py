@@ -6,9 +6,11 @@ from decimal import Decimal
 from boto3.dynamodb.types import TypeSerializer
 
 from tailrace.client import Delete, NeedsRebuild, NotWritten, OutcomeUnknown, Put
-from tests.simulator import models
+from tests.simulator import models, several_tables
 
 _serialize = TypeSerializer().serialize
+
+ANNEX = several_tables.REAL_NAMES["annex"]
 
 
 def wire(row):
@@ -29,6 +31,7 @@ class Application:
         # Some ranks are prefixes of others, so that a sort key lists them out of order.
         self.ranks = rng.sample(["1", "2", "3", "4", "4 x", "5", "55"], rng.randint(2, 7))
         self.serial = 0
+        self.has_several_tables = False
         self.may_remove = False
         self.owners_read = []
         self.expired_groups = []
@@ -42,6 +45,9 @@ class Application:
     async def write(self):
         """Makes one random write."""
         self.serial += 1
+        if self.has_several_tables and self.rng.random() < 0.5:
+            await self.rng.choice([self.write_extra, self.write_extra, self._write_vote])()
+            return
         dice = self.rng.random()
         if dice < self.entry_share:
             await self._write_entry()
@@ -55,7 +61,7 @@ class Application:
         group = rng.choice(self.groups)
         rank = rng.choice(self.ranks)
         key = {"PK": f"G#{group}", "SK": f"E#{rank}#{group}{rank}"}
-        if self.may_remove and rng.random() < 0.35:
+        if self._removes():
             await self.delete(key, expired=rng.random() < 0.3)
             return
         row = key | {"group": group, "rank": rank, "id": group + rank, "serial": self.serial}
@@ -65,6 +71,31 @@ class Application:
         if tags := set(rng.sample("xyz", rng.randint(0, 2))):
             row["tags"] = tags
         await self.put(self.spoil(row))
+
+    async def write_extra(self):
+        """Writes to the annex, under a key that an entry may have too."""
+        rng = self.rng
+        group = rng.choice(self.groups)
+        rank = rng.choice(self.ranks)
+        key = {"PK": f"G#{group}", "SK": f"E#{rank}#{group}{rank}"}
+        fields = {"group": group, "rank": rank, "id": group + rank}
+        values = {"author": rng.choice(self.authors), "amount": Decimal(rng.randint(-10, 90)) / 10}
+        await self._write_elsewhere(ANNEX, several_tables.Extra, key, fields, values)
+
+    async def _write_vote(self):
+        key = {"number": self.rng.randrange(4)}
+        await self._write_elsewhere(
+            "far", several_tables.Vote, key, key, {"author": self.rng.choice(self.authors)}
+        )
+
+    async def _write_elsewhere(self, table, model, key, key_fields, values):
+        if self._removes():
+            self.store.delete(table, wire(key))
+        else:
+            self.store.put(table, wire(key | key_fields | values))
+
+    def _removes(self):
+        return self.may_remove and self.rng.random() < 0.35
 
     async def put_entry(self, rank, amount):
         """Puts an entry by the author "u", and returns its key."""
@@ -139,6 +170,9 @@ class ClientApplication(Application):
 
     async def delete(self, key, expired=False):
         await self._send(Delete(*_identify(key)))
+
+    async def _write_elsewhere(self, table, model, key, key_fields, values):
+        await self._send(Delete(model, key_fields) if self._removes() else Put(model(**key_fields, **values)))
 
     async def _send(self, write):
         self._held.append(write)

@@ -49,6 +49,9 @@ def require_exact(world, lossless):
         _require_notifications(world, lossless)
     if "lifetime" in world.names and lossless:
         _require_lifetime(world, oracle)
+    if "both" in world.names and lossless:
+        ever = Counter({row["group"]: row["ever"] for row in oracle.found("both").values()})
+        assert ever == world.monitor.extras_created, (ever, world.monitor.extras_created)
 
 
 def require_tidy(world):

@@ -11,6 +11,9 @@ _SUMS = {  # a count or a total of each view that has one
     "tag_count": "entries",
     "lifetime": "now",
     "tally": "amount",
+    "extra_count": "extras",
+    "both": "entries",
+    "overall": "votes",
 }
 _LISTS = {"group_stats": "newest", "author_stats": "largest", "podium": "largest", "leaders": "leaders"}
 _STRAYS = {
@@ -47,7 +50,7 @@ def _plant_in_row(world, name, table, key_attributes, rows):
     item = world.rng.choice(rows)
     key = {attribute: item[attribute] for attribute in key_attributes}
     # A deleted row would take its lifetime totals with it, and the table cannot give them back.
-    if name != "lifetime" and world.rng.random() < 0.3:
+    if name not in ("lifetime", "both") and world.rng.random() < 0.3:
         world.store.delete(table, key)
         world.count("planted deletion")
         if name == "tally":

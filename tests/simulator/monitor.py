@@ -1,7 +1,9 @@
 """Invariants that must hold at every write, and the record of what the application wrote."""
 
+from collections import Counter
 from typing import NamedTuple
 
+from tests.simulator.application import ANNEX
 from tests.simulator.oracle import EMPTY, PREFIXES, is_entry, plain
 from tests.support.virtual_time import current_process
 
@@ -27,6 +29,7 @@ class WriteMonitor:
         store.on_write = self._on_write
         self.violations = []
         self.changes = []
+        self.extras_created = Counter()  # by group
         self.backfilled = False  # every projection has been ready
 
     def _on_write(self, table, old, new):
@@ -35,6 +38,8 @@ class WriteMonitor:
             self._on_state_write(partition, old, new)
         elif table == "sim" and partition.startswith(("G#", "DOC#")):
             self._on_entity_write(partition, old, new)
+        elif table == ANNEX and not old:
+            self.extras_created[new["group"]["S"]] += 1
         elif partition.startswith(_AGGREGATE_PREFIXES) and current_process():
             self._on_aggregate_write(partition, old, new)
 

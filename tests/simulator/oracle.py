@@ -5,6 +5,8 @@ from decimal import Decimal
 
 from boto3.dynamodb.types import TypeDeserializer
 
+from tests.simulator import several_tables
+
 _deserialize = TypeDeserializer().deserialize
 PREFIXES = {  # of each view's partition keys
     "group_stats": "STATS#",
@@ -17,6 +19,9 @@ PREFIXES = {  # of each view's partition keys
     "lifetime": "LIFE#",
     "tally": "TALLY#",
     "leaders": "LEADERS",
+    "extra_count": "EXTRAS#",
+    "both": "BOTH#",
+    "overall": "OVERALL",
 }
 # What an aggregate row holds besides its key fields once its last source has gone.
 EMPTY = {
@@ -27,6 +32,10 @@ EMPTY = {
     "lifetime": {"now": 0, "ever": 0, "unexpired": 0},
     "tally": {"entries": 0, "amount": 0},
     "leaders": {"leaders": []},
+    "extra_count": {"extras": 0},
+    "both": {"entries": 0, "last": []},
+    "sums": {"entries": 0, "extra": 0, "votes": 0, "largest": []},
+    "overall": {"extra": 0, "votes": 0},
 }
 
 
@@ -68,6 +77,10 @@ class Oracle:
     def __init__(self, store):
         self.rows = [plain(item) for item in store.items("sim")]
         self.side = [plain(item) for item in store.items("side")]
+        self.extras, self.votes, self.sums_rows = (
+            [plain(item) for item in store.items(table)] if table in store.tables else []
+            for table in (several_tables.REAL_NAMES["annex"], "far", "sums")
+        )
         self.entries = [row for row in self.rows if is_entry(row)]
         # The application spoils some entries. A projection leaves out those that are spoiled for it.
         self.with_amount = [row for row in self.entries if isinstance(row["amount"], Decimal)]
@@ -87,6 +100,8 @@ class Oracle:
             if name == "lifetime" and found:  # its retained counts are checked against the writes
                 expected = {"now": expected["now"]}
                 found = {"now": found.get("now")}
+            if name == "both" and found:  # likewise
+                found = _without(found, "ever")
             if expected != found:
                 wrong[key] = (expected, found)
         return wrong
@@ -95,6 +110,8 @@ class Oracle:
         """Returns the rows that a view has now, by key."""
         if name == "tag_count":
             return {(row["id"],): _without(row, "id") for row in self.side}
+        if name == "sums":
+            return {(row["id"],): _without(row, "id") for row in self.sums_rows}
         if name == "group":
             return {
                 (row["PK"], "META"): {"newest": row.get("newest"), "entries": row.get("entries")}
@@ -203,6 +220,18 @@ class Oracle:
         if not authors:
             return {}
         return {("LEADERS", "ALL"): {"leaders": _top(authors, "total", "author", "total")}}
+
+    def extra_count(self):
+        return several_tables.extra_count(self.extras)
+
+    def both(self):
+        return several_tables.both(self.entries, self.extras)
+
+    def sums(self):
+        return several_tables.sums_by_author(self.entries, self.extras, self.votes)
+
+    def overall(self):
+        return several_tables.overall(self.sums_rows)
 
     def mirror(self):
         return {

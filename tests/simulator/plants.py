@@ -67,7 +67,7 @@ PLANTS = {
             "        return {k: r for k, r in settled.items() if r.revision != rows[k].revision}\n",
         )
     ],
-    "no settling after the scan": [("backfill/cut.py", "for record in wanted])", "for record in ()])")],
+    "no settling after the scan": [("backfill/cut.py", "for one in wanted if", "for one in () if")],
     "no gap detection": [("engine/gaps.py", "if unread_seconds > lifetime:", "if False:")],
 }
 

@@ -9,6 +9,7 @@ from tailrace.admin.commands import Command
 from tailrace.admin.status.reading import read_status
 from tailrace.runtime.worker import Worker
 from tailrace.state.generations import set_disabled
+from tests.simulator.application import ANNEX
 from tests.simulator.checks import wrong_rows
 from tests.simulator.drift import plant_drift
 from tests.simulator.simulation import Simulation
@@ -20,7 +21,10 @@ def draw_simulation(seed):
     world = World(seed)
     kinds = [kind for kind in _SCENARIOS if world.source == "streams" or kind != "late records"]
     (kind,) = world.rng.choices(kinds, weights=[_SCENARIOS[kind].weight for kind in kinds])
-    simulation = Simulation(world, kind, _SCENARIOS[kind].run)
+    run = _SCENARIOS[kind].run
+    if world.has_several_tables and world.source == "streams" and world.rng.random() < 0.2:
+        kind, run = "gap in one log", _gap_in_one_log
+    simulation = Simulation(world, kind, run)
     if kind == "brawl":
         world.leaseless = True
         world.count("run with no leases")
@@ -172,11 +176,9 @@ async def _repair(simulation):
         await _run_repair(world, verdicts)
 
 
-async def _outage(simulation):
-    """Every worker stands still for about a day or longer, while the stream is trimmed."""
+async def _freeze_every_worker(simulation):
     world = simulation.world
-    rng = simulation.rng
-    await asyncio.sleep(rng.uniform(1, 5))
+    await asyncio.sleep(simulation.rng.uniform(1, 5))
     simulation.stop_traffic_and_chaos()
     await asyncio.sleep(3)
     processes = [started.process for started in world.workers]
@@ -186,6 +188,49 @@ async def _outage(simulation):
     await asyncio.sleep(10)
     for process in processes:
         process.freeze()  # the end of an earlier, short freeze may have thawed it
+
+
+async def _gap_in_one_log(simulation):
+    """One table's stream loses records. Its readers must say so, and all others go on as they were."""
+    world = simulation.world
+    await _freeze_every_worker(simulation)
+    world.faults.calm = True
+    simulation.lossless = False
+    world.count("gap in one log")
+    await simulation.drain()
+    readers = [name for name in world.names if ANNEX in [t.name for t in world.plan.projections[name].tables]]
+    others = [name for name in world.names if name not in readers]
+    generations = [world.projection_item(name)["generation"] for name in others]
+
+    stream = world.store.stream(ANNEX)
+    await world.application.write_extra()
+    for shard in stream.open_shards:
+        stream.rollover(shard)
+    stream.trim()
+    for _ in range(4):
+        await world.application.write()
+    await asyncio.sleep(10)
+
+    app = world.new_app()
+    caught_up = await Worker(app, "after").run(until_caught_up=True)
+    assert caught_up == world.settings.rebuild_on_gap, "a gap went unnoticed, or was not rebuilt"
+    if not caught_up:
+        status = await read_status(app)
+        stopped = [one.name for one in status.projections if "tailrace rebuild" in one.reason]
+        assert sorted(stopped) == readers, status.projections
+    if others:
+        assert not wrong_rows(world, others), f"a gap held up others: {wrong_rows(world, others)}"
+        assert [world.projection_item(name)["generation"] for name in others] == generations
+    if not caught_up:
+        errors = await Command(app).rebuild([world.plan.projections[name] for name in readers])
+        assert not any(errors.values())
+
+
+async def _outage(simulation):
+    """Every worker stands still for about a day or longer, while the stream is trimmed."""
+    world = simulation.world
+    rng = simulation.rng
+    await _freeze_every_worker(simulation)
     hours = rng.choice([22, 26, 60])
     for _ in range(4):
         await world.application.write()
@@ -193,7 +238,7 @@ async def _outage(simulation):
             world.reshape_stream()
         await asyncio.sleep(hours * 3600 / 4)
     world.faults.calm = True
-    reads_only_the_outbox = world.source == "outbox" and "leaders" not in world.names
+    reads_only_the_outbox = not world.streamed_tables
     simulation.lossless = hours < 24 or reads_only_the_outbox
     if simulation.lossless:
         world.count("outage with nothing lost")

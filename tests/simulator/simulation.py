@@ -31,7 +31,8 @@ class Simulation:
 
     @property
     def label(self):
-        return f"{self.kind} from {self.world.source} of {', '.join(self.world.names)}"
+        tables = " over several tables" if self.world.has_several_tables else ""
+        return f"{self.kind} from {self.world.source}{tables} of {', '.join(self.world.names)}"
 
     async def run(self):
         world = self.world
@@ -89,7 +90,7 @@ class Simulation:
         """Makes the writes of one of the application's processes."""
         world = self.world
         rng = self.rng
-        world.application.may_remove = "lifetime" not in world.names
+        world.application.may_remove = {"lifetime", "both"}.isdisjoint(world.names)
         if self.kind == "brawl":
             pause = rng.choice([0.1, 0.3])
         else:
@@ -167,7 +168,7 @@ class Simulation:
             wakes_a_rebuild = any(rebuild.frozen for rebuild in self.rebuilds)
             faults.wake_everything()
             await asyncio.sleep(2)
-            if wakes_a_rebuild or not world.ready or "leaders" in world.names:
+            if wakes_a_rebuild or not world.ready or {"leaders", "overall"}.intersection(world.names):
                 await self.drain()
             require_exact(world, self.lossless)
         for rebuild in self.rebuilds:

@@ -14,7 +14,7 @@ from tailrace.runtime.worker import Worker
 from tailrace.settings import Settings
 from tailrace.state.table import state_schema
 from tailrace.testing.memory import MemoryDynamo
-from tests.simulator import models
+from tests.simulator import models, several_tables
 from tests.simulator.application import Application, ClientApplication
 from tests.simulator.faults import Faults
 from tests.simulator.link import Link
@@ -27,6 +27,10 @@ STATE_TABLE = "sim-tailrace"
 SETTLE_SECONDS = 2
 _PATIENCE_SECONDS = 600
 _PLANS = {source: load_plan(models, source=source) for source in ("streams", "outbox")}
+_PLANS_OF_SEVERAL = {
+    source: load_plan(several_tables.DECLARATIONS, source=source, tables=several_tables.REAL_NAMES)
+    for source in ("streams", "outbox")
+}
 
 
 class WorkerProcess(NamedTuple):
@@ -45,7 +49,8 @@ class World:
         models.consumed.clear()
         self.rng = random.Random(seed)
         self.source = self.rng.choice(["streams", "streams", "streams", "outbox"])
-        self.plan = _PLANS[self.source]
+        self.has_several_tables = seed % 5 == 2
+        self.plan = (_PLANS_OF_SEVERAL if self.has_several_tables else _PLANS)[self.source]
         self.names = self._draw_projections()
         self.settings = self._draw_settings()
         self.store = MemoryDynamo(wall_clock(), shards=self.rng.choice([1, 2, 2, 3]), seed=seed)
@@ -57,6 +62,7 @@ class World:
         if self.source == "outbox":
             client = Client(self.plan, self.settings, Link(self.faults, skew=0, mortal=False))
             self.application = ClientApplication(self.rng, self.store, client)
+        self.application.has_several_tables = self.has_several_tables
         self.max_skew = self.rng.choice([0, 0.5])
         self.leaseless = False
         self.sibling_listed_late = False  # one child of a split was listed after the other
@@ -69,12 +75,17 @@ class World:
         chosen = set(self.rng.sample(names, self.rng.choice([1, 2, 2, 3])))
         if "leaders" in chosen:
             chosen.add("author_stats")
+        if self.has_several_tables:
+            chosen |= {self.rng.choice(several_tables.OVER_SEVERAL), self.rng.choice(several_tables.VIEWS)}
+        if "overall" in chosen:
+            chosen.add("sums")
         return tuple(sorted(chosen))
 
     def _draw_settings(self):
         rng = self.rng
         return Settings(
             source=self.source,
+            state_table=STATE_TABLE,
             sinks={"mirror": {"type": "given"}},
             lease_seconds=rng.choice([6, 10]),
             settle_seconds=SETTLE_SECONDS,
@@ -100,19 +111,26 @@ class World:
     def crowd_one_row(self):
         """Narrows the run to one view, and the traffic to a few entries that feed one of its rows."""
         self.names = (self.rng.choice(["podium", "podium", "closer", "author_stats"]),)
+        if self.has_several_tables:
+            self.names = ("sums",)
         self.application.authors = "u"
         self.application.groups = "ab"
         self.application.ranks = ["1", "2", "3"]
         self.application.entry_share = 1
 
+    @property
+    def streamed_tables(self):
+        """The real names of the tables whose stream is read."""
+        chosen = [self.plan.projections[name] for name in self.names]
+        return sorted({table.name for one in chosen if one.source == "streams" for table in one.tables})
+
     async def create_tables(self):
         dynamo = Dynamo(self.store)
-        needs_stream = self.source == "streams" or "leaders" in self.names
-        await create_table(dynamo, self.plan.source_tables[0], stream=needs_stream)
-        await create_table(dynamo, self.plan.projections["tag_count"].table)
+        for table in self.plan.tables:
+            await create_table(dynamo, table, stream=table.name in self.streamed_tables)
         await create_table(dynamo, state_schema(STATE_TABLE))
-        if needs_stream:
-            await self.stream_faults.live_a_past(self.store.stream("sim"))
+        if self.streamed_tables:
+            await self.stream_faults.live_a_past(self._some_stream())
 
     # Processes.
 
@@ -175,15 +193,19 @@ class World:
     def roll_every_shard(self):
         if self.source != "streams":
             return
-        stream = self.store.stream("sim")
-        for shard in stream.open_shards:
-            stream.rollover(shard)
-            self.count("rollover")
+        for stream in map(self.store.stream, self.streamed_tables):
+            for shard in stream.open_shards:
+                stream.rollover(shard)
+                self.count("rollover")
+
+    def _some_stream(self):
+        tables = self.streamed_tables
+        return self.store.stream(self.rng.choice(tables) if len(tables) > 1 else tables[0])
 
     def reshape_stream(self):
         """Rolls one shard over or splits it. Listings may be slow to show that."""
         rng = self.rng
-        stream = self.store.stream("sim")
+        stream = self._some_stream()
         shard = rng.choice(stream.open_shards)
         first_delay, second_delay, looks_open_for = (rng.choice([0, 0, 1, 5]) for _ in range(3))
         if rng.random() < 0.5 or len(stream.open_shards) > 3:

@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tailrace import backoff
 from tailrace.admin.commands import Command
+from tailrace.admin.init import initialize
 from tailrace.admin.status.reading import read_status
 from tailrace.app import App, state_table_of
 from tailrace.compiler.loading import load_plan
@@ -215,6 +216,13 @@ class World(Tables):
         for name, projection in plan.projections.items():
             if getattr(projection, "sink", None) == "memory":
                 self.sinks.setdefault(name, FickleSink())
+
+    async def create_missing_tables(self):
+        async for _ in initialize(self.app(), all_tables=True):
+            pass
+
+    def put_state(self, row):
+        self.store.put(self.state_table, encode_item(row))
 
     @property
     def stream(self):
