@@ -131,6 +131,10 @@ class App:
         registries = [part.registry for part in parts]
         return FollowedLogs(parts, JointRegistry(table, registries) if len(parts) > 1 else registries[0])
 
+    async def take_sole_listing_turn(self) -> None:
+        """Waits until the only worker that lists whole streams may make its next call."""
+        await self._listing_turns.take_as_sole_lister()
+
     async def take_listing_turn(self) -> None:
         """Waits until the deployment's other processes leave room for one call of DescribeStream."""
         await self._listing_turns.take(self._state)

@@ -5,7 +5,7 @@ from contextlib import closing
 import boto3
 import pytest
 
-from tests.acceptance.test_iam import policy, run_every_command
+from tests.acceptance.test_iam import policy
 from tests.support.processes import ROOT, Tailrace, eventually
 from tests.support.recording import Recording, table_arn
 
@@ -73,7 +73,7 @@ def test_child_processes_follow_every_table_through_a_kill(shop):
     assert shop.totals() == (15, 4, 15)
 
 
-def test_the_policy_allows_every_command_and_no_write_to_a_table_that_is_only_read(shop, monkeypatch):
+def test_the_policy_allows_the_commands_and_no_write_to_a_table_that_is_only_read(shop, monkeypatch):
     tailrace = shop.tailrace
     key = {
         "KeySchema": [{"AttributeName": "id", "KeyType": "HASH"}],
@@ -92,7 +92,10 @@ def test_the_policy_allows_every_command_and_no_write_to_a_table_that_is_only_re
     tailrace.catch_up()
     assert {letter["table"] for letter in tailrace.json("dlq", "list")} == {shop.real["refunds"]}
     shop.put("refunds", "2", {"N": "3"})
-    run_every_command(tailrace, "balance")
+    for command in ("check --live", "status", "rebuild --dry-run", "rebuild balance", "verify balance"):
+        tailrace.call(*command.split())
+    tailrace.call("dlq", "redrive", "--all", expect=1)
+    tailrace.call("drop", "balance", "--purge")
 
     assert recording.denied_by(policy(tailrace, "--create-table")) == set()
     actions = {statement["Resource"][0]: statement["Action"] for statement in policy(tailrace)["Statement"]}

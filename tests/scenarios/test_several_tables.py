@@ -190,7 +190,9 @@ async def test_a_rebuild_ends_a_gap_in_one_log(lose):
     world = await after(lose)
     world.start()
     await anyio.sleep(30)
-    assert "orders" not in (await world.status("balance")).reason
+    reason = (await world.status("balance")).reason
+    assert "refunds" in reason
+    assert "orders" not in reason
 
     await world.rebuild(*READ_REFUNDS)
     world.put(refund("last"))
@@ -277,6 +279,62 @@ async def test_a_lifetime_total_over_two_tables_outlasts_a_rebuild():
     await world.rebuild(reset=True)
     row = world.get(Lifetime, customerId="c")
     assert (row.spent, row.refunded) == (0, 3)
+
+
+@virtual
+async def test_a_handler_s_lifetime_total_is_adopted_with_both_logs():
+    class Lifetime(tr.View, table=table("lifetime"), pk="{customerId}", on=("created", "updated")):
+        customerId = tr.key(shop.Order.customerId, shop.Refund.customerId)
+        spent = tr.total(shop.Order.amount)
+        refunded = tr.total(shop.Refund.amount)
+
+    world = World([shop.Order, shop.Refund, Lifetime], shards=2)
+    world.put(order(1), refund(1))
+    roll_over(world, "refunds")
+    world.put({"id": "c", "customerId": "c", "spent": 110, "refunded": 13}, table="lifetime")
+    await world.rebuild(adopt=True)
+
+    world.delete(order(1))
+    world.put(refund(2))
+    assert await world.catch_up()
+    row = world.get(Lifetime, customerId="c")
+    assert (row.spent, row.refunded) == (110, 16)
+
+
+@virtual
+async def test_a_view_that_gains_a_source_in_another_table_keeps_its_rows_and_what_they_retain():
+    class Before(tr.View, pk="LIFE#{customerId}", table=table("lifetime"), name="life"):
+        customerId = tr.key(shop.Order.customerId)
+        ever = tr.count(shop.Order, lifetime=True)
+
+    class After(tr.View, pk="LIFE#{customerId}", table=table("lifetime"), name="life", schema_version=2):
+        customerId = tr.key(shop.Order.customerId, shop.Refund.customerId)
+        ever = tr.count(shop.Order, lifetime=True)
+        refunded = tr.total(shop.Refund.amount)
+
+    world = World([shop.Order, shop.Refund, Before])
+    world.put(order(1), order(2), refund(1))
+    assert await world.catch_up()
+    world.delete(order(1))
+    assert await world.catch_up()
+    world.put(order(3))
+    world.delete(order(3))
+
+    world.use([shop.Order, shop.Refund, After])
+    assert await world.catch_up()
+    row = world.get(After, customerId="c")
+    assert (row.ever, row.refunded) == (3, 3)
+    assert not (await world.status("life")).note
+
+
+@virtual
+async def test_many_streams_are_listed_at_the_rate_of_one():
+    world = World(MODELS, lease_seconds=1)
+    node = await world.running()
+    await anyio.sleep(10)
+    before = node.calls["DescribeStream"]
+    await anyio.sleep(20)
+    assert node.calls["DescribeStream"] - before <= 2 * 20
 
 
 # What goes by key

@@ -12,11 +12,11 @@ from tests.upgrade import expected, shop, traffic
 from tests.upgrade.fixture import Upgraded
 from tests.upgrade.test_stored_state import UNFINISHED, letters_of
 
-# It sorts before "shop", and its items have the keys of tickets.
+# It sorts before "shop".
 archive = tr.Table("archive", pk="PK", sk="SK", delimiter="#")
 
 
-class OldTicket(tr.Entity, table=archive, pk="TICKET#{ticketId}", sk="TICKET"):
+class OldTicket(tr.Entity, table=archive, pk="TICKET#{ticketId}", sk="OLD"):
     ticketId: tr.Attr[str]
     hours: tr.Attr[int]
 

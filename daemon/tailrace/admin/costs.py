@@ -35,11 +35,11 @@ def predict(view: ViewPlan, settings: Settings, traffic: Traffic, projections: i
     return model(view, settings, traffic).per_event(projections)
 
 
-def idle_hour(settings: Settings, projections: int = 1) -> IdleHour:
-    """Returns what an hour with no writes takes, on a worker with so many projections."""
+def idle_hour(settings: Settings, projections: int = 1, tables: int = 1) -> IdleHour:
+    """Returns what an hour with no writes takes, on a worker with so many projections and tables."""
     heartbeats = _HOUR * BEATS_PER_LEASE / settings.lease_seconds
     reads_per_heartbeat = read_units(_FLEET_BYTES_PER_PROJECTION * (projections + 1))
-    shard_listings = _HOUR / settings.lease_seconds  # each reads the shard registry's counter
+    shard_listings = tables * _HOUR / settings.lease_seconds  # each reads the shard registry's counter
     return IdleHour(
         polls_per_shard=_HOUR / max(settings.poll_seconds, settings.idle_poll_seconds),
         checkpoints_per_shard=projections,
@@ -57,7 +57,7 @@ def describe_cost(projection: Projection, settings: Settings, projections: int) 
 
 def describe_idle(plan: Plan, settings: Settings) -> list[str]:
     """Returns the lines that hold for the whole deployment: what the costs assume, and the idle cost."""
-    hour = idle_hour(settings, running_projections(plan, settings))
+    hour = idle_hour(settings, running_projections(plan, settings), len(plan.source_tables))
     worker = hour.per_worker
     mix = ", ".join(f"{share:.0%} {event}" for event, share in MIX.items())
     return [

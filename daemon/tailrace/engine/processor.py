@@ -15,6 +15,7 @@ from tailrace.engine.routing import PageIndex, place_after
 from tailrace.errors import Damaged, Gap
 from tailrace.plan.changes import LogRecord
 from tailrace.sources.log import Page, Position
+from tailrace.sources.log_ids import table_in
 from tailrace.state.checkpoints import CheckpointRecord, LaneItem
 from tailrace.state.fence import Fence
 from tailrace.state.generations import raise_floor
@@ -181,7 +182,10 @@ class LaneProcessor:
         if isinstance(gap, VoidCut | Damaged):
             halt = Halt("void", f"{gap}. It will be built again", now)
         else:
-            halt = Halt("gap", f"gap: {gap}. Run `tailrace rebuild {projection.name}`", now)
+            where = ""
+            if len(projection.logs.parts) > 1:
+                where = f"in table {table_in(projection.registry.origin(self._shard).log)}, "
+            halt = Halt("gap", f"gap: {where}{gap}. Run `tailrace rebuild {projection.name}`", now)
         projection.counters.setup_errors += 1
         await self._lane.item.halt(halt, self.read)
 

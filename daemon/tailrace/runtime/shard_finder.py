@@ -12,7 +12,6 @@ from tailrace.app import App
 from tailrace.errors import SetupError, Transient
 from tailrace.runtime.attempts import PATIENCE_SECONDS, Attempts
 from tailrace.sources.log import Log
-from tailrace.state.listing_turns import SOLE_LISTER_SECONDS
 from tailrace.state.pruning import prune
 from tailrace.state.registry import ShardEntry, ShardRegistry
 from tailrace.tasks import Signal, monotonic, task_group
@@ -158,7 +157,7 @@ class ShardFinder:
             raise _Needless
         # Workers that start together all lead at first, until they have seen each other.
         if self._has_listed and self._groups == 1:
-            await anyio.sleep(SOLE_LISTER_SECONDS)
+            await self._app.take_sole_listing_turn()
         else:
             await self._app.take_listing_turn()
 

@@ -3,6 +3,8 @@
 The state table hands out 4 turns a second, to all processes. A process's idea of the time may be a second
 slow, so at worst two seconds' turns fall into one. That leaves 2 calls for the worker that lists the whole
 stream again and again, which needs no turns for as long as it is the only one to do so.
+
+AWS does not say whether the rate is for a stream or an account, so all of a deployment's streams share it.
 """
 
 import math
@@ -16,7 +18,7 @@ from tailrace.state.keys import LISTING_TURN_KEY
 from tailrace.state.table import StateTable
 from tailrace.tasks import monotonic
 
-SOLE_LISTER_SECONDS = 0.5  # between its calls
+_SOLE_LISTER_SECONDS = 0.5  # between its calls
 
 _TURN_SECONDS = 0.25
 _LONGEST_QUEUE_SECONDS = 120  # a longer one is more likely to come from a wrong time than from 480 processes
@@ -28,6 +30,11 @@ class ListingTurns:
     def __init__(self) -> None:
         self._lock = anyio.Lock()
         self._last_at = -math.inf
+        self._sole_lister = anyio.Lock(fast_acquire=True)
+
+    async def take_as_sole_lister(self) -> None:
+        async with self._sole_lister:
+            await anyio.sleep(_SOLE_LISTER_SECONDS)
 
     async def take(self, table: StateTable | None) -> None:
         """Returns when this process may make one call. With no state table, it only keeps its own pace."""
