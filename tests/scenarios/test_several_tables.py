@@ -302,7 +302,7 @@ async def test_a_handler_s_lifetime_total_is_adopted_with_both_logs():
 
 
 @virtual
-async def test_a_view_that_gains_a_source_in_another_table_keeps_its_rows_and_what_they_retain():
+async def test_a_view_that_gains_a_source_in_another_table_forgets_what_it_retains_only_when_told():
     class Before(tr.View, pk="LIFE#{customerId}", table=table("lifetime"), name="life"):
         customerId = tr.key(shop.Order.customerId)
         ever = tr.count(shop.Order, lifetime=True)
@@ -317,14 +317,16 @@ async def test_a_view_that_gains_a_source_in_another_table_keeps_its_rows_and_wh
     assert await world.catch_up()
     world.delete(order(1))
     assert await world.catch_up()
-    world.put(order(3))
-    world.delete(order(3))
 
     world.use([shop.Order, shop.Refund, After])
+    assert not await world.catch_up()
+    assert [item["ever"] for item in world.raw("lifetime")] == [2]
+
+    await world.rebuild("life", reset=True)
+    world.put(refund(2))
     assert await world.catch_up()
     row = world.get(After, customerId="c")
-    assert (row.ever, row.refunded) == (3, 3)
-    assert not (await world.status("life")).note
+    assert (row.ever, row.refunded) == (1, 6)
 
 
 @virtual

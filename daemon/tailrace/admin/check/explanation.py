@@ -51,6 +51,8 @@ def explain(projection: Projection, settings: Settings, running: int) -> Explana
     """`running` is how many projections a worker runs."""
     source = projection.source if projection.streamed else "the client's own transactions"
     topics = {"source": [f"{source}, schema version {projection.schema_version}"]}
+    if len(projection.tables) > 1:
+        topics["source"].append("tables " + ", ".join(table.name for table in projection.tables))
     if isinstance(projection, ViewPlan):
         topics["rows"] = [f"{projection.key} in table {projection.table.name}"]
         topics["storage"] = [_STORAGE[projection.storage]]
