@@ -58,8 +58,8 @@ async def require_table(dynamo: Dynamo, table: TablePlan) -> dict[str, Any]:
 
 def missing_table(table: TablePlan) -> SetupError:
     return SetupError(
-        f"table {table.name} does not exist; check its name, which {table_variable(table.declared)} can "
-        "give, and the region, or create it with `tailrace init --create-table`"
+        f"table {table.name} does not exist; check TAILRACE_TABLE or {table_variable(table.declared)}, "
+        "and the region, or create it with `tailrace init --create-table`"
     )
 
 
