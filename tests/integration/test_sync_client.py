@@ -35,7 +35,7 @@ def table(server, table_name, monkeypatch):
     monkeypatch.setenv("TAILRACE_TABLE", table_name)
     plan = load_plan([Line], table=table_name)
     with closing(boto3.client("dynamodb", endpoint_url=server.url)) as dynamodb:
-        dynamodb.create_table(**table_specification(plan.table_of(plan.entities["Line"]), stream=False))
+        dynamodb.create_table(**table_specification(plan.entities["Line"].table, stream=False))
         dynamodb.create_table(**table_specification(state_schema(f"{table_name}-tailrace"), stream=False))
 
 
