@@ -14,8 +14,8 @@ from tailrace.model.fields import Field, Predicate
 from tailrace.model.rows import Descriptor, Row
 from tailrace.model.typos import note_created
 from tailrace.plan.changes import Event
-from tailrace.plan.entities import DECIMAL, NUMBERS, Kind
-from tailrace.plan.measures import AVERAGE, COUNT, TOTAL, Measure
+from tailrace.plan.entities import DECIMAL, INTEGER, NUMBERS, SCALARS, Kind
+from tailrace.plan.measures import AVERAGE, COUNT, DISTINCT, TOTAL, Measure
 from tailrace.plan.projections import Mode
 from tailrace.plan.values import Scalar, Value, Values
 
@@ -232,6 +232,23 @@ def average(
         kind=DECIMAL,
         empty=None,
         streamed_only="a write can add but not divide, so keep a tr.total and a tr.count",
+    )
+
+
+def distinct(field: Field[Any, Scalar | None], **options: Unpack[MemberOptions]) -> Member[int]:
+    """The exact number of different values that a field has among the source rows."""
+    single_values = Accepts(
+        (*SCALARS, "boolean", "any"),
+        otherwise="is no single value; use text, a number, bytes or a bool, or a field of a tr.Element",
+    )
+    return SumMember(
+        "distinct",
+        field,
+        options,
+        measure=DISTINCT,
+        accepts=single_values,
+        kind=INTEGER,
+        streamed_only="a write cannot tell whether its value is new, so keep a row for each value",
     )
 
 

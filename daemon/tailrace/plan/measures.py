@@ -27,3 +27,4 @@ class Measure:
 COUNT = Measure("count", lambda value: 1)
 TOTAL = Measure("sum", lambda number: number)
 AVERAGE = Measure("average", lambda number: number)  # readers see the sum divided by its count
+DISTINCT = Measure("distinct", lambda value: 1)  # once for each value, however many items have it

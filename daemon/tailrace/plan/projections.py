@@ -11,7 +11,7 @@ from tailrace.plan.dependencies import WHOLE, Dependencies, Inputs, inputs_among
 from tailrace.plan.entities import EntityPlan, FieldOf, Kind, TablePlan, tables_of
 from tailrace.plan.functions import UserFunction
 from tailrace.plan.keys import KeyShape
-from tailrace.plan.measures import AVERAGE, COUNT, Measure
+from tailrace.plan.measures import AVERAGE, COUNT, DISTINCT, Measure
 from tailrace.plan.predicates import Condition
 from tailrace.plan.relations import RelationPlan
 from tailrace.plan.values import Value, Values
@@ -152,6 +152,11 @@ class Sum:
         return self.measure is AVERAGE
 
     @cached_property
+    def is_distinct(self) -> bool:
+        """Whether it counts values, which takes a count of each value's items in the state table."""
+        return self.measure is DISTINCT
+
+    @cached_property
     def is_shown(self) -> bool:
         """Whether its attribute holds the sum itself. If not, the row's stamp does."""
         return not (self.is_hidden or self.is_average)
@@ -177,7 +182,7 @@ class Sum:
     @cached_property
     def has_live_part(self) -> bool:
         """Whether the items in the table count towards it."""
-        return not self.follows.tallies_events
+        return not (self.follows.tallies_events or (self.is_distinct and self.follows.as_created))
 
 
 @dataclass(frozen=True, eq=False)
@@ -345,6 +350,17 @@ class ViewPlan:
         )
 
     @cached_property
+    def distincts(self) -> dict[str, Sum]:
+        """The members that count distinct values, by attribute."""
+        sums = [total for total in self.stream_aggregates if isinstance(total, Sum)]
+        return {total.attribute: total for total in sums if total.is_distinct}
+
+    @cached_property
+    def retaining_distincts(self) -> tuple[str, ...]:
+        """The attributes of those that go on counting values which have left the table."""
+        return attributes_of(total for total in self.distincts.values() if total.follows.retains)
+
+    @cached_property
     def mutation_aggregates(self) -> tuple[Aggregate, ...]:
         return tuple(aggregate for aggregate in self.aggregates if aggregate.mode == "mutation")
 
@@ -369,7 +385,7 @@ class ViewPlan:
             return False
         sums = [aggregate for aggregate in self.stream_aggregates if isinstance(aggregate, Sum)]
         counts = [aggregate for aggregate in sums if aggregate.is_count]
-        return not all(_is_counted(total, counts) for total in sums)
+        return not all(total.is_distinct or _is_counted(total, counts) for total in sums)
 
     @property
     def deletes_rows_without_sources(self) -> bool:

@@ -25,6 +25,7 @@ class Stamp(msgspec.Struct, omit_defaults=True):
     generation: int = field(name="g", default=0)
     floor: int = field(name="f", default=0)
     watermarks: dict[str, str] = field(name="w", default_factory=dict)  # by shard
+    partway: dict[str, tuple[str, str, str]] = field(name="wp", default_factory=dict)  # by shard
     ranks: dict[str, list[str]] = field(name="t", default_factory=dict)  # of each top's visible entries
     exact_sums: dict[str, str] = field(name="x", default_factory=dict)  # over 38 digits, or not shown
     item_count: int | None = field(name="c", default=None)  # in the sums, retained items too

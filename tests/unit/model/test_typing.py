@@ -25,6 +25,8 @@ tr.copy("body")  # wrong
 tr.total(Post.body)  # wrong
 tr.average(Post.body)  # wrong
 tr.average(Post.score)
+tr.distinct(Story.tags)  # wrong
+tr.distinct(Post.body)
 tr.preview(Post.score, 10)  # wrong
 tr.key(User.userId, Revision.version)  # wrong
 tr.key(Story.tags)  # wrong

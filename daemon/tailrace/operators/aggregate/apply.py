@@ -1,5 +1,8 @@
 """A lane's records as effects on aggregate rows."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 from tailrace.dynamo.images import Image, images_of
 from tailrace.dynamo.weights import value_weight
 from tailrace.operators.aggregate.derive import Derived
@@ -7,11 +10,20 @@ from tailrace.operators.aggregate.folding import Effect
 from tailrace.operators.aggregate.lane_folds import LaneFolds
 from tailrace.operators.aggregate.rows import AggregateRows
 from tailrace.operators.aggregate.shares import Share, TopEntry
-from tailrace.operators.aggregate.steps import Step, live_steps, retained_steps, steps_between
+from tailrace.operators.aggregate.steps import (
+    Step,
+    ValueStep,
+    live_steps,
+    live_value_steps,
+    retained_steps,
+    retained_values,
+    steps_between,
+)
+from tailrace.operators.aggregate.value_folds import VALUES_AT_ONCE
 from tailrace.operators.batch_writes import BatchWrites
 from tailrace.operators.view_rows import EFFECT_WEIGHT, note_faults
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.projections import Top
+from tailrace.plan.projections import Aggregate, Top
 from tailrace.plan.values import Item, Key, Values
 from tailrace.rows.owners import owner_faults
 from tailrace.rows.source_items import event_of, is_own_write
@@ -21,6 +33,8 @@ from tailrace.state.failures import BatchFailures
 from tailrace.state.lane_context import LaneContext
 
 ENTRY_WEIGHT = 600  # roughly the bytes that Python spends on a top's entry, beside its texts, lists and maps
+VALUE_WEIGHT = 250  # and on a change to one value of a distinct count
+_COUNT_BYTES = 500  # of the write that makes such a change
 
 
 class AggregateApplier:
@@ -43,6 +57,7 @@ class AggregateBatch:
         self._lane = lane
         self._effects: dict[Key, list[Effect]] = {}
         self._fields: dict[Key, Values] = {}
+        self._value_steps: Counter[Key] = Counter()
         self._index_writes = BatchWrites(rows.top_index.writer)
         self._growth = 0  # roughly the most bytes that folding one of its effects brings into memory
         self._watcher = rows.watcher(lane)
@@ -90,9 +105,13 @@ class AggregateBatch:
                 continue
             else:
                 steps = steps_between(was, now)
-            if not steps:
+            values: Sequence[ValueStep] = ()
+            if self._view.distincts:
+                values = self._changed_values(record, old, new, was, now)
+                self._weigh_values(key, len(values))
+            if not steps and not values:
                 continue
-            self._effects.setdefault(key, []).append(Effect(record.sequence, steps))
+            self._effects.setdefault(key, []).append(Effect(record.sequence, steps, values))
             self._fields[key] = share.fields
             self.weight += EFFECT_WEIGHT
             for step in steps:
@@ -122,8 +141,31 @@ class AggregateBatch:
             return aggregate.attribute not in state.carried
         if not step.retained:
             return True
-        seeded = isinstance(aggregate, Top) and aggregate.follows.as_created
-        return seeded and aggregate.attribute in state.build.introduced
+        return isinstance(aggregate, Top) and self._is_seeded(aggregate)
+
+    def _is_seeded(self, aggregate: Aggregate) -> bool:
+        """Whether the load has taken the items in the table for what the member had retained by then."""
+        return aggregate.follows.as_created and aggregate.attribute in self._rows.state.last_build.introduced
+
+    def _changed_values(
+        self, record: LogRecord, old: Image | None, new: Image | None, was: Share | None, now: Share | None
+    ) -> list[ValueStep]:
+        distincts = self._view.distincts
+        is_loaded = self._lane.is_loaded(record)
+        steps = {}
+        if not is_loaded:
+            steps = {step.value: step for step in live_value_steps(distincts, was, now)}
+        if self._view.retaining_distincts and not is_own_write(record, old, new):
+            for value in retained_values(distincts, event_of(old, new), record.expired, was, now):
+                if not (is_loaded and self._is_seeded(distincts[value.attribute])):
+                    steps[value] = steps.get(value, ValueStep(value))._replace(retained=True)
+        return sorted(steps.values())
+
+    def _weigh_values(self, key: Key, count: int) -> None:
+        if count:
+            self.weight += VALUE_WEIGHT * count
+            self._value_steps[key] += count
+            self._growth = max(self._growth, _COUNT_BYTES * min(self._value_steps[key], VALUES_AT_ONCE))
 
     async def apply(self, after: Position, last: Position) -> None:
         rows = self._rows

@@ -35,7 +35,7 @@ async def nearest_right(
     changes = _Changes(aggregates, found)
     async for change in later:
         changes.note_entries(change)
-        if not watermarked or _has_applied(found, change):
+        if not watermarked or has_applied(found, change):
             changes.add_amounts(change)
     sums = {}
     tops = {}
@@ -87,5 +87,5 @@ def _entries(change: LaterChange) -> Iterator[tuple[int, TopEntry]]:
             yield from ((place, part) for place, part in share.all_parts if isinstance(part, TopEntry))
 
 
-def _has_applied(row: RowState, change: LaterChange) -> bool:
+def has_applied(row: RowState, change: LaterChange) -> bool:
     return change.shard < row.floor or change.sequence <= row.watermarks.get(change.shard, 0)

@@ -9,12 +9,13 @@ from tailrace.operators.aggregate.folding import tally_of
 from tailrace.operators.aggregate.row_comparison import RowComparison, comparable, derivable
 from tailrace.operators.aggregate.row_state import RowState
 from tailrace.operators.aggregate.rows import AggregateRows
+from tailrace.operators.aggregate.value_bounds import with_live_values
 from tailrace.operators.comparison import Coverage, Difference, Row
+from tailrace.operators.protocols import OperatorContext
 from tailrace.operators.view_rows import BEYOND_THE_TABLE, Found, explained_by_letter, found_item
 from tailrace.plan.entities import TOO_BIG
 from tailrace.plan.projections import PRESENCE, Aggregate, Storage, Sum, Top, ViewPlan
 from tailrace.plan.values import Item, Key
-from tailrace.state.projection_state import ProjectionState
 
 
 class AggregateComparer:
@@ -56,12 +57,15 @@ class AggregateComparer:
         only_shadow_is_quiet = shadowed and published is None and not row.changed_later
         if not row.caught_up and not only_shadow_is_quiet:
             shown = replace(read_row(self._aggregates, published or {}), retained=stored.retained)
-            return await compare_without_watermarks(self._view, rows.state, self._aggregates, row, shown)
+            return await compare_without_watermarks(self._view, rows.context, self._aggregates, row, shown)
         moving = await moving_items(row.later())
         tally = await tally_of(self._aggregates, row.expected(), ignoring=moving)
+        watermarked = bool(stored.revision)
         right = await nearest_right(
-            self._aggregates, tally.live, stored, row.later(), watermarked=bool(stored.revision)
+            self._aggregates, tally.live, stored, row.later(), watermarked=watermarked
         )
+        directory = rows.context.settings.spill_directory
+        right = await with_live_values(self._view, row, right, stored, directory, watermarked=watermarked)
         comparison = RowComparison(self._view, rows.state, self._aggregates, row.key, right, tally.proves_row)
         if not shadowed:
             return comparison.with_item(published)
@@ -83,16 +87,19 @@ class AggregateComparer:
 
 
 async def compare_without_watermarks(
-    view: ViewPlan, state: ProjectionState, aggregates: Sequence[Aggregate], row: Row, shown: RowState
+    view: ViewPlan, context: OperatorContext, aggregates: Sequence[Aggregate], row: Row, shown: RowState
 ) -> Difference | None:
     """For the client's rows, an old handler's, or ours while the lanes are behind."""
     if row.changed_later and view.storage is not Storage.AGGREGATE:
         return None
     tally = await tally_of(aggregates, row.expected())
     right = await nearest_right(aggregates, tally.live, shown, row.later(), watermarked=False)
+    if any(aggregate.attribute in view.distincts for aggregate in aggregates):
+        directory = context.settings.spill_directory
+        right = await with_live_values(view, row, right, shown, directory, watermarked=False)
     if row.changed_later:
         aggregates = [total for total in aggregates if isinstance(total, Sum) and total.is_shown]
-    comparison = RowComparison(view, state, aggregates, row.key, right, tally.proves_row)
+    comparison = RowComparison(view, context.state, aggregates, row.key, right, tally.proves_row)
     return comparison.with_published(found_item(row))
 
 

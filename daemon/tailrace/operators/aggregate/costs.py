@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from tailrace.budget import MemoryBudget
-from tailrace.operators.aggregate.apply import ENTRY_WEIGHT
+from tailrace.operators.aggregate.apply import ENTRY_WEIGHT, VALUE_WEIGHT
 from tailrace.operators.aggregate.row_cache import LARGEST_CACHED_BYTES, cached_weight
 from tailrace.operators.aggregate.samples import AggregateSamples
 from tailrace.operators.aggregate.top_index import SPARE_ENTRIES
@@ -74,6 +74,7 @@ class AggregateCosts(LaneCosts):
             values = self._samples.entry(top).values.values()
             text_bytes = sum(len(value) for value in values if isinstance(value, str | bytes))
             weight += (self._share(top) - self.traffic.mix["removed"]) * (ENTRY_WEIGHT + text_bytes)
+        weight += VALUE_WEIGHT * self._value_steps
         return self._fan_out * (weight + EFFECT_WEIGHT * self.effective_share)
 
     def batch(self, events: float) -> Units:
@@ -87,13 +88,21 @@ class AggregateCosts(LaneCosts):
             copies += len(self.view.indexes)
         write = ordered_write_units(effects, self._index_writes)
         write += rows.touched * (copies * write_units(size) + publishing_units(self._samples))
+        # Each value's count is read, and written in a transaction with its row. No two are taken to be alike.
+        counts = effects * self._value_steps
+        if counts:
+            guards = math.ceil((counts + rows.touched) / WRITES_IN_A_TRANSACTION)
+            write += TRANSACTION_FACTOR * (counts + guards)
+            if not self.traffic.new_rows:
+                write += (TRANSACTION_FACTOR - 1) * rows.touched * write_units(size)
         if self.traffic.new_rows:
             # A row is read, found absent, and created in a transaction under a guard.
             chunks = math.ceil(rows.touched / ROWS_AT_ONCE)
             guards = chunks * math.ceil(min(rows.touched, ROWS_AT_ONCE) / WRITES_IN_A_TRANSACTION)
-            return Units(rows.touched, write + rows.touched * write_units(size) + TRANSACTION_FACTOR * guards)
+            write += rows.touched * write_units(size) + TRANSACTION_FACTOR * guards
+            return Units(rows.touched + counts, write)
         refill = sum(map(self._refill_units, self._tops))
-        return Units(rows.uncached * read_units(size) + rows.refilled * refill, write)
+        return Units(rows.uncached * read_units(size) + rows.refilled * refill + counts, write)
 
     def _rows_met(self, effects: float) -> _Rows:
         traffic = self.traffic
@@ -129,6 +138,13 @@ class AggregateCosts(LaneCosts):
     def _index_writes(self) -> list[OrderedWrites]:
         indexed = [top for top in self._tops if top.refill_from == "index"]
         return [OrderedWrites(self._share(top), self._samples.index_item(top)) for top in indexed]
+
+    @property
+    def _value_steps(self) -> float:
+        """How many value counts one change touches in one row. An update leaves one value for another."""
+        mix = self.traffic.mix
+        shares = [self._share(one) for one in self._aggregates if one.attribute in self.view.distincts]
+        return sum(share + max(0, share - mix["created"] - mix["removed"]) for share in shares)
 
     def _share(self, aggregate: Aggregate) -> float:
         if isinstance(aggregate, Sum):

@@ -1,11 +1,13 @@
 """From a source image to its shares of aggregate rows, and its items in the top index."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from tailrace.dynamo.images import Image, Side, images_of
 from tailrace.errors import BadRecord
 from tailrace.operators.aggregate.shares import Share, TopEntry, shares
 from tailrace.operators.aggregate.top_index import TOP_INDEX, index_item
+from tailrace.operators.aggregate.value_counts import VALUE_COUNTS, count_key
 from tailrace.operators.protocols import Contribution
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.projections import Top
@@ -73,7 +75,18 @@ class AggregateDeriver:
             index_items |= derived.index_items
             fault = fault or derived.fault
         fault = fault or owner_faults(self._view, record)[side]
-        return Contribution({AGGREGATE_ROWS: row_shares, TOP_INDEX: index_items}, fault)
+        rows: dict[str, Mapping[Key, Any]] = {AGGREGATE_ROWS: row_shares, TOP_INDEX: index_items}
+        if self._view.distincts:
+            rows[VALUE_COUNTS] = self.value_counts(row_shares)
+        return Contribution(rows, fault)
+
+    def value_counts(self, row_shares: Mapping[Key, Share]) -> dict[Key, int]:
+        """Returns what these shares add to each value count."""
+        return {
+            count_key(self._view, row, value): times
+            for row, share in row_shares.items()
+            for value, times in share.values.items()
+        }
 
     def _index_items(self, row: Key, share: Share, encoders: dict[int, SharingEncoder]) -> dict[Key, Item]:
         """Returns the items that list the share's entries. Raises `BadRecord` if one is too big."""

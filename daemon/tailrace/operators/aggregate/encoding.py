@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import msgspec
 
 from tailrace.dynamo.codec import decode, decode_item, encode_item
-from tailrace.operators.aggregate.row_state import NEVER_REPAIRED, Retained, RowState, storable_sum
-from tailrace.operators.aggregate.shares import TopEntry
+from tailrace.operators.aggregate.row_state import NEVER_REPAIRED, Partway, Retained, RowState, storable_sum
+from tailrace.operators.aggregate.shares import TopEntry, ValueId
 from tailrace.plan.entities import TOO_BIG
 from tailrace.plan.projections import Aggregate, Sum, Top
 from tailrace.plan.values import EXACT, Item, Value, plain
@@ -46,6 +46,7 @@ def stamp_of(aggregates: Sequence[Aggregate], row: RowState) -> Stamp:
         generation=row.generation,
         floor=row.floor,
         watermarks=_encode_by_shard(row.watermarks),
+        partway={str(shard): (str(sequence), *last) for shard, (sequence, last) in row.partway.items()},
         ranks=ranks,
         exact_sums=exact_sums,
         item_count=item_count,
@@ -101,6 +102,10 @@ def read_row(aggregates: Sequence[Aggregate], item: Item) -> RowState:
         generation=stamp.generation,
         floor=stamp.floor,
         watermarks=_decode_by_shard(stamp.watermarks),
+        partway={
+            int(shard): Partway(int(sequence), ValueId(attribute, digest))
+            for shard, (sequence, attribute, digest) in stamp.partway.items()
+        },
         sums=sums,
         tops=tops,
         item_count=item_count,

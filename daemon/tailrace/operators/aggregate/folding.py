@@ -3,13 +3,15 @@
 from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from tailrace.operators.aggregate.row_state import ZERO, Retained, RowState, best, best_by_rank
+from tailrace.operators.aggregate.row_state import ZERO, Partway, Retained, RowState, best, best_by_rank
 from tailrace.operators.aggregate.shares import Share, TopEntry
-from tailrace.operators.aggregate.steps import Step
+from tailrace.operators.aggregate.steps import Step, ValueStep
 from tailrace.plan.projections import Aggregate, Sum, Top
 from tailrace.plan.values import EXACT, Value
+
+T = TypeVar("T")
 
 # A tally lets a top's candidates grow to so many times its size, and so many more, before it sorts them.
 _EXTRA_CANDIDATES = 16
@@ -20,6 +22,7 @@ class Effect(NamedTuple):
 
     sequence: int
     steps: list[Step]
+    values: Sequence[ValueStep] = ()  # one for each value, in order
 
 
 class Writer(NamedTuple):
@@ -40,13 +43,26 @@ class Folded(NamedTuple):
 
 
 def fold(
-    aggregates: Sequence[Aggregate], row: RowState, writer: Writer, effects: Sequence[Effect]
+    aggregates: Sequence[Aggregate],
+    row: RowState,
+    writer: Writer,
+    effects: Sequence[Effect],
+    partway: Partway | None = None,
 ) -> Folded | None:
-    """Applies the effects that are beyond the row's watermark. Returns None if there are none."""
+    """Applies the effects that are beyond the row's watermark. Returns None if there is nothing to write.
+
+    Their values are the caller's to count. `partway` says how far it gets with those of the next record.
+    """
     watermark = row.watermarks.get(writer.shard, 0)
     fresh = [effect for effect in effects if effect.sequence > watermark]
-    if not fresh:
+    if not fresh and not partway:
         return None
+    watermarks = row.watermarks
+    if fresh:
+        watermarks = watermarks | {writer.shard: fresh[-1].sequence}
+    begun = {shard: place for shard, place in row.partway.items() if shard != writer.shard}
+    if partway:
+        begun[writer.shard] = partway
     retained, steps_by_place = _fold_retained(aggregates, row, writer, fresh)
 
     sums = dict(row.sums)
@@ -73,7 +89,8 @@ def fold(
         epoch=writer.epoch,
         generation=writer.generation,
         floor=floor,
-        watermarks=_from_floor(row.watermarks | {writer.shard: fresh[-1].sequence}, floor),
+        watermarks=_from_floor(watermarks, floor),
+        partway=_from_floor(begun, floor),
         sums=sums,
         tops=tops,
         item_count=item_count,
@@ -132,8 +149,8 @@ def add_up(start: Decimal, amounts: Iterable[Value]) -> Decimal:
     return total
 
 
-def _from_floor(by_shard: dict[int, int], floor: int) -> dict[int, int]:
-    return {shard: sequence for shard, sequence in by_shard.items() if shard >= floor}
+def _from_floor(by_shard: dict[int, T], floor: int) -> dict[int, T]:
+    return {shard: place for shard, place in by_shard.items() if shard >= floor}
 
 
 def _fold_top(top: Top, entries: list[TopEntry], steps: list[Step]) -> list[TopEntry]:
@@ -170,18 +187,19 @@ class Tally:
         # Whether the row must exist. An item that counts as it was created may have been another row's then.
         self.proves_row = False
         self._aggregates = aggregates
+        self._by_attribute = {aggregate.attribute: aggregate for aggregate in aggregates}
         self._ignoring = ignoring
         self._sums = {total.attribute: ZERO for total in aggregates if isinstance(total, Sum)}
         self._candidates: dict[Top, list[TopEntry]] = {top: [] for top in aggregates if isinstance(top, Top)}
 
     def add(self, share: Share) -> None:
+        """Distinct counts stay at 0, since no bounded memory holds their values."""
+        for value in share.values:
+            self._takes(self._by_attribute[value.attribute], share)
         for place, part in share.all_parts:
             aggregate = self._aggregates[place]
-            if aggregate.follows.tallies_events:
+            if not self._takes(aggregate, share):
                 continue
-            self.fields = share.fields
-            if not aggregate.follows.as_created:
-                self.proves_row = True
             if not isinstance(part, TopEntry):
                 self._sums[aggregate.attribute] = EXACT.add(self._sums[aggregate.attribute], part)
                 self.item_count += 1
@@ -190,6 +208,15 @@ class Tally:
                 candidates.append(part)
                 if len(candidates) > _most_candidates(aggregate):
                     self._candidates[aggregate] = best(aggregate, candidates)
+
+    def _takes(self, aggregate: Aggregate, share: Share) -> bool:
+        """Returns whether an item in the table counts towards it, and notes that the row has one."""
+        if aggregate.follows.tallies_events:
+            return False
+        self.fields = share.fields
+        if not aggregate.follows.as_created:
+            self.proves_row = True
+        return True
 
     @property
     def row(self) -> RowState:

@@ -124,7 +124,9 @@ class _DamageUndoer:
         oldest_carried = max(build.continuous_from, row.adopted)
         if not oldest_carried <= before.generation <= state.generation:
             return None
-        carried = [member for member in rows.view.retaining if _is_carried(member, build, before)]
+        # What a distinct count retains is in the state table, from which the load has counted it.
+        in_row = [member for member in rows.view.retaining if member.attribute not in rows.view.distincts]
+        carried = [member for member in in_row if _is_carried(member, build, before)]
         if not carried or _lost_nothing(carried, before, after):
             return None
         if row.foreign:

@@ -3,9 +3,11 @@
 from tailrace.dynamo.actions import Action
 from tailrace.errors import Damaged, SetupError, Superseded
 from tailrace.operators.aggregate.folding import Effect, Writer, fold
-from tailrace.operators.aggregate.row_state import RowState
+from tailrace.operators.aggregate.row_state import Partway, RowState
 from tailrace.operators.aggregate.rows import AggregateRows
 from tailrace.operators.aggregate.shadows import KnownFloor, learn_floor
+from tailrace.operators.aggregate.store import Joint
+from tailrace.operators.aggregate.value_folds import next_piece
 from tailrace.plan.measures import COUNT
 from tailrace.plan.projections import Sum
 from tailrace.plan.values import Key, Values
@@ -40,6 +42,13 @@ class LaneFolds:
 
     async def apply(self, keys: list[Key]) -> dict[Key, RowState]:
         """Folds these rows, and returns each as it then stood."""
+        if not self._rows.view.distincts:
+            return await self._apply(keys)
+        # These rows go many to a transaction, which would conflict with another lane's for any one of them.
+        async with self._rows.transaction_turns.at_all(keys):
+            return await self._apply(keys)
+
+    async def _apply(self, keys: list[Key]) -> dict[Key, RowState]:
         lane_item = self._lane.item
         if not self._rows.layout.shadowed:
             return await self._fold_all(keys, lane_item.guard)
@@ -58,7 +67,7 @@ class LaneFolds:
         store = self._rows.store
         return await store.change(await store.recall(keys), self._fields, self._fold, guard)
 
-    async def _fold(self, key: Key, row: RowState) -> RowState | None:
+    async def _fold(self, key: Key, row: RowState) -> RowState | Joint | None:
         rows = self._rows
         if row.foreign:
             if rows.view.retaining:
@@ -74,10 +83,20 @@ class LaneFolds:
             # A shadow that was swept has lost the watermarks that would have stopped these.
             effects = [effect for effect in effects if effect.sequence > known.checkpoint]
             revision_floor = known.revision
-        if not row.revision:
-            row = rows.new_row(revision_floor)
+        start = row if row.revision else rows.new_row(revision_floor)
+        if not rows.view.distincts:
+            return await self._folded(key, start, effects)
+        piece = next_piece(effects, start, self._shard, rows.value_folds.room)
+        folded = await self._folded(key, start, piece.effects, piece.partway)
+        if folded is None:
+            return None
+        return await rows.value_folds.joined(key, row, folded, piece)
 
-        folded = fold(self._aggregates, row, self._writer, effects)
+    async def _folded(
+        self, key: Key, row: RowState, effects: list[Effect], partway: Partway | None = None
+    ) -> RowState | None:
+        rows = self._rows
+        folded = fold(self._aggregates, row, self._writer, effects, partway)
         if folded is None:
             return None
         if any(folded.row.sums[name] < 0 for name in self._counts):

@@ -3,17 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tailrace.dynamo import actions
+from tailrace.dynamo.codec import encode_key
 from tailrace.errors import Superseded
 from tailrace.operators.aggregate.folding import Tally, tally_of
 from tailrace.operators.aggregate.retention import with_retained
 from tailrace.operators.aggregate.row_state import RowState
 from tailrace.operators.aggregate.rows import AggregateRows
+from tailrace.operators.aggregate.store import Joint
+from tailrace.operators.aggregate.value_counts import needs_notes, recounted, retaining_row_note
 from tailrace.operators.comparison import Row
 from tailrace.operators.view_rows import found_item, may_replace
 from tailrace.plan.values import Key, Values
 from tailrace.rows.keys import fields_of_row
 from tailrace.rows.stamps import another_deployment
 from tailrace.state.fence import Fence
+from tailrace.state.value_keys import retaining_row_key
 
 
 @dataclass(frozen=True)
@@ -56,8 +61,9 @@ class AggregateLoader:
         if any(map(self._is_loaded, stored.values())):
             await fence.write()
 
-        async def decide(key: Key, old: RowState) -> RowState | None:
-            return await self._replacement(listed[key], old)
+        async def decide(key: Key, old: RowState) -> RowState | Joint | None:
+            row = await self._replacement(listed[key], old)
+            return row and self._with_note(listed[key].row, row)
 
         loaded = await self._rows.store.change(stored, fields, decide, fence.guard)
         if any(
@@ -67,6 +73,20 @@ class AggregateLoader:
         to_publish = {key: row for key, row in loaded.items() if _needs_publishing(listed[key], row)}
         adopted = {key for key, one in listed.items() if one.adopted}
         await fence.file(await self._rows.publish(to_publish, fields, adopted))
+
+    def _with_note(self, listed: Row, row: RowState) -> RowState | Joint:
+        """Returns the row with the write that notes its retained values, or that takes a stale note away."""
+        layout = self._rows.layout
+        table = layout.state_table
+        if not needs_notes(layout.view):
+            return row
+        retains = not row.retained.holding.isdisjoint(layout.view.retaining_distincts)
+        if retains == _is_noted(listed):
+            return row
+        if retains:
+            return Joint(row, [actions.put(table.name, retaining_row_note(layout, listed.key))])
+        address = encode_key(table.schema, retaining_row_key(layout.view.name, listed.key))
+        return Joint(row, [actions.delete(table.name, address)])
 
     def _is_loaded(self, row: RowState) -> bool:
         return row.epoch == self._epoch and row.generation >= self._state.generation
@@ -87,10 +107,11 @@ class AggregateLoader:
             row = replace(row, item_count=listed.tally.item_count)
         if view.retaining:
             row = await with_retained(self._rows, listed.row, listed.tally, row, old)
+        row = await recounted(self._rows.layout, listed.row.key, row)
         published = self._rows.published_revision(listed.row.key, found_item(listed.row) or {})
         # Values that a new definition changes get a new revision, by which the log shows them as ours.
         needs_revision = published > 0 or (published == 0 and bool(state.former))
-        can_wait = self._rows.layout.shadowed or listed.tally.fields is None
+        can_wait = self._rows.layout.shadowed or (listed.tally.fields is None and not _is_noted(listed.row))
         if row.blank and not old.exists and not needs_revision and can_wait:
             return None  # it needs no row until its first source item comes
         birth = old.birth if old.exists else state.revision_floor
@@ -103,6 +124,11 @@ class AggregateLoader:
             birth=birth,
             exists=True,
         )
+
+
+def _is_noted(row: Row) -> bool:
+    """Whether a `retaining_row_note` was found, for a row that has no shadow."""
+    return found_item(row, shadow=True) is not None
 
 
 def _needs_publishing(listed: _Listed, loaded: RowState) -> bool:

@@ -16,6 +16,7 @@ from tailrace.operators.aggregate.redrive import AggregateRedriver
 from tailrace.operators.aggregate.rows import AggregateRows
 from tailrace.operators.aggregate.sparse import SparseRows
 from tailrace.operators.aggregate.top_index import TOP_INDEX
+from tailrace.operators.aggregate.value_counts import VALUE_COUNTS, ValueCounts
 from tailrace.operators.protocols import Operator, OperatorContext, OperatorType, Output
 from tailrace.plan.projections import Storage, ViewPlan
 
@@ -30,8 +31,14 @@ def _open(view: ViewPlan, context: OperatorContext) -> Operator:
     rows = _ROWS[view.storage](view, context)
     index = rows.top_index
     past_reader = AggregatePast(rows) if view.remembers else None
+    bookkeeping = [Output(TOP_INDEX, locator=index, loader=index, comparer=index, internal=True)]
+    if view.distincts:
+        counts = ValueCounts(view, context)
+        bookkeeping.append(
+            Output(VALUE_COUNTS, locator=counts, loader=counts, comparer=counts, internal=True)
+        )
     outputs = [
-        Output(TOP_INDEX, locator=index, loader=index, comparer=index, internal=True),
+        *bookkeeping,  # first, since a row's distinct counts are loaded from it
         Output(
             AGGREGATE_ROWS,
             locator=rows.locator(),

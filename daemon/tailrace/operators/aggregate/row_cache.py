@@ -1,13 +1,13 @@
 """The aggregate rows that this worker wrote last, so that the next fold need not read them."""
 
 from collections import OrderedDict
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import NamedTuple
 
 from tailrace.allowances import CacheSpace
 from tailrace.operators.aggregate.row_state import RowState
-from tailrace.plan.values import Key
+from tailrace.plan.values import Key, pack
 from tailrace.tasks import Signal
 
 LARGEST_CACHED_BYTES = 8192
@@ -33,7 +33,6 @@ class RowCache:
         self._space = space
         self._capacity = capacity
         self._rows: OrderedDict[Key, _Cached] = OrderedDict()
-        self._busy: dict[Key, Signal] = {}
 
     def trusted(self, key: Key) -> RowState | None:
         """Returns the row, unless other workers write it too: a read is cheaper than a failed write."""
@@ -66,9 +65,22 @@ class RowCache:
         if self.newest(key, found) is not found:
             self.forget(key)
 
+
+class RowTurns:
+    """Locks on rows, so that this worker's lanes take turns at each instead of conflicting."""
+
+    def __init__(self) -> None:
+        self._busy: dict[Key, Signal] = {}
+
     @asynccontextmanager
-    async def turn(self, key: Key) -> AsyncIterator[None]:
-        """Locks one row, so that this worker's lanes take turns at it instead of conflicting."""
+    async def at_all(self, keys: Iterable[Key]) -> AsyncIterator[None]:
+        async with AsyncExitStack() as held:
+            for key in sorted(keys, key=pack):  # in one order, or two lanes could wait for each other
+                await held.enter_async_context(self.at(key))
+            yield
+
+    @asynccontextmanager
+    async def at(self, key: Key) -> AsyncIterator[None]:
         while key in self._busy:
             await self._busy[key].wait()
         self._busy[key] = Signal()

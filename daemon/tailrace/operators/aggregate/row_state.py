@@ -8,8 +8,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import ROUND_HALF_EVEN, Context, Decimal
 from operator import attrgetter
+from typing import NamedTuple
 
-from tailrace.operators.aggregate.shares import TopEntry
+from tailrace.operators.aggregate.shares import TopEntry, ValueId
 from tailrace.plan.projections import PRESENCE, Aggregate, Sum, Top, member_of
 from tailrace.plan.values import EXACT, Value
 
@@ -21,6 +22,13 @@ _STORED = Context(prec=38, rounding=ROUND_HALF_EVEN)
 _LOWEST_EXPONENT = -130
 _HIGHEST_EXPONENT = 125
 _LARGEST = Decimal("9" * 38 + "E88")
+
+
+class Partway(NamedTuple):
+    """How far a row has come in a record that has more values than one transaction holds."""
+
+    sequence: int
+    last: ValueId  # its values are counted up to this one, in order. The rest of its effect comes last
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,7 @@ class RowState:
     generation: int = 0
     floor: int = 0  # the shards below it are finished, and need no watermark
     watermarks: dict[int, int] = field(default_factory=dict)  # the last record applied, by shard
+    partway: dict[int, Partway] = field(default_factory=dict)  # the one after it, if that is begun
     # The live parts. A top that cannot be read is left out.
     sums: dict[str, Decimal] = field(default_factory=dict)
     tops: dict[str, list[TopEntry]] = field(default_factory=dict)
@@ -111,7 +120,7 @@ class RowState:
     @property
     def blank(self) -> bool:
         """Whether it says no more than a row that was never written."""
-        if any(self.sums.values()) or any(self.tops.values()) or self.item_count:
+        if any(self.sums.values()) or any(self.tops.values()) or self.item_count or self.partway:
             return False
         return not (self.too_big or self.retained.holding or self.retained.item_count)
 

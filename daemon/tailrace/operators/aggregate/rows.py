@@ -10,6 +10,7 @@ from tailrace.operators.aggregate.derive import AggregateDeriver
 from tailrace.operators.aggregate.layout import layout_of
 from tailrace.operators.aggregate.locate import AggregateLocator
 from tailrace.operators.aggregate.refill import Refiller
+from tailrace.operators.aggregate.row_cache import RowTurns
 from tailrace.operators.aggregate.row_state import (
     NOTHING_RETAINED,
     RowState,
@@ -19,6 +20,7 @@ from tailrace.operators.aggregate.row_state import (
 from tailrace.operators.aggregate.shadows import KnownFloor
 from tailrace.operators.aggregate.store import FoldStore
 from tailrace.operators.aggregate.top_index import TopIndex
+from tailrace.operators.aggregate.value_folds import ValueFolds
 from tailrace.operators.protocols import OperatorContext
 from tailrace.operators.view_rows import ROWS_AT_ONCE
 from tailrace.plan.changes import LogRecord
@@ -69,6 +71,8 @@ class AggregateRows(ABC):
         self.store = FoldStore(self.layout, context.settings, context.cache_space)
         self.top_index = TopIndex(view, context)
         self.refiller = Refiller(self.layout, context, self.deriver)
+        self.value_folds = ValueFolds(self.layout, self.store)
+        self.transaction_turns = RowTurns()
         self.known_floors: dict[int, KnownFloor] = {}  # by shard
 
     def new_row(self, revision_floor: int = 0) -> RowState:

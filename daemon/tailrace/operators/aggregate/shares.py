@@ -1,7 +1,8 @@
 """Shares: what one source image contributes to each aggregate row that it reaches."""
 
 from bisect import insort
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal, localcontext
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
@@ -13,7 +14,7 @@ from tailrace.errors import BadRecord
 from tailrace.plan.keys import Slot
 from tailrace.plan.measures import AVERAGE, COUNT, TOTAL
 from tailrace.plan.projections import MAX_ELEMENTS, Aggregate, Feed, Sum, Top, ViewPlan
-from tailrace.plan.values import EXACT, Key, Scalar, Value, Values, after_first_part, sortable
+from tailrace.plan.values import EXACT, Key, Scalar, Value, Values, after_first_part, digest, sortable
 from tailrace.rows.content import projected
 from tailrace.rows.keys import rows_for
 from tailrace.user_code.failures import as_bad_record, call_pure
@@ -39,6 +40,13 @@ Part: TypeAlias = int | Decimal | TopEntry
 """What one item gives to one aggregate: an amount to a sum, or an entry to a top."""
 
 
+class ValueId(NamedTuple):
+    """One value of a distinct count. It is hashed, so it is short, and nothing of a deleted item stays."""
+
+    attribute: str  # the member's
+    digest: str
+
+
 class Share(NamedTuple):
     """One image's parts in one aggregate row."""
 
@@ -47,6 +55,7 @@ class Share(NamedTuple):
     elements: tuple[
         tuple[int, TopEntry], ...
     ] = ()  # the entries of its elements, of which a top may get several
+    values: Mapping[ValueId, int] = {}  # how often it has each value of a distinct count
 
     @property
     def all_parts(self) -> Iterable[tuple[int, Part]]:
@@ -78,7 +87,12 @@ def shares(view: ViewPlan, aggregates: Sequence[Aggregate], image: Image) -> dic
             of_feed = _shares_of_row(view, aggregates, feed, image)
         for row, share in of_feed.items():
             if earlier := found.get(row):
-                share = Share(share.fields, earlier.parts | share.parts, earlier.elements + share.elements)
+                share = Share(
+                    share.fields,
+                    earlier.parts | share.parts,
+                    earlier.elements + share.elements,
+                    {**earlier.values, **share.values},
+                )
             found[row] = share
     return found
 
@@ -89,10 +103,10 @@ def _shares_of_row(
     rows = rows_for(view, feed, image.key, image)
     if not rows:
         return {}
-    parts = _parts(aggregates, feed, image.key, image)
-    if not parts:
+    parts, values = _parts(aggregates, feed, image.key, image)
+    if not parts and not values:
         return {}
-    return {row: Share(fields, parts) for row, fields in rows.items()}
+    return {row: Share(fields, parts, (), values) for row, fields in rows.items()}
 
 
 def _shares_of_elements(
@@ -102,7 +116,7 @@ def _shares_of_elements(
     rows: dict[Key, _ElementParts] = {}
     for element in source_rows(feed.rows, item):
         for row, share in _shares_of_row(view, aggregates, feed, element).items():
-            rows.setdefault(row, _ElementParts(aggregates, share.fields)).add(share.parts)
+            rows.setdefault(row, _ElementParts(aggregates, share.fields)).add(share)
         if len(rows) > MAX_ELEMENTS:
             raise BadRecord(
                 f"the {feed.rows.name} elements of this {feed.entity.name} reach more than {MAX_ELEMENTS:,} "
@@ -119,9 +133,11 @@ class _ElementParts:
         self._fields = fields
         self._amounts: dict[int, Decimal] = {}
         self._entries: dict[int, list[TopEntry]] = {}
+        self._values: Counter[ValueId] = Counter()
 
-    def add(self, parts: dict[int, Part]) -> None:
-        for place, part in parts.items():
+    def add(self, share: Share) -> None:
+        self._values.update(share.values)
+        for place, part in share.parts.items():
             top = self._aggregates[place]
             if isinstance(part, TopEntry) and isinstance(top, Top):
                 entries = self._entries.setdefault(place, [])
@@ -134,24 +150,45 @@ class _ElementParts:
     @property
     def share(self) -> Share:
         entries = [(place, entry) for place, of_top in self._entries.items() for entry in of_top]
-        return Share(self._fields, dict(self._amounts), tuple(entries))
+        return Share(self._fields, dict(self._amounts), tuple(entries), dict(self._values))
 
 
-def _parts(aggregates: Sequence[Aggregate], feed: Feed, key: Key, image: Values) -> dict[int, Part]:
+def _parts(
+    aggregates: Sequence[Aggregate], feed: Feed, key: Key, image: Values
+) -> tuple[dict[int, Part], dict[ValueId, int]]:
     parts: dict[int, Part] = {}
+    values = {}
     for place, aggregate in enumerate(aggregates):
         if aggregate.feed is not feed:
             continue
         if aggregate.where is not None and not aggregate.where.holds(image):
             continue
-        part: Part | None
-        if isinstance(aggregate, Sum):
-            part = _amount(aggregate, image)
-        else:
+        part: Part | None = None
+        if isinstance(aggregate, Top):
             part = _entry(aggregate, key, image)
+        elif not aggregate.is_distinct:
+            part = _amount(aggregate, image)
+        elif value := _value_id(aggregate, image):
+            values[value] = 1
         if part is not None:
             parts[place] = part
-    return parts
+    return parts, values
+
+
+def _value_id(distinct: Sum, image: Values) -> ValueId | None:
+    """Returns None for an item that lacks the field. 1 and 1.0 are one value; "1" and True are others."""
+    assert distinct.field
+    value = image[distinct.field]
+    if value is None:
+        return None
+    if isinstance(value, bool):
+        return ValueId(distinct.attribute, digest("boolean", int(value)))
+    if not isinstance(value, str | int | Decimal | bytes):
+        raise BadRecord(
+            f"{distinct.feed.rows.name}.{distinct.field} is a {type(value).__name__}, and a distinct count "
+            "takes text, a number, bytes or a bool"
+        )
+    return ValueId(distinct.attribute, digest(value))
 
 
 def _amount(total: Sum, image: Values) -> int | Decimal | None:

@@ -1,11 +1,11 @@
 """Steps: what a change to one source item does to each aggregate of a row."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tailrace.operators.aggregate.shares import Part, Share, TopEntry
+from tailrace.operators.aggregate.shares import Part, Share, TopEntry, ValueId
 from tailrace.plan.changes import Event
-from tailrace.plan.projections import Aggregate
+from tailrace.plan.projections import Aggregate, Sum
 from tailrace.plan.values import EXACT, same
 
 _NO_PARTS: dict[int, Part] = {}
@@ -19,6 +19,14 @@ class Step(NamedTuple):
     identity: str = ""  # for a top, that of the entry
     count_change: int = 0  # for a sum, 1 if the item joins it, and -1 if it leaves
     retained: bool = False  # it changes the retained part, not the live one
+
+
+class ValueStep(NamedTuple):
+    """A change to one value of a row's distinct count."""
+
+    value: ValueId
+    items: int = 0  # how many more items in the table have it
+    retained: bool = False  # from now on it counts even with none
 
 
 def steps_between(old: Share | None, new: Share | None) -> list[Step]:
@@ -99,3 +107,29 @@ def _offsetting(place: int, was: Part | None, now: Part | None) -> Step:
     if now is not None:
         count_change -= 1
     return Step(place, EXACT.subtract(was or 0, now or 0), count_change=count_change, retained=True)
+
+
+def live_value_steps(distincts: Mapping[str, Sum], old: Share | None, new: Share | None) -> list[ValueStep]:
+    """Returns what the change does to the number of items that have each value."""
+    before = old.values if old else {}
+    after = new.values if new else {}
+    return [
+        ValueStep(value, items)
+        for value in {**before, **after}
+        if (items := after.get(value, 0) - before.get(value, 0)) and distincts[value.attribute].has_live_part
+    ]
+
+
+def retained_values(
+    distincts: Mapping[str, Sum], event: Event, expired: bool, old: Share | None, new: Share | None
+) -> list[ValueId]:
+    """Returns the values that count for good after the change."""
+
+    def retains(member: Sum) -> bool:
+        followed = member.follows.wants(event, expired)
+        if member.has_live_part:
+            return event == "removed" and not followed
+        return followed
+
+    share = old if event == "removed" else new
+    return [value for value in (share.values if share else ()) if retains(distincts[value.attribute])]

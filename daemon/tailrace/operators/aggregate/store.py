@@ -1,18 +1,19 @@
 """Reading and writing aggregate rows or their shadows, each on condition that its revision is unchanged."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
 from tailrace.allowances import CacheSpace
 from tailrace.dynamo import actions, reads
-from tailrace.dynamo.actions import Action, Expression
+from tailrace.dynamo.actions import TRANSACTION_ACTIONS, TRANSACTION_BYTES, Action, Expression
 from tailrace.dynamo.codec import ITEM_BYTES, item_size
 from tailrace.dynamo.errors import ConditionFailed, ServiceError
 from tailrace.dynamo.guarded import send_first
+from tailrace.dynamo.sizing import SendFewer
 from tailrace.errors import Superseded
 from tailrace.operators.aggregate.layout import AggregateLayout
-from tailrace.operators.aggregate.row_cache import LARGEST_CACHED_BYTES, RowCache
+from tailrace.operators.aggregate.row_cache import LARGEST_CACHED_BYTES, RowCache, RowTurns
 from tailrace.operators.aggregate.row_state import RowState, with_less_retained, without_lists
 from tailrace.plan.entities import REVISION, STAMP
 from tailrace.plan.projections import Top
@@ -20,7 +21,21 @@ from tailrace.plan.values import Key, Values
 from tailrace.settings import Settings
 from tailrace.tasks import for_each
 
-Decide: TypeAlias = Callable[[Key, RowState], Awaitable[RowState | None]]
+
+class Joint(NamedTuple):
+    """A row to write, with conditional writes to the state table that happen with it or not at all."""
+
+    row: RowState
+    beside: Sequence[Action]
+    pieces: int = 1  # how many of those could as well be sent with a later write of the row
+    is_last: bool = True  # or else the row is decided again once this is written
+
+
+class Outdated(Exception):
+    """What a decision rested on has changed, so the row is read and decided again."""
+
+
+Decide: TypeAlias = Callable[[Key, RowState], Awaitable[RowState | Joint | None]]
 """Given a row as it stands, returns the one to write, or None to leave it. Asked again after a conflict."""
 
 _NAMES = {"revision": REVISION, "stamp": STAMP}
@@ -52,6 +67,7 @@ class _Write(NamedTuple):
     form: _Form
     action: Action
     size: int
+    joint: Joint | None = None
 
 
 class FoldStore:
@@ -62,6 +78,7 @@ class FoldStore:
         self._dynamo = layout.state_table.dynamo
         self._concurrency = settings.write_concurrency
         self._cache = RowCache(settings.cached_rows, cache_space)
+        self._turns = RowTurns()
         # Roughly the bytes of the largest row that it has written lately, as a guess at the next.
         self.largest_row = _ROW_OF_SUMS
         self._has_written = False
@@ -102,27 +119,90 @@ class FoldStore:
     ) -> dict[Key, RowState]:
         """Writes what `decide` makes of each row, and returns each as it then stood.
 
-        Rows are updated one by one. They are created only under the guard, many in a transaction.
+        Rows are updated one by one. They are created, or written jointly with other items, only under the
+        guard, many in a transaction.
         """
         settled: dict[Key, RowState] = {}
         pending = dict(rows)
         creations: list[_Write] = []
+        joint: list[_Write] = []
 
         async def update(key: Key) -> None:
-            async with self._cache.turn(key):
+            async with self._turns.at(key):
                 row = self._cache.newest(key, pending.pop(key))
                 outcome = await self._update(key, row, fields[key], decide)
-            if isinstance(outcome, _Write):
-                creations.append(outcome)
-            else:
+            if not isinstance(outcome, _Write):
                 settled[key] = outcome
+            elif outcome.joint:
+                joint.append(outcome)
+            else:
+                creations.append(outcome)
 
         while pending:
             await for_each(pending, update, self._concurrency)
             for transaction in actions.transactions(creations, lambda write: write.action):
                 await self._create(transaction, guard, settled, pending)
+            for transaction in self._joint_transactions(joint):
+                await self._send_jointly(transaction, guard, settled, pending)
             creations.clear()
+            joint.clear()
         return settled
+
+    def check(self, key: Key, row: RowState) -> Action:
+        """Returns the check that a row still stands as it was read."""
+        return actions.check(self._layout.fold_table.name, self._layout.fold_key(key), self._unchanged(row))
+
+    def _joint_transactions(self, writes: list[_Write]) -> Iterator[list[_Write]]:
+        """Yields groups that each fit one transaction beside a guard, as the state table has room by then."""
+        group: list[_Write] = []
+        count = pieces = size = 0
+        for write in writes:
+            assert write.joint
+            its_count = 1 + len(write.joint.beside)
+            has_room = pieces + write.joint.pieces <= self._dynamo.room(self._layout.state_table.name)
+            fits = count + its_count < TRANSACTION_ACTIONS and size + write.size <= TRANSACTION_BYTES
+            if group and not (has_room and fits):
+                yield group
+                group = []
+                count = pieces = size = 0
+            group.append(write)
+            count += its_count
+            pieces += write.joint.pieces
+            size += write.size
+        if group:
+            yield group
+
+    async def _send_jointly(
+        self,
+        writes: list[_Write],
+        guard: Action | None,
+        settled: dict[Key, RowState],
+        pending: dict[Key, RowState],
+    ) -> None:
+        """Sends one transaction, and moves each row to `settled`, or to `pending` to be decided again."""
+        if guard is None:
+            raise Superseded("the row is gone")
+        owned = [(write, action) for write in writes for action in (write.action, *_joint(write).beside)]
+        pieces = sum(_joint(write).pieces for write in writes)
+        try:
+            sent = [guard, *(action for _, action in owned)]
+            await self._dynamo.transact_rows(self._layout.state_table.name, pieces, sent)
+        except SendFewer:
+            pending.update({write.key: write.before for write in writes})
+        except ConditionFailed as failed:
+            if 0 in failed.items:
+                raise Superseded("this generation no longer writes rows") from None
+            conflicts = list(dict.fromkeys(owned[index - 1][0].key for index in failed.items))
+            if others := [write for write in writes if write.key not in conflicts]:
+                await self._send_jointly(others, guard, settled, pending)
+            pending.update(await self.read_afresh(conflicts))
+        except ServiceError as error:
+            for retry in self._after_refusal(writes, error):
+                await self._send_jointly([retry], guard, settled, pending)
+        else:
+            for write in writes:
+                outcomes = settled if _joint(write).is_last else pending
+                outcomes[write.key] = self._written(write)
 
     async def _create(
         self,
@@ -147,11 +227,17 @@ class FoldStore:
                 await self._create([retry], guard, settled, pending)
 
     async def _update(self, key: Key, row: RowState, fields: Values, decide: Decide) -> RowState | _Write:
-        """Returns the row as it then stood, or the unsent write of one that is to be created."""
+        """Returns the row as it then stood, or an unsent write that needs the guard."""
         while True:
-            after = await decide(key, row)
+            try:
+                after = await decide(key, row)
+            except Outdated:
+                row = (await self.read_afresh([key]))[key]
+                continue
             if after is None:
                 return row
+            if isinstance(after, Joint):
+                return self._prepare(key, fields, row, after.row, _Form.WHOLE)._replace(joint=after)
             write = self._prepare(key, fields, row, after, _Form.WHOLE)
             if not row.revision:
                 return write
@@ -183,7 +269,7 @@ class FoldStore:
         return rows
 
     def _after_refusal(self, writes: list[_Write], error: ServiceError) -> list[_Write]:
-        """Returns the writes to send one at a time, in place of a creation that DynamoDB refused."""
+        """Returns the writes to send one at a time, in place of a transaction that DynamoDB refused."""
         if len(writes) == 1:
             return [self._plainer(writes[0], error)]
         if not error.refuses_item:
@@ -199,7 +285,8 @@ class FoldStore:
         if not error.refuses_item or write.form not in _PLAINER:
             raise error
         after = without_lists(write.after)
-        return self._prepare(write.key, write.fields, write.before, after, _PLAINER[write.form])
+        plainer = self._prepare(write.key, write.fields, write.before, after, _PLAINER[write.form])
+        return plainer._replace(joint=write.joint)
 
     def _prepare(self, key: Key, fields: Values, before: RowState, after: RowState, form: _Form) -> _Write:
         """Returns the write of the row, less whatever would make it too big for an item."""
@@ -239,3 +326,8 @@ class FoldStore:
         else:
             self._cache.forget(write.key)
         return write.after
+
+
+def _joint(write: _Write) -> Joint:
+    assert write.joint
+    return write.joint

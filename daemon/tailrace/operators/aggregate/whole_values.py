@@ -45,8 +45,8 @@ def stored_whole(rows: AggregateRows, row: Row) -> list[Aggregate]:
         return []
     whole = []
     for aggregate in rows.view.retaining:
-        if isinstance(aggregate, Sum) and not aggregate.is_shown:
-            continue  # an average does not tell what it was made of, so it is worked out afresh
+        if isinstance(aggregate, Sum) and (aggregate.is_distinct or not aggregate.is_shown):
+            continue  # its value does not tell what it was made of, so it is worked out afresh
         has_value = aggregate.attribute == PRESENCE or any(name in item for name in aggregate.attributes)
         if has_value and not stored.retained.has(aggregate.attribute):
             whole.append(aggregate)

@@ -27,9 +27,7 @@ class MutationComparer:
     async def compare(self, row: Row) -> Difference | None:
         # A stamp says nothing of these members, even if the daemon once kept them.
         shown = read_row(self._members, without(found_item(row) or {}, [STAMP]))
-        difference = await compare_without_watermarks(
-            self._view, self._context.state, self._members, row, shown
-        )
+        difference = await compare_without_watermarks(self._view, self._context, self._members, row, shown)
         if difference is None or difference.kind == "absent":
             return None
         if difference.kind == "missing":

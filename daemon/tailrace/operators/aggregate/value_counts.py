@@ -1,0 +1,191 @@
+"""Value counts: for each value of a row's distinct count, an item in the state table.
+
+It says how many source items have the value, and whether one that has left the table keeps it counted. It
+exists while either is so, and the row shows how many of these items it has.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from decimal import Decimal
+from typing import NamedTuple
+
+import msgspec
+
+from tailrace.dynamo.codec import encode, encode_key
+from tailrace.operators.aggregate.row_state import RowState
+from tailrace.operators.aggregate.shares import ValueId
+from tailrace.operators.comparison import Coverage, Difference, Row
+from tailrace.operators.protocols import OperatorContext
+from tailrace.operators.view_rows import Found, fetch_items, found_item, named_key
+from tailrace.plan.changes import LogRecord
+from tailrace.plan.entities import TablePlan
+from tailrace.plan.projections import HIDDEN_COUNT, Sum, ViewPlan
+from tailrace.plan.values import Item, Key, pack
+from tailrace.rows.layout import RowLayout
+from tailrace.rows.writes import RowWriter
+from tailrace.state.fence import Fence
+from tailrace.state.table import from_item, to_item
+from tailrace.state.value_keys import member_values_prefix, retaining_row_key, values_partition
+
+VALUE_COUNTS = "value counts"
+
+_COUNTS_IN_A_PAGE = 500
+
+
+class ValueCount(msgspec.Struct, frozen=True):
+    """The contents of one item. The defaults stand for none."""
+
+    items: int = 0
+    retained: bool = False
+
+    @property
+    def exists(self) -> bool:
+        return self.items > 0 or self.retained
+
+
+class Totals(NamedTuple):
+    """How many values one member has in one row."""
+
+    live: int = 0  # those that some item in the table has
+    gone: int = 0  # those that only count because they are retained
+    retained: int = 0  # those that are retained, live or not
+
+    @classmethod
+    def in_row(cls, row: RowState, attribute: str) -> "Totals":
+        retained = row.retained.sums
+        parts = row.sums.get(attribute), retained.get(attribute), retained.get(HIDDEN_COUNT + attribute)
+        return cls(*(int(part or 0) for part in parts))
+
+    def plus(self, count: ValueCount, times: int = 1) -> "Totals":
+        return Totals(
+            self.live + times * (count.items > 0),
+            self.gone + times * (count.retained and not count.items),
+            self.retained + times * count.retained,
+        )
+
+    def put_in(self, row: RowState, member: Sum) -> RowState:
+        name = member.attribute
+        row = replace(row, sums=row.sums | {name: Decimal(self.live)})
+        if not member.follows.retains:
+            return row
+        sums = row.retained.sums | {name: Decimal(self.gone), HIDDEN_COUNT + name: Decimal(self.retained)}
+        return replace(row, retained=replace(row.retained, sums=sums))
+
+
+def count_key(view: ViewPlan, row: Key, value: ValueId) -> Key:
+    return values_partition(view.name, value.attribute, row), value.digest
+
+
+def count_in(item: Item | None) -> ValueCount:
+    return from_item(item, ValueCount) if item else ValueCount()
+
+
+def retaining_row_note(layout: RowLayout, row: Key) -> Item:
+    """Returns the item by which a load finds a row's retained values, should something delete the row."""
+    address = encode_key(layout.state_table.schema, retaining_row_key(layout.view.name, row))
+    return address | {"of": encode(pack(row))}
+
+
+def needs_notes(view: ViewPlan) -> bool:
+    """Whether its rows need a `retaining_row_note`. One with a shadow is found by that."""
+    return bool(view.retaining_distincts) and view.storage.holds_watermarks
+
+
+async def recounted(layout: RowLayout, key: Key, row: RowState) -> RowState:
+    """Returns the row with its distinct counts as its value counts give them."""
+    for name, member in layout.view.distincts.items():
+        totals = Totals()
+        partition = values_partition(layout.view.name, name, key)
+        async for item in layout.state_table.query(partition, Limit=_COUNTS_IN_A_PAGE):
+            totals = totals.plus(count_in(item))
+        row = totals.put_in(row, member)
+    return row
+
+
+class ValueCounts:
+    """The counts of one view as an output: a backfill loads them, and verify compares them.
+
+    An image contributes to each the number of times that it has the value.
+    """
+
+    def __init__(self, view: ViewPlan, context: OperatorContext) -> None:
+        self._context = context
+        self._table = context.table.schema
+        self._writer = RowWriter(context.table.dynamo, self._table)
+        self._members = {member_values_prefix(view.name, name): one for name, one in view.distincts.items()}
+
+    @property
+    def tables(self) -> list[TablePlan]:
+        return [self._table] if self._context.table.epoch else []
+
+    def locate(self, table: str, key: Key, raw: msgspec.Raw) -> tuple[Key, Found] | None:
+        if table == self._table.name and str(key[0]).startswith(tuple(self._members)):
+            return key, Found(msgspec.json.decode(raw))
+        return None
+
+    def origin(self, row: Row) -> None:
+        return None
+
+    def disturbed_by(self, record: LogRecord) -> list[Key]:
+        return []
+
+    async def load(self, rows: Sequence[Row], fence: Fence) -> None:
+        writes = []
+        for row in rows:
+            found = found_item(row)
+            wanted = self._loaded(self._member_of(row), count_in(found), await _items_in_cut(row))
+            if not wanted.exists:
+                if found:
+                    writes.append(self._writer.delete(row.key, revision=0))
+            elif wanted != count_in(found):
+                item = to_item(encode_key(self._table, row.key), wanted)
+                writes.append(self._writer.put(row.key, item, revision=0))
+        await self._writer.load(writes, fence)
+
+    async def fetch(self, keys: Sequence[Key]) -> list[tuple[Key, Found]]:
+        items = await fetch_items(self._context, self._table, keys)
+        return [(key, Found(item)) for key, item in items.items()]
+
+    async def compare(self, row: Row) -> Difference | None:
+        """Under traffic, any number is right that some of the later changes lead to."""
+        if not row.caught_up or not self._member_of(row).has_live_part:
+            return None
+        lowest = highest = await _items_in_cut(row)
+        async for change in row.later():
+            step = (change.new or 0) - (change.old or 0)
+            lowest += min(step, 0)
+            highest += max(step, 0)
+        found = count_in(found_item(row)).items
+        if lowest <= found <= highest:
+            return None
+        expected = min(max(found, lowest), highest)
+        return Difference("wrong", named_key(self._table, row.key), {"items": expected}, {"items": found})
+
+    async def coverage(self, row: Row) -> Coverage:
+        return Coverage(counted=False)
+
+    def _member_of(self, row: Row) -> Sum:
+        return next(member for prefix, member in self._members.items() if str(row.key[0]).startswith(prefix))
+
+    def _loaded(self, member: Sum, old: ValueCount, in_cut: int) -> ValueCount:
+        """Returns a value's count in the new generation."""
+        state = self._context.state
+        build = state.last_build
+        follows = member.follows
+        items = in_cut if member.has_live_part else 0
+        if not follows.retains:
+            return ValueCount(items)
+        is_new = member.attribute in build.introduced
+        if is_new or build.forgets(member.attribute, state.last_ready):
+            old = ValueCount()
+        lanes_missed_some = build.continuous_from > state.last_ready
+        left_unseen = lanes_missed_some and old.items > 0 and not in_cut and "removed" not in follows.events
+        created_unseen = follows.as_created and in_cut > 0 and (is_new or lanes_missed_some)
+        return ValueCount(items, retained=old.retained or left_unseen or created_unseen)
+
+
+async def _items_in_cut(row: Row) -> int:
+    total = 0
+    async for times in row.expected():
+        total += times
+    return total

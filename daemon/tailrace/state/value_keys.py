@@ -1,0 +1,25 @@
+"""The keys of what distinct counts keep in the state table. They are stored, so they never change."""
+
+from tailrace.plan.values import Key, digest
+
+_MEMBER_DIGITS = 12
+
+
+def values_prefix(view: str) -> str:
+    return f"VALUE#{view}#"
+
+
+def member_values_prefix(view: str, attribute: str) -> str:
+    return f"{values_prefix(view)}{digest(attribute)[:_MEMBER_DIGITS]}#"
+
+
+def values_partition(view: str, attribute: str, row: Key) -> str:
+    return member_values_prefix(view, attribute) + digest(*row)
+
+
+def retaining_rows_prefix(view: str) -> str:
+    return f"{values_prefix(view)}ROW#"
+
+
+def retaining_row_key(view: str, row: Key) -> Key:
+    return retaining_rows_prefix(view) + digest(*row), "ROW"
