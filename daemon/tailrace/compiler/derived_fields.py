@@ -11,6 +11,7 @@ from tailrace.compiler.problems import AlreadyReported, DeclarationError, Proble
 from tailrace.compiler.resolver import Resolver
 from tailrace.errors import ModelError
 from tailrace.model.entities import Derived, Entity
+from tailrace.model.members import ExpiresMember
 from tailrace.plan.entities import EntityPlan, FieldPlan
 from tailrace.plan.projections import Feed, Storage, ViewPlan
 from tailrace.user_code.failures import is_ctrl_c, text_of, type_name
@@ -110,6 +111,10 @@ def _member(field: Derived[Any]) -> ValueMember:
     if not callable(field.definition):
         raise DeclarationError("tr.derived takes a lambda; write tr.derived(lambda: ...)")
     member = _call_lambda(field.definition)
+    if isinstance(member, ExpiresMember):
+        raise DeclarationError(
+            "TTL would delete your own item by it; keep the values that expire in a tr.View"
+        )
     if not isinstance(member, VALUE_MEMBERS):
         raise DeclarationError(
             "its lambda gives nothing to keep; return a member such as a count, total, top or latest"

@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from tailrace.compiler.fingerprints.bodies import Binding
 from tailrace.compiler.fingerprints.classes import unmangled
@@ -21,6 +21,7 @@ from tailrace.compiler.fingerprints.settings import process_settings
 from tailrace.compiler.problems import DeclarationError
 from tailrace.model.entities import Attr, Computed
 from tailrace.model.functions import SourceSummary, short_digest
+from tailrace.model.members import ExpiresMember
 from tailrace.model.projectors import Declared
 from tailrace.model.rows import Row
 from tailrace.plan.definition_text import literal
@@ -29,6 +30,8 @@ from tailrace.plan.functions import UserFunction
 from tailrace.plan.meaning import Description, describe_field, fingerprint
 from tailrace.plan.values import Value, Values
 from tailrace.user_code.failures import is_ctrl_c, text_of
+
+_Holder: TypeAlias = Declared[Any, Any] | Computed[Any] | ExpiresMember[Any]
 
 
 def takes_one(function: Any) -> bool:
@@ -80,10 +83,26 @@ def lower_function(
 
     modules = UserModules([model.__module__, declared.declared_in])
     reads = RowReads(model, modules)
+    digest = _fingerprint(declared, reads, field, modules)
+    named = frozenset(reads.names & entity.fields.keys())
+    derived = frozenset(name for name in named if entity.fields[name].derived)
+    return UserFunction(call, digest, frozenset(entity.fields) if reads.everything else named, derived)
+
+
+def fingerprint_of_expiry(member: ExpiresMember[Any], model: type[Row]) -> str:
+    modules = UserModules([model.__module__, member.declared_in])
+    return _fingerprint(member, RowReads(model, modules), lambda name: None, modules)
+
+
+def _fingerprint(
+    declared: _Holder, reads: RowReads, field: Callable[[str], Description], modules: UserModules
+) -> str:
+    """Returns the function's fingerprint, and notes in `reads` what it takes from a row."""
     folder = _folder(declared.declared_in)
-    home = _home(declared, model)
+    home = _home(declared, reads.model)
     try:
-        reads.follow(declared.function)
+        if not isinstance(declared, ExpiresMember):  # which is given values, and no row
+            reads.follow(declared.function)
         settings = process_settings(modules)
         subject = Subject(reads, field, modules, folder, declared.first_seen, home, settings)
         described, hidden = describe(declared.function, subject)
@@ -117,9 +136,7 @@ def lower_function(
         if name:
             what = f"{what} (in `{name}`)"
         raise _cannot_see(what)
-    named = frozenset(reads.names & entity.fields.keys())
-    derived = frozenset(name for name in named if entity.fields[name].derived)
-    return UserFunction(call, digest, frozenset(entity.fields) if reads.everything else named, derived)
+    return digest
 
 
 def _cannot_see(what: str) -> DeclarationError:
@@ -129,7 +146,7 @@ def _cannot_see(what: str) -> DeclarationError:
     )
 
 
-def _home(declared: Declared[Any, Any] | Computed[Any], model: type[Row]) -> Binding | None:
+def _home(declared: _Holder, model: type[Row]) -> Binding | None:
     """Returns the entity's attribute or the module's variable that holds the declaration."""
     for base in model.__mro__:
         for name, value in vars(base).items():

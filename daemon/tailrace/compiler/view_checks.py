@@ -12,10 +12,10 @@ from tailrace.compiler.options import MODES, attribute_name, flag, follows, one_
 from tailrace.compiler.problems import DeclarationError, Problems
 from tailrace.compiler.resolver import Resolver
 from tailrace.compiler.templates import declared_cases
-from tailrace.model.members import ConstantMember, KeyMember, Member
+from tailrace.model.members import ConstantMember, ExpiresMember, KeyMember, Member
 from tailrace.model.typos import Typo
 from tailrace.model.views import View, ViewOptions
-from tailrace.plan.entities import EntityPlan, FieldPlan
+from tailrace.plan.entities import INTEGER, EntityPlan, FieldPlan
 from tailrace.plan.predicates import Condition
 from tailrace.plan.projections import Feed, Follows, Mode
 from tailrace.plan.values import Value
@@ -34,7 +34,8 @@ class CheckedView:
     by_attribute: dict[str, FieldPlan] = field(default_factory=dict)  # the same fields
     key_sources: dict[str, dict[EntityPlan, KeySource]] = field(default_factory=dict)  # by key field
     constants: dict[str, Value] = field(default_factory=dict)  # by attribute
-    members: list[CheckedMember] = field(default_factory=list)  # all but the key fields and constants
+    expires: tuple[str, ExpiresMember[Any]] | None = None  # with its name
+    members: list[CheckedMember] = field(default_factory=list)  # all the others
     feeds: dict[EntityPlan, Feed] = field(default_factory=dict)
 
     @property
@@ -106,6 +107,11 @@ def _add_member(resolver: Resolver, view: CheckedView, name: str, inherited: Map
             raise DeclarationError(f"the constant {value!r} would store nothing; give a value")
         row_field = FieldPlan(name, kind_of_value(value), attribute, default=value)
         view.constants[attribute] = value
+    elif isinstance(member, ExpiresMember):
+        if view.expires:
+            raise DeclarationError(f"{view.expires[0]} says when its rows expire too; keep one")
+        view.expires = name, member
+        row_field = FieldPlan(name, INTEGER, attribute, optional=True)
     else:
         assert isinstance(member, VALUE_MEMBERS)
         checked = check_member(resolver, view.label, name, member, inherited)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tailrace.compiler.aggregates import lower_aggregates
+from tailrace.compiler.expiry import lower_expiry
 from tailrace.compiler.problems import AlreadyReported, DeclarationError, Problems
 from tailrace.compiler.resolver import Resolver, describe_input
 from tailrace.compiler.tables import DeclaredTable
@@ -39,6 +40,10 @@ def lower_view(resolver: Resolver, model: type[View]) -> ViewPlan:
 
     table = _table(resolver, view)
     key, indexes = _keys(problems, view, table)
+    expiry = None
+    if view.expires:
+        with problems.at(f"{view.label}.{view.expires[0]}"):
+            expiry = lower_expiry(view, key.fields)
     rows = EntityPlan(
         name=view.label,
         table=table.plan,
@@ -64,6 +69,7 @@ def lower_view(resolver: Resolver, model: type[View]) -> ViewPlan:
         aggregates=aggregates,
         constants=dict(sorted(view.constants.items())),
         indexes=_written_indexes(view, key, indexes),
+        expiry=expiry,
     )
 
 

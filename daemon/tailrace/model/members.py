@@ -5,12 +5,13 @@ that the compiler needs, so the compiler knows no member by name. A new aggregat
 that returns a `SumMember` or a `FirstMember`, and its export in `tailrace/__init__.py`.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias, TypedDict, TypeVar, Unpack
 
 from tailrace.model.fields import Field, Predicate
+from tailrace.model.functions import FirstSeen, calling_module
 from tailrace.model.rows import Descriptor, Row
 from tailrace.model.typos import note_created
 from tailrace.plan.changes import Event
@@ -105,6 +106,18 @@ class ConstantMember(Member[T_co]):
         return self.subject
 
 
+@dataclass(eq=False, repr=False)
+class ExpiresMember(Member[T_co]):
+    """The time until which a row is kept. Its subject is a function of key fields."""
+
+    declared_in: str  # the module
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.function = self.subject
+        self.first_seen: FirstSeen = {}
+
+
 class Accepts(NamedTuple):
     """The kinds of field that a member takes."""
 
@@ -185,6 +198,14 @@ def each(field: Field[Any, Collection[K] | None], *, stored_as: str | None = Non
 def constant(value: T, *, stored_as: str | None = None) -> Member[T]:
     """The same value on every row, such as a type attribute."""
     return ConstantMember("constant", value, {"stored_as": stored_as})
+
+
+def expires(function: Callable[..., float | Decimal], *, stored_as: str | None = None) -> Member[int]:
+    """The epoch seconds from which the row is no longer kept, for the table's TTL.
+
+    The function is pure, and its parameters name key fields of the view: `lambda day: ...`.
+    """
+    return ExpiresMember("expires", function, {"stored_as": stored_as}, calling_module())
 
 
 def copy(field: Field[Any, T], *, stored_as: str | None = None) -> Member[T]:

@@ -171,6 +171,7 @@ class Output:
     comparer: Comparer | None = None  # None if the rows cannot be read back
     internal: bool = False  # bookkeeping in the state table, which no reader sees
     blind_spots: Sequence[str] = ()  # what can be missing with no comparison able to tell
+    has_expired: Callable[[Row], Awaitable[bool]] | None = None  # such a row is no longer kept
 
 
 @dataclass(frozen=True)

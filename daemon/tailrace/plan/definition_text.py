@@ -21,6 +21,8 @@ from tailrace.plan.projections import (
 )
 from tailrace.plan.values import Value, plain
 
+EXPIRY_PART = "expiry"
+
 
 def definition_of(projection: Projection) -> dict[str, str]:
     """Returns the text of each part, by the part's name: `key`, `attribute likes`, and so on."""
@@ -57,6 +59,8 @@ def _view(view: ViewPlan) -> Iterator[tuple[str, str]]:
         yield f"attribute {name}", literal(value)
     for index in view.indexes:
         yield "index " + ", ".join(index.attributes), str(index)
+    if expiry := view.expiry:
+        yield EXPIRY_PART, f"{expiry.attribute}({', '.join(expiry.fields)}) {expiry.function.fingerprint}"
     if view.copy:
         yield from _copy(view.copy)
     for aggregate in view.aggregates:

@@ -128,6 +128,8 @@ def updated_attributes(projection: Projection) -> tuple[str, ...]:
     if not isinstance(projection, ViewPlan) or projection.copy:
         return ()
     names = set(projection.constants)
+    if projection.expiry:
+        names.add(projection.expiry.attribute)
     for part in (*projection.aggregates, *projection.indexes):
         names.update(part.attributes)
     keys = {*projection.key.attributes, *projection.key_attributes.values()}

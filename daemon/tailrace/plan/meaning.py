@@ -9,7 +9,7 @@ from decimal import Decimal
 from hashlib import sha256
 from typing import Any, TypeAlias
 
-from tailrace.plan.definition_text import part_name
+from tailrace.plan.definition_text import EXPIRY_PART, part_name
 from tailrace.plan.entities import EntityPlan
 from tailrace.plan.functions import UserFunction
 from tailrace.plan.keys import KeyShape, Slot
@@ -67,6 +67,9 @@ def _view(view: ViewPlan) -> Iterator[tuple[str, Description]]:
         yield f"attribute {name}", _value(value)
     for index in view.indexes:
         yield "index " + ", ".join(index.attributes), [_key(index), index.fields]
+    if expiry := view.expiry:
+        places = [view.key.fields.index(name) for name in expiry.fields]
+        yield EXPIRY_PART, [expiry.attribute, places, expiry.function.fingerprint]
     if copy := view.copy:
         yield "rows", [_feed(view, copy.feed), _follows(copy.follows), copy.history, copy.mode]
         for column in copy.columns:

@@ -294,6 +294,16 @@ class Copy:
 
 
 @dataclass(frozen=True, eq=False)
+class Expiry:
+    """When a view's rows cease to be kept."""
+
+    name: str  # of the member
+    attribute: str
+    fields: tuple[str, ...]  # the key fields that the function takes
+    function: UserFunction  # from those, by name, to epoch seconds
+
+
+@dataclass(frozen=True, eq=False)
 class ViewPlan:
     """A projection that keeps rows in DynamoDB. It has either a `copy` or `aggregates`."""
 
@@ -310,6 +320,7 @@ class ViewPlan:
     aggregates: tuple[Aggregate, ...] = ()
     constants: Mapping[str, Value] = field(default_factory=dict)
     indexes: tuple[KeyShape, ...] = ()  # their slots name attributes of the row
+    expiry: Expiry | None = None
 
     @cached_property
     def tables(self) -> tuple[TablePlan, ...]:
@@ -400,6 +411,8 @@ class ViewPlan:
         for part in (*self.aggregates, *self.indexes):
             names.update(part.attributes)
         names |= {*self.key_attributes.values(), *self.constants}
+        if self.expiry:
+            names.add(self.expiry.attribute)
         if self.copy:
             names |= {column.attribute for column in self.copy.columns}
         return tuple(sorted(names - {*self.key.attributes, PRESENCE}))
@@ -432,7 +445,9 @@ class ViewPlan:
 
     @cached_property
     def calls_functions(self) -> bool:
-        """Whether deriving its rows runs a computed field."""
+        """Whether deriving its rows runs a computed field, or the function of its expiry."""
+        if self.expiry:
+            return True
         in_keys = any(entity.computes_any(()) for entity in self.entities)
         return in_keys or any(rows.fields[name].compute for rows, name in self.reads)
 

@@ -3,6 +3,7 @@
 keys, content             a row's key and its attributes, from a source image
 source_items, owners      what an item's bookkeeping says of it as a source; the items that hold embedded rows
 layout, stamps            where the rows stand, and the bookkeeping that marks them as this deployment's
+expiry                    when a row ceases to be kept
 writes                    writing whole items in the log's order
 damage, repair            noticing that something else has changed a row, and putting it right
 obstacles                 dead letters about a row that cannot be written

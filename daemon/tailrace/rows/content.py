@@ -6,6 +6,9 @@ from tailrace.dynamo.codec import encode_item
 from tailrace.plan.projections import Column, ViewPlan
 from tailrace.plan.values import Item, Value, Values
 
+EXPIRES = "_trExpires"
+"""Among a row's key fields, and on the items of its bookkeeping: the time at which the row expires."""
+
 
 class SharingEncoder:
     """Encodes the rows of one image, so that a value which many of them hold is in memory once."""
@@ -40,9 +43,11 @@ def projected(columns: Iterable[Column], image: Values) -> dict[str, Value]:
 
 
 def framed(view: ViewPlan, fields: Values, content: Values) -> dict[str, Value]:
-    """Returns a row's content with its key fields, constants and index keys."""
+    """Returns a row's content with its key fields, constants, expiry and index keys."""
     row = {attribute: fields[name] for name, attribute in view.key_attributes.items() if name in fields}
     row |= view.constants
+    if view.expiry and EXPIRES in fields:
+        row[view.expiry.attribute] = fields[EXPIRES]
     row |= content
     for index in view.indexes:
         if not all(name in row for name in index.fields):

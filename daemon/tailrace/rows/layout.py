@@ -10,6 +10,7 @@ from tailrace.plan.entities import BOOKKEEPING_PREFIX, STAMP
 from tailrace.plan.keys import fits_key
 from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import Item, Key, Values
+from tailrace.rows.expiry import RowExpiry
 from tailrace.rows.stamps import ROW_FORMAT
 from tailrace.state.table import StateTable
 
@@ -37,6 +38,15 @@ class RowLayout:
         """The condition that keeps a write off an item that is someone else's."""
         names = {"key": self.view.key.attributes[0], "stamp": STAMP}
         return Expression("attribute_not_exists(#key) OR #stamp.#e = :e", names, e=self.state_table.epoch)
+
+    @cached_property
+    def still_there(self) -> Expression:
+        """The condition that keeps a late write from bringing back a row that TTL has deleted."""
+        return Expression("#stamp.#e = :e", {"stamp": STAMP}, e=self.state_table.epoch)
+
+    @cached_property
+    def expiry(self) -> RowExpiry:
+        return RowExpiry(self.view, self.state_table)
 
     @cached_property
     def index_keys(self) -> dict[str, int]:

@@ -53,7 +53,8 @@ class RowRepair(ABC):
             # After the rows, so that a write from a newer source fails our condition.
             right = await self._right_rows(list(damaged))
             again = {}
-            for key, damage in damaged.items():
+            for key in await layout.expiry.kept(damaged):
+                damage = damaged[key]
                 try:
                     failure = await self._repair(key, damage, found.get(key), right.get(key), fence, guard)
                 except RowChanged:

@@ -37,6 +37,10 @@ class RowWrite(NamedTuple):
         item: Item = msgspec.json.decode(self.action)["Put"]["Item"]
         return item
 
+    def on_condition(self, table: TablePlan, condition: Expression) -> "RowWrite":
+        """Returns this put with another condition."""
+        return self._replace(action=_as_json(actions.put(table.name, self.item, condition)))
+
 
 def order_of(record: LogRecord, place: int) -> str:
     """The record and then the write's place within it, since one record may need several transactions."""
@@ -109,7 +113,7 @@ class RowWriter:
                 if 0 in failed.items:
                     raise
                 blocked = [(writes[index - 1], item) for index, item in failed.items.items()]
-                await self._on_blocked(blocked, fence)
+                await self._on_blocked(blocked, fence, guard)
                 writes = [write for index, write in enumerate(writes, 1) if index not in failed.items]
             except ServiceError as error:
                 if not error.refuses_item or all(write.deletes for write in writes):
@@ -128,7 +132,9 @@ class RowWriter:
         await self.write(writes[:middle], fence, guard)
         await self.write(writes[middle:], fence, guard)
 
-    async def _on_blocked(self, blocked: list[tuple[RowWrite, Item | None]], fence: Fence) -> None:
+    async def _on_blocked(
+        self, blocked: list[tuple[RowWrite, Item | None]], fence: Fence, guard: Action
+    ) -> None:
         """Called with each write whose condition failed, and the item that stood there."""
 
     async def _on_refused(self, write: RowWrite, error: ServiceError, fence: Fence, guard: Action) -> None:

@@ -23,3 +23,12 @@ def retaining_rows_prefix(view: str) -> str:
 
 def retaining_row_key(view: str, row: Key) -> Key:
     return retaining_rows_prefix(view) + digest(*row), "ROW"
+
+
+def expiry_partition(view: str) -> str:
+    return f"EXPIRY#{view}"
+
+
+def expiry_sort_key(time: int, row: Key | None = None) -> str:
+    """Without a row, returns a sort key that lies before those of all rows with this time."""
+    return f"{time:012}#{digest(*row) if row else ''}"

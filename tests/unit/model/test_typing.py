@@ -27,6 +27,8 @@ tr.average(Post.body)  # wrong
 tr.average(Post.score)
 tr.distinct(Story.tags)  # wrong
 tr.distinct(Post.body)
+tr.expires(lambda day: "never")  # wrong
+tr.expires(lambda day: 86_400 * int(day))
 tr.preview(Post.score, 10)  # wrong
 tr.key(User.userId, Revision.version)  # wrong
 tr.key(Story.tags)  # wrong

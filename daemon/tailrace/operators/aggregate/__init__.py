@@ -8,6 +8,7 @@ top_index, refill                 every candidate for a top, and refilling one t
 value_counts, value_folds         how many items have each value of a distinct count, and changing that
 rows                              what those parts share, with a subclass for where readers find the row:
 in_place, embedded, sparse        the last two publish from a shadow, by `shadowed`; `shadows` sweeps those
+expiry_marks, expiry_sweep        listing the rows that expire, and removing their bookkeeping once they have
 locate, load                      a backfill's finding and writing of rows
 retention, lost_values            keeping what the table cannot give back through a rebuild, and damage
 past, whole_values, splitting     taking that over from rows that something else wrote

@@ -24,7 +24,7 @@ from tailrace.operators.batch_writes import BatchWrites
 from tailrace.operators.view_rows import EFFECT_WEIGHT, note_faults
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.projections import Aggregate, Top
-from tailrace.plan.values import Item, Key, Values
+from tailrace.plan.values import Item, Key, Values, pack
 from tailrace.rows.owners import owner_faults
 from tailrace.rows.source_items import event_of, is_own_write
 from tailrace.rows.stamps import copy_revision
@@ -58,6 +58,7 @@ class AggregateBatch:
         self._effects: dict[Key, list[Effect]] = {}
         self._fields: dict[Key, Values] = {}
         self._value_steps: Counter[Key] = Counter()
+        self._indexed_rows: set[Key] = set()  # of a view that expires
         self._index_writes = BatchWrites(rows.top_index.writer)
         self._growth = 0  # roughly the most bytes that folding one of its effects brings into memory
         self._watcher = rows.watcher(lane)
@@ -69,6 +70,7 @@ class AggregateBatch:
         old_fault = None
         new_fault = None
         index_changes: dict[Key, Item | None] = {}
+        indexed_rows: list[Key] = []
         for entity in self._view.sources:
             old, new = images_of(entity, record)
             if old is None and new is None:
@@ -80,11 +82,14 @@ class AggregateBatch:
             new_fault = new_fault or after.fault
             if before.index_items or after.index_items:
                 index_changes |= _index_changes(before, after)
+            if after.index_items and self._view.expiry:
+                indexed_rows += after.shares
             self._add_effects(record, old, new, before, after)
         self.weight += self._watcher.see(record, is_source)
         if self._lane.is_loaded(record):
             return
         if index_changes:
+            self._indexed_rows.update(indexed_rows)
             revision = copy_revision(self._rows.state.generation, version)
             self.weight += self._index_writes.add(record, revision, index_changes)
         old_owner_fault, new_owner_fault = owner_faults(self._view, record)
@@ -173,7 +178,9 @@ class AggregateBatch:
         await fence.report(self._failures)
         await self._watcher.before_folds()
         # Before the folds, because a refill reads the index.
+        indexed = await rows.store.marks.before_indexing(sorted(self._indexed_rows, key=pack), fence)
         await self._index_writes.send(self._lane)
+        await rows.store.marks.after_indexing(indexed, fence)
         folds = LaneFolds(rows, self._lane, self._effects, self._fields)
 
         async def fold(keys: list[Key]) -> None:
@@ -181,7 +188,7 @@ class AggregateBatch:
             # Even after a replay: whoever folded first may have died before publishing.
             await fence.file(await rows.publish(folded, self._fields))
 
-        await rows.in_groups(self._effects, self._lane, fold, self._growth)
+        await rows.in_groups(await rows.layout.expiry.kept(self._effects), self._lane, fold, self._growth)
         await self._watcher.after_folds()
 
 

@@ -54,10 +54,13 @@ class AggregateComparer:
         shadowed = rows.layout.shadowed
         published = found_item(row)
         stored = self._stored(row)
+        expires = await rows.layout.expiry.time(row.key)
         only_shadow_is_quiet = shadowed and published is None and not row.changed_later
         if not row.caught_up and not only_shadow_is_quiet:
             shown = replace(read_row(self._aggregates, published or {}), retained=stored.retained)
-            return await compare_without_watermarks(self._view, rows.context, self._aggregates, row, shown)
+            return await compare_without_watermarks(
+                self._view, rows.context, self._aggregates, row, shown, expires
+            )
         moving = await moving_items(row.later())
         tally = await tally_of(self._aggregates, row.expected(), ignoring=moving)
         watermarked = bool(stored.revision)
@@ -66,7 +69,9 @@ class AggregateComparer:
         )
         directory = rows.context.settings.spill_directory
         right = await with_live_values(self._view, row, right, stored, directory, watermarked=watermarked)
-        comparison = RowComparison(self._view, rows.state, self._aggregates, row.key, right, tally.proves_row)
+        comparison = RowComparison(
+            self._view, rows.state, self._aggregates, row.key, right, tally.proves_row, expires
+        )
         if not shadowed:
             return comparison.with_item(published)
         if row.caught_up:
@@ -87,7 +92,12 @@ class AggregateComparer:
 
 
 async def compare_without_watermarks(
-    view: ViewPlan, context: OperatorContext, aggregates: Sequence[Aggregate], row: Row, shown: RowState
+    view: ViewPlan,
+    context: OperatorContext,
+    aggregates: Sequence[Aggregate],
+    row: Row,
+    shown: RowState,
+    expires: int | None = None,
 ) -> Difference | None:
     """For the client's rows, an old handler's, or ours while the lanes are behind."""
     if row.changed_later and view.storage is not Storage.AGGREGATE:
@@ -99,7 +109,7 @@ async def compare_without_watermarks(
         right = await with_live_values(view, row, right, shown, directory, watermarked=False)
     if row.changed_later:
         aggregates = [total for total in aggregates if isinstance(total, Sum) and total.is_shown]
-    comparison = RowComparison(view, context.state, aggregates, row.key, right, tally.proves_row)
+    comparison = RowComparison(view, context.state, aggregates, row.key, right, tally.proves_row, expires)
     return comparison.with_published(found_item(row))
 
 

@@ -99,8 +99,9 @@ class AggregateCosts(LaneCosts):
             # A row is read, found absent, and created in a transaction under a guard.
             chunks = math.ceil(rows.touched / ROWS_AT_ONCE)
             guards = chunks * math.ceil(min(rows.touched, ROWS_AT_ONCE) / WRITES_IN_A_TRANSACTION)
-            write += rows.touched * write_units(size) + TRANSACTION_FACTOR * guards
-            return Units(rows.touched + counts, write)
+            marks = rows.touched if self.view.expiry else 0  # each is read, and written with its row
+            write += rows.touched * write_units(size) + TRANSACTION_FACTOR * (guards + marks)
+            return Units(rows.touched + counts + marks, write)
         refill = sum(map(self._refill_units, self._tops))
         return Units(rows.uncached * read_units(size) + rows.refilled * refill + counts, write)
 

@@ -3,16 +3,17 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from tailrace.dynamo.codec import encode
 from tailrace.dynamo.images import Image, Side, images_of
 from tailrace.errors import BadRecord
 from tailrace.operators.aggregate.shares import Share, TopEntry, shares
 from tailrace.operators.aggregate.top_index import TOP_INDEX, index_item
-from tailrace.operators.aggregate.value_counts import VALUE_COUNTS, count_key
+from tailrace.operators.aggregate.value_counts import VALUE_COUNTS, Occurrences, count_key
 from tailrace.operators.protocols import Contribution
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.projections import Top
 from tailrace.plan.values import Item, Key, Values
-from tailrace.rows.content import SharingEncoder
+from tailrace.rows.content import EXPIRES, SharingEncoder
 from tailrace.rows.layout import RowLayout, require_storable
 from tailrace.rows.owners import owner_faults
 from tailrace.rows.source_items import as_source
@@ -50,10 +51,11 @@ class AggregateDeriver:
             index_items: dict[Key, Item] = {}
             encoders = {place: SharingEncoder() for place in self._tops}
             for row, share in found.items():
+                time = self._layout.expiry.compute(row) if self._view.expiry else None
                 if self._layout.index_keys:
                     self._layout.require_indexable(self._top_level_values(share))
                 if self._tops:
-                    index_items |= self._index_items(row, share, encoders)
+                    index_items |= self._index_items(row, share, encoders, time)
             return Derived(found, index_items)
         except BadRecord as fault:
             return Derived({}, {}, fault.with_traceback(None))
@@ -80,20 +82,24 @@ class AggregateDeriver:
             rows[VALUE_COUNTS] = self.value_counts(row_shares)
         return Contribution(rows, fault)
 
-    def value_counts(self, row_shares: Mapping[Key, Share]) -> dict[Key, int]:
+    def value_counts(self, row_shares: Mapping[Key, Share]) -> dict[Key, Occurrences]:
         """Returns what these shares add to each value count."""
         return {
-            count_key(self._view, row, value): times
+            count_key(self._view, row, value): Occurrences(times, self._layout.expiry.compute(row))
             for row, share in row_shares.items()
             for value, times in share.values.items()
         }
 
-    def _index_items(self, row: Key, share: Share, encoders: dict[int, SharingEncoder]) -> dict[Key, Item]:
+    def _index_items(
+        self, row: Key, share: Share, encoders: dict[int, SharingEncoder], time: int | None
+    ) -> dict[Key, Item]:
         """Returns the items that list the share's entries. Raises `BadRecord` if one is too big."""
         items = {}
         for place, entry in share.all_parts:
             if isinstance(entry, TopEntry) and entry.indexed:
                 key, item = index_item(self._layout, self._tops[place], row, entry, encoders[place])
+                if time:
+                    item[EXPIRES] = encode(time)
                 require_storable(item)
                 items[key] = item
         return items

@@ -50,7 +50,7 @@ class LaneFolds:
 
     async def _apply(self, keys: list[Key]) -> dict[Key, RowState]:
         lane_item = self._lane.item
-        if not self._rows.layout.shadowed:
+        if not self._rows.layout.shadowed and not self._rows.view.expiry:
             return await self._fold_all(keys, lane_item.guard)
         known = self._rows.known_floors.get(self._shard) or await self._learn_floor()
         while True:

@@ -17,6 +17,7 @@ from tailrace.operators.aggregate.rows import AggregateRows
 from tailrace.operators.aggregate.sparse import SparseRows
 from tailrace.operators.aggregate.top_index import TOP_INDEX
 from tailrace.operators.aggregate.value_counts import VALUE_COUNTS, ValueCounts
+from tailrace.operators.expiring import with_expiry
 from tailrace.operators.protocols import Operator, OperatorContext, OperatorType, Output
 from tailrace.plan.projections import Storage, ViewPlan
 
@@ -30,10 +31,20 @@ _ROWS: dict[Storage, Callable[[ViewPlan, OperatorContext], AggregateRows]] = {
 def _open(view: ViewPlan, context: OperatorContext) -> Operator:
     rows = _ROWS[view.storage](view, context)
     index = rows.top_index
+    marks = rows.store.marks
     past_reader = AggregatePast(rows) if view.remembers else None
-    bookkeeping = [Output(TOP_INDEX, locator=index, loader=index, comparer=index, internal=True)]
+    bookkeeping = [
+        Output(
+            TOP_INDEX,
+            locator=index,
+            loader=index,
+            before_load=marks.begin_load,
+            comparer=index,
+            internal=True,
+        )
+    ]
     if view.distincts:
-        counts = ValueCounts(view, context)
+        counts = ValueCounts(rows.layout, context)
         bookkeeping.append(
             Output(VALUE_COUNTS, locator=counts, loader=counts, comparer=counts, internal=True)
         )
@@ -49,7 +60,8 @@ def _open(view: ViewPlan, context: OperatorContext) -> Operator:
             blind_spots=blind_spots(rows),
         ),
     ]
-    return Operator(rows.deriver, outputs, AggregateApplier(rows), AggregateRedriver(rows))
+    operator = Operator(rows.deriver, outputs, AggregateApplier(rows), AggregateRedriver(rows))
+    return with_expiry(operator, rows.layout, marks.before_load)
 
 
 AGGREGATE = OperatorType(_open, describe_cost, grant_worker)

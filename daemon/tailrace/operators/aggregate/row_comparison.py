@@ -10,6 +10,7 @@ from tailrace.plan.entities import STAMP, TOO_BIG
 from tailrace.plan.projections import PRESENCE, Aggregate, Storage, Sum, ViewPlan
 from tailrace.plan.values import Item, Key, Value, Values
 from tailrace.rows.content import framed
+from tailrace.rows.expiry import with_time
 from tailrace.rows.keys import fields_as_shown
 from tailrace.rows.stamps import visible
 from tailrace.state.projection_state import ProjectionState
@@ -35,6 +36,7 @@ class RowComparison:
     key: Key
     right: RowState
     has_sources: bool
+    expires: int | None = None
 
     def with_published(self, found: Item | None) -> Difference | None:
         """Compares the item that readers see, which an embedded or a sparse row may rightly lack."""
@@ -59,7 +61,8 @@ class RowComparison:
         checked = [aggregate for aggregate in self.aggregates if comparable(aggregate, self.right)]
         right = replace(self.right, too_big=TOO_BIG in (found or {}))
         values = without(content(checked, right), [PRESENCE])
-        expected = without(framed(view, fields_as_shown(view, self.key, found), values), view.key.attributes)
+        fields = with_time(fields_as_shown(view, self.key, found), self.expires)
+        expected = without(framed(view, fields, values), view.key.attributes)
         is_empty = not (any(values.values()) or whole or self.has_sources)
         if found is None:
             if is_empty or (view.storage.has_shadows and right.blank):
@@ -107,6 +110,8 @@ class RowComparison:
     def _compared_part(self, found: Item, checked: Sequence[Aggregate], whole: bool) -> Values:
         view = self.view
         names = {*view.key_attributes.values(), *view.constants}
+        if view.expiry and self.expires:
+            names.add(view.expiry.attribute)
         for aggregate in checked:
             names.update(aggregate.attributes)
         for index in view.indexes:

@@ -69,7 +69,7 @@ class AggregateRows(ABC):
         self.layout = layout_of(view, context.table, context.state.dropped)
         self.deriver = AggregateDeriver(self.layout)
         self.store = FoldStore(self.layout, context.settings, context.cache_space)
-        self.top_index = TopIndex(view, context)
+        self.top_index = TopIndex(self.layout, context)
         self.refiller = Refiller(self.layout, context, self.deriver)
         self.value_folds = ValueFolds(self.layout, self.store)
         self.transaction_turns = RowTurns()

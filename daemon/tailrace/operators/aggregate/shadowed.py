@@ -8,6 +8,7 @@ from tailrace.operators.aggregate.row_state import RowState, without_lists
 from tailrace.operators.aggregate.rows import AggregateRows, Shown, failure_of
 from tailrace.operators.aggregate.shadows import mark_empty
 from tailrace.plan.values import Item, Key, Values
+from tailrace.rows.expiry import with_time
 from tailrace.state.failures import RecordFailure
 from tailrace.tasks import for_each
 
@@ -33,6 +34,7 @@ class ShadowedRows(AggregateRows):
         await mark_empty(self.layout, [key for key, row in rows.items() if row.exists and row.blank])
 
     async def show(self, key: Key, fields: Values, row: RowState, adopt: bool) -> Shown:
+        fields = with_time(fields, await self.layout.expiry.time(key))
         forms = [Shown.SUMS, Shown.NOTHING]
         if not row.too_big:
             forms.insert(0, Shown.WHOLE)

@@ -19,6 +19,7 @@ from tailrace.dynamo.errors import ConditionFailed
 from tailrace.dynamo.images import image_of
 from tailrace.dynamo.reads import ScanPage
 from tailrace.errors import Superseded
+from tailrace.operators.aggregate.expiry_marks import same_token
 from tailrace.operators.aggregate.layout import AggregateLayout, shadow_of
 from tailrace.operators.aggregate.lost_values import applied_to_retained
 from tailrace.operators.aggregate.row_state import RowState
@@ -101,7 +102,7 @@ async def _sweep_marked(layout: AggregateLayout, listed: list[Item]) -> None:
     due = [address for address in unneeded if _is_beyond_replay(rows[address], state, progress)]
     if due:
         highest_revision = max(rows[address].revision for address in due)
-        if not await _raise_floor(table, state, highest_revision):
+        if not await raise_revision_floor(table, state, highest_revision):
             return
 
     async def remove(address: Key) -> None:
@@ -116,9 +117,10 @@ async def _sweep_marked(layout: AggregateLayout, listed: list[Item]) -> None:
 
 
 async def _unmark(table: StateTable, mark: Item) -> None:
-    same_token = Expression("#token = :token", token=mark["token"]["S"])
     with suppress(ConditionFailed):
-        await table.dynamo.write(actions.delete(table.name, {"PK": mark["PK"], "SK": mark["SK"]}, same_token))
+        await table.dynamo.write(
+            actions.delete(table.name, {"PK": mark["PK"], "SK": mark["SK"]}, same_token(mark))
+        )
 
 
 async def _without_owner(layout: AggregateLayout, row_keys: dict[Key, Key]) -> dict[Key, Key]:
@@ -146,7 +148,7 @@ def _is_beyond_replay(row: RowState, state: ProjectionState, progress: Progress)
     return all(progress.has_passed(shard, sequence) for shard, sequence in watermarks.items())
 
 
-async def _raise_floor(table: StateTable, state: ProjectionState, highest_revision: int) -> bool:
+async def raise_revision_floor(table: StateTable, state: ProjectionState, highest_revision: int) -> bool:
     """Raises the revision floor and tells each lane. Returns whether shadows below it may be deleted."""
     floor = max(highest_revision, state.revision_floor + 1)
     if not await raise_to(table, state, "revision_floor", floor):

@@ -1,6 +1,6 @@
 """Sparse rows: published while any source item counts towards them, and deleted when the last one goes."""
 
-from tailrace.dynamo import actions
+from tailrace.dynamo import actions, reads
 from tailrace.dynamo.actions import Action, Expression
 from tailrace.dynamo.codec import encode
 from tailrace.dynamo.errors import ConditionFailed
@@ -14,6 +14,7 @@ from tailrace.plan.projections import PRESENCE
 from tailrace.plan.values import Item, Key
 from tailrace.rows import obstacles
 from tailrace.rows.damage import Damage, DamageWatch
+from tailrace.rows.expiry import with_time
 from tailrace.rows.keys import fields_of_row
 from tailrace.rows.repair import RowChanged, RowRepair
 from tailrace.rows.stamps import another_deployment, epoch_of
@@ -39,17 +40,25 @@ class SparseRows(ShadowedRows):
         table = self.view.table.name
         address = layout.row_key(key)
         condition = None if adopt else layout.ours_or_absent
+        time = await layout.expiry.time(key)
+        claims: list[Action] = []
         if row.present and content is not None:
+            if time and not layout.expiry.has_passed(time):
+                condition, claims = await self._against_coming_back(key, time, condition)
             item = content | address | layout.stamp | {REVISION: encode(row.revision)}
             del item[PRESENCE]
             write = actions.put(table, item, condition)
         else:
             write = actions.delete(table, address, condition)
+        if layout.expiry.has_passed(time):
+            return Shown.WHOLE  # it is left to TTL as it stands
         try:
-            await self.context.table.dynamo.transact([self._shadow_unchanged(key, row), write])
+            await self.context.table.dynamo.transact([self._shadow_unchanged(key, row), write, *claims])
         except ConditionFailed as failed:
             if 0 in failed.items:
                 return Shown.OVERTAKEN
+            if time and failed.items.get(1) is None:
+                return await self._write(key, row, form, content, adopt)  # it has come or gone meanwhile
             if epoch_of(failed.items[1] or {}):
                 raise another_deployment(self.view.name) from None
             if row.present:
@@ -57,6 +66,21 @@ class SparseRows(ShadowedRows):
         if row.present:
             return form
         return Shown.WHOLE  # it is rightly absent
+
+    async def _against_coming_back(
+        self, key: Key, time: int, condition: Expression | None
+    ) -> tuple[Expression | None, list[Action]]:
+        """Returns a put's condition, and writes to go with it, that fail once TTL has deleted the row."""
+        if not await self._stands(key):
+            claim = await self.store.marks.claim(key, time)
+            if not (claim.was_marked and await self._stands(key)):
+                return condition, [claim.action]
+        return self.layout.still_there, []
+
+    async def _stands(self, key: Key) -> bool:
+        table = self.context.table
+        found = await reads.get_many(table.dynamo, self.view.table, [self.layout.row_key(key)])
+        return epoch_of(found.get(key, {})) == table.epoch
 
     def _shadow_unchanged(self, key: Key, row: RowState) -> Action:
         """Returns the check that fences late publishers, since a deleted row cannot hold a revision."""
@@ -76,10 +100,12 @@ class _SparseRepair(RowRepair):
     async def _right_rows(self, keys: list[Key]) -> dict[Key, Item]:
         layout = self._rows.layout
         shadows = await self._rows.store.read(keys)
+        times = await layout.expiry.times(keys)
         right = {}
         for key, row in shadows.items():
             if row.present:
-                right[key] = layout.shown(fields_of_row(layout.view, key) or {}, row) | layout.row_key(key)
+                fields = with_time(fields_of_row(layout.view, key) or {}, times[key])
+                right[key] = layout.shown(fields, row) | layout.row_key(key)
                 del right[key][PRESENCE]
         return right
 

@@ -11,13 +11,16 @@ from tailrace.dynamo.codec import ITEM_BYTES, item_size
 from tailrace.dynamo.errors import ConditionFailed, ServiceError
 from tailrace.dynamo.guarded import send_first
 from tailrace.dynamo.sizing import SendFewer
-from tailrace.errors import Superseded
+from tailrace.errors import Damaged, Superseded
+from tailrace.operators.aggregate.expiry_marks import ExpiryMarks
 from tailrace.operators.aggregate.layout import AggregateLayout
 from tailrace.operators.aggregate.row_cache import LARGEST_CACHED_BYTES, RowCache, RowTurns
 from tailrace.operators.aggregate.row_state import RowState, with_less_retained, without_lists
 from tailrace.plan.entities import REVISION, STAMP
 from tailrace.plan.projections import Top
 from tailrace.plan.values import Key, Values
+from tailrace.rows.content import EXPIRES
+from tailrace.rows.expiry import with_time
 from tailrace.settings import Settings
 from tailrace.tasks import for_each
 
@@ -79,6 +82,7 @@ class FoldStore:
         self._concurrency = settings.write_concurrency
         self._cache = RowCache(settings.cached_rows, cache_space)
         self._turns = RowTurns()
+        self.marks = ExpiryMarks(layout)
         # Roughly the bytes of the largest row that it has written lately, as a guess at the next.
         self.largest_row = _ROW_OF_SUMS
         self._has_written = False
@@ -120,7 +124,7 @@ class FoldStore:
         """Writes what `decide` makes of each row, and returns each as it then stood.
 
         Rows are updated one by one. They are created, or written jointly with other items, only under the
-        guard, many in a transaction.
+        guard, many in a transaction. One that has expired is left as it is.
         """
         settled: dict[Key, RowState] = {}
         pending = dict(rows)
@@ -228,14 +232,23 @@ class FoldStore:
 
     async def _update(self, key: Key, row: RowState, fields: Values, decide: Decide) -> RowState | _Write:
         """Returns the row as it then stood, or an unsent write that needs the guard."""
-        while True:
+        expiry = self._layout.expiry
+        time = await expiry.time(key) if self._layout.view.expiry else None
+        fields = with_time(fields, time)
+        while not expiry.has_passed(time):
             try:
                 after = await decide(key, row)
+                if after and time and not row.revision:
+                    after = await self._with_mark(key, time, row, after)
             except Outdated:
                 row = (await self.read_afresh([key]))[key]
                 continue
-            if after is None:
-                return row
+            except Damaged:
+                if expiry.is_near(time):
+                    break  # it only lacks the changes that have passed it by
+                raise
+            if after is None or expiry.has_passed(time):
+                break
             if isinstance(after, Joint):
                 return self._prepare(key, fields, row, after.row, _Form.WHOLE)._replace(joint=after)
             write = self._prepare(key, fields, row, after, _Form.WHOLE)
@@ -246,6 +259,18 @@ class FoldStore:
             except ConditionFailed as failed:
                 row = self._layout.decode_row(failed.items[0])
                 self._cache.forget_if_ahead(key, row)
+        return row
+
+    async def _with_mark(self, key: Key, time: int, before: RowState, after: RowState | Joint) -> Joint:
+        """Returns the creation of a row that expires, with the write of its mark."""
+        joint = after if isinstance(after, Joint) else Joint(after, ())
+        if self._layout.shadowed:
+            mark = self.marks.mark(key, time)  # only a sweep deletes a shadow, and that fences the lanes
+        else:
+            mark, was_marked = await self.marks.claim(key, time)
+            if was_marked and (await self.read([key]))[key].revision != before.revision:
+                raise Outdated
+        return joint._replace(beside=[*joint.beside, mark])
 
     async def _send(self, write: _Write) -> RowState:
         while True:
@@ -293,7 +318,7 @@ class FoldStore:
         layout = self._layout
         address = layout.fold_key(key)
         if form is _Form.SUMS_ALONE:
-            item = layout.encode_row(key, {}, after)
+            item = layout.encode_row(key, with_time({}, fields.get(EXPIRES)), after)
         else:
             item = layout.encode_row(key, fields, after)
         change = actions.assignment(item, self._removable)

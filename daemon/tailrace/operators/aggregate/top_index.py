@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from tailrace.dynamo.actions import Action
 from tailrace.dynamo.codec import decode_item, encode_key
 from tailrace.operators.aggregate.shares import TopEntry
 from tailrace.operators.comparison import Coverage, Difference, Row, difference_from_all
@@ -17,12 +18,13 @@ from tailrace.operators.view_rows import (
 )
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import TablePlan
-from tailrace.plan.projections import Top, ViewPlan
+from tailrace.plan.projections import Top
 from tailrace.plan.values import Item, Key, Value, Values, digest, same
 from tailrace.rows.content import SharingEncoder
+from tailrace.rows.expiry import time_on
 from tailrace.rows.layout import RowLayout
 from tailrace.rows.stamps import copy_revision, visible
-from tailrace.rows.writes import RowWriter
+from tailrace.rows.writes import RowWrite, RowWriter
 from tailrace.state.fence import Fence
 from tailrace.state.keys import top_index_partition, top_index_prefix
 
@@ -66,14 +68,31 @@ async def first_entries(layout: RowLayout, top: Top, row: Key) -> list[TopEntry]
     return list(found.values())
 
 
+class _IndexWriter(RowWriter):
+    """Lists no entry for a row that has expired."""
+
+    def __init__(self, layout: RowLayout) -> None:
+        super().__init__(layout.state_table.dynamo, layout.state_table.schema)
+        self._layout = layout
+
+    async def write(
+        self, writes: list[RowWrite], fence: Fence, guard: Action, commit: Action | None = None
+    ) -> None:
+        if self._layout.view.expiry:
+            has_passed = self._layout.expiry.has_passed
+            writes = [write for write in writes if write.deletes or not has_passed(time_on(write.item))]
+        await super().write(writes, fence, guard, commit)
+
+
 class TopIndex:
     """The index of one view as an output: a backfill loads it, and verify compares it."""
 
-    def __init__(self, view: ViewPlan, context: OperatorContext) -> None:
-        self._view = view
+    def __init__(self, layout: RowLayout, context: OperatorContext) -> None:
+        self._view = layout.view
+        self._expiry = layout.expiry
         self._context = context
         self._table = context.table.schema
-        self.writer = RowWriter(context.table.dynamo, self._table)
+        self.writer = _IndexWriter(layout)
 
     @property
     def tables(self) -> list[TablePlan]:
@@ -99,9 +118,10 @@ class TopIndex:
         for row in rows:
             wanted = await row.only_contribution()
             found = found_item(row)
-            if wanted is None:
-                writes.append(self.writer.delete(row.key, revision))
-            elif not same(_shown(wanted), _shown(found)):
+            if wanted is None or self._expiry.has_passed(time_on(wanted)):
+                if found:
+                    writes.append(self.writer.delete(row.key, revision))
+            elif not same(_shown(wanted), _shown(found)) or time_on(wanted) != time_on(found):
                 writes.append(self.writer.put(row.key, wanted, revision))
         await self.writer.load(writes, fence)
 
@@ -112,6 +132,8 @@ class TopIndex:
     async def compare(self, row: Row) -> Difference | None:
         if not row.caught_up:
             return None  # the index is ours alone, and means nothing until the lanes have written it
+        if self._view.expiry and self._expiry.is_near(await _time_of(row)):
+            return None
         states = (_shown(item) async for item in row.states())
         key = named_key(self._table, row.key)
         difference = await difference_from_all(key, states, _shown(found_item(row)))
@@ -121,6 +143,14 @@ class TopIndex:
 
     async def coverage(self, row: Row) -> Coverage:
         return Coverage(counted=False)
+
+
+async def _time_of(row: Row) -> int | None:
+    """Returns the time at which the row of this entry expires."""
+    async for item in row.states():
+        if item:
+            return time_on(item)
+    return time_on(found_item(row))
 
 
 def _shown(item: Item | None) -> Values | None:

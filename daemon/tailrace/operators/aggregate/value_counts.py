@@ -21,6 +21,8 @@ from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import HIDDEN_COUNT, Sum, ViewPlan
 from tailrace.plan.values import Item, Key, pack
+from tailrace.rows.content import EXPIRES
+from tailrace.rows.expiry import time_on
 from tailrace.rows.layout import RowLayout
 from tailrace.rows.writes import RowWriter
 from tailrace.state.fence import Fence
@@ -41,6 +43,13 @@ class ValueCount(msgspec.Struct, frozen=True):
     @property
     def exists(self) -> bool:
         return self.items > 0 or self.retained
+
+
+class Occurrences(NamedTuple):
+    """What one image contributes to a value's count."""
+
+    times: int
+    expires: int | None  # the time of the row
 
 
 class Totals(NamedTuple):
@@ -80,6 +89,13 @@ def count_in(item: Item | None) -> ValueCount:
     return from_item(item, ValueCount) if item else ValueCount()
 
 
+def count_item(address: Item, count: ValueCount, expires: int | None) -> Item:
+    item = to_item(address, count)
+    if expires:
+        item[EXPIRES] = encode(expires)
+    return item
+
+
 def retaining_row_note(layout: RowLayout, row: Key) -> Item:
     """Returns the item by which a load finds a row's retained values, should something delete the row."""
     address = encode_key(layout.state_table.schema, retaining_row_key(layout.view.name, row))
@@ -103,12 +119,11 @@ async def recounted(layout: RowLayout, key: Key, row: RowState) -> RowState:
 
 
 class ValueCounts:
-    """The counts of one view as an output: a backfill loads them, and verify compares them.
+    """The counts of one view as an output: a backfill loads them, and verify compares them."""
 
-    An image contributes to each the number of times that it has the value.
-    """
-
-    def __init__(self, view: ViewPlan, context: OperatorContext) -> None:
+    def __init__(self, layout: RowLayout, context: OperatorContext) -> None:
+        view = layout.view
+        self._expiry = layout.expiry
         self._context = context
         self._table = context.table.schema
         self._writer = RowWriter(context.table.dynamo, self._table)
@@ -133,12 +148,13 @@ class ValueCounts:
         writes = []
         for row in rows:
             found = found_item(row)
-            wanted = self._loaded(self._member_of(row), count_in(found), await _items_in_cut(row))
-            if not wanted.exists:
+            items, expires = await _in_cut(row)
+            wanted = self._loaded(self._member_of(row), count_in(found), items)
+            if not wanted.exists or self._expiry.has_passed(expires):
                 if found:
                     writes.append(self._writer.delete(row.key, revision=0))
-            elif wanted != count_in(found):
-                item = to_item(encode_key(self._table, row.key), wanted)
+            elif wanted != count_in(found) or expires != time_on(found):
+                item = count_item(encode_key(self._table, row.key), wanted, expires)
                 writes.append(self._writer.put(row.key, item, revision=0))
         await self._writer.load(writes, fence)
 
@@ -150,13 +166,14 @@ class ValueCounts:
         """Under traffic, any number is right that some of the later changes lead to."""
         if not row.caught_up or not self._member_of(row).has_live_part:
             return None
-        lowest = highest = await _items_in_cut(row)
+        lowest, expires = await _in_cut(row)
+        highest = lowest
         async for change in row.later():
-            step = (change.new or 0) - (change.old or 0)
+            step = (change.new.times if change.new else 0) - (change.old.times if change.old else 0)
             lowest += min(step, 0)
             highest += max(step, 0)
         found = count_in(found_item(row)).items
-        if lowest <= found <= highest:
+        if lowest <= found <= highest or self._expiry.is_near(expires or time_on(found_item(row))):
             return None
         expected = min(max(found, lowest), highest)
         return Difference("wrong", named_key(self._table, row.key), {"items": expected}, {"items": found})
@@ -184,8 +201,8 @@ class ValueCounts:
         return ValueCount(items, retained=old.retained or left_unseen or created_unseen)
 
 
-async def _items_in_cut(row: Row) -> int:
-    total = 0
-    async for times in row.expected():
-        total += times
+async def _in_cut(row: Row) -> Occurrences:
+    total = Occurrences(0, expires=None)
+    async for one in row.expected():
+        total = Occurrences(total.times + one.times, one.expires)
     return total

@@ -23,13 +23,14 @@ from tailrace.operators.aggregate.value_counts import (
     Totals,
     ValueCount,
     count_in,
+    count_item,
     count_key,
     needs_notes,
     retaining_row_note,
 )
 from tailrace.plan.values import Key
 from tailrace.rows.layout import RowLayout
-from tailrace.state.table import ABSENT, to_item
+from tailrace.state.table import ABSENT
 
 VALUES_AT_ONCE = TRANSACTION_ACTIONS - 4  # beside the guard, the row, and two notes of it
 
@@ -92,6 +93,7 @@ class ValueFolds:
         found = await reads.get_many(self._table.dynamo, self._table.schema, addresses)
         totals = {name: Totals.in_row(folded, name) for name in view.distincts}
         had_retained = any(total.retained for total in totals.values())
+        expires = await self._layout.expiry.time(key)
         writes = []
         for address, step in steps.items():
             before = count_in(found.get(address))
@@ -104,7 +106,7 @@ class ValueFolds:
                     "a value's count would fall below zero, so something else has changed it or its row"
                 )
             if after != before:
-                writes.append(self._write(address, before, after))
+                writes.append(self._write(address, before, after, expires))
         for name, member in view.distincts.items():
             folded = totals[name].put_in(folded, member)
         if not writes and piece.is_last:
@@ -114,10 +116,10 @@ class ValueFolds:
             writes.append(actions.put(self._table.name, retaining_row_note(self._layout, key)))
         return Joint(folded, writes, pieces, piece.is_last)
 
-    def _write(self, address: Key, before: ValueCount, after: ValueCount) -> Action:
+    def _write(self, address: Key, before: ValueCount, after: ValueCount, expires: int | None) -> Action:
         key = encode_key(self._table.schema, address)
         if after.exists:
-            return actions.put(self._table.name, to_item(key, after), _as_read(before))
+            return actions.put(self._table.name, count_item(key, after, expires), _as_read(before))
         return actions.delete(self._table.name, key, _as_read(before))
 
     async def _require_current(self, key: Key, row: RowState, address: Key, count: ValueCount) -> None:

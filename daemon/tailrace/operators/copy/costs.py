@@ -16,6 +16,7 @@ from tailrace.operators.costs import (
     fan_out,
     ordered_write_units,
     popularity,
+    read_units,
     share_that_changes,
 )
 from tailrace.operators.samples import TEXT_BYTES, SampleValues, unconnected_state_table
@@ -48,7 +49,12 @@ class CopyCosts(LaneCosts):
 
     def batch(self, events: float) -> Units:
         effects = events * fan_out(self.view.feeds)
-        return Units(self._reads_after_deletes(effects), ordered_write_units(effects, [self._writes]))
+        reads = self._reads_after_deletes(effects)
+        if self.view.expiry:
+            reads += (
+                effects * self.effective_share * read_units(self._writes.size)
+            )  # to see that a row stands
+        return Units(reads, ordered_write_units(effects, [self._writes]))
 
     @cached_property
     def _writes(self) -> OrderedWrites:

@@ -10,6 +10,7 @@ from tailrace.plan.changes import Event, LogRecord
 from tailrace.plan.projections import Copy, ViewPlan
 from tailrace.plan.values import Item, Key, Value, Values
 from tailrace.rows.content import SharingEncoder, framed, projected
+from tailrace.rows.expiry import RowExpiry, with_time
 from tailrace.rows.keys import rows_for
 from tailrace.rows.layout import RowLayout, require_storable
 from tailrace.rows.source_items import as_source
@@ -32,13 +33,18 @@ def copy_of(view: ViewPlan) -> Copy:
     return view.copy
 
 
-def copy_rows(view: ViewPlan, copy: Copy, key: Key, image: Values) -> dict[Key, dict[str, Value]]:
+def copy_rows(
+    view: ViewPlan, copy: Copy, key: Key, image: Values, expiry: RowExpiry | None = None
+) -> dict[Key, dict[str, Value]]:
     """The values of each row that the image gives. Raises `BadRecord` if a field that is read fails."""
     rows = rows_for(view, copy.feed, key, image)
     if not rows:
         return {}
     columns = projected(copy.columns, image)
-    return {row: framed(view, fields, columns) for row, fields in rows.items()}
+    return {
+        row: framed(view, with_time(fields, expiry.compute(row) if expiry else None), columns)
+        for row, fields in rows.items()
+    }
 
 
 class CopyDeriver:
@@ -65,7 +71,7 @@ class CopyDeriver:
     def _items(self, image: Image) -> dict[Key, Item]:
         layout = self._layout
         image.require_usable()
-        rows = copy_rows(layout.view, self._copy, image.key, image)
+        rows = copy_rows(layout.view, self._copy, image.key, image, layout.expiry)
         for values in rows.values():
             layout.require_indexable(values)
         items = {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tailrace.dynamo.codec import encode
 from tailrace.operators.comparison import Row, last_of
 from tailrace.operators.copy.rows import CopyRows
 from tailrace.operators.view_rows import found_item, may_replace, without
@@ -29,7 +30,7 @@ class CopyLoader:
         revision = copy_revision(self._rows.state.generation, version=0)
         found = found_item(row)
         if self._view.remembers:
-            wanted = await self._wanted(row, found)
+            wanted = await self._with_time(row, await self._wanted(row, found))
         else:
             wanted = await row.only_contribution()
         adopt = may_replace(self._rows.context, found)
@@ -38,6 +39,14 @@ class CopyLoader:
         if wanted is not None and not _is_loaded(wanted, found):
             return writer.put(row.key, wanted, revision, adopt=adopt)
         return None
+
+    async def _with_time(self, row: Row, item: Item | None) -> Item | None:
+        """A row that has outlived its source still expires as the present definition says."""
+        time = await self._rows.layout.expiry.time(row.key)
+        if item is None or time is None or self._view.expiry is None:
+            return item
+        attribute = self._view.expiry.attribute
+        return item if item.get(attribute) == encode(time) else item | {attribute: encode(time)}
 
     async def _wanted(self, row: Row, found: Item | None) -> Item | None:
         """What a row should hold that may rightly differ from its source, or outlive it."""

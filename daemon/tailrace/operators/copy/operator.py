@@ -9,6 +9,7 @@ from tailrace.operators.copy.past import CopyPast
 from tailrace.operators.copy.permissions import grant_worker
 from tailrace.operators.copy.redrive import CopyRedriver
 from tailrace.operators.copy.rows import CopyRows
+from tailrace.operators.expiring import with_expiry
 from tailrace.operators.protocols import Operator, OperatorContext, OperatorType, Output
 from tailrace.operators.view_rows import StampedLocator
 from tailrace.plan.projections import ViewPlan
@@ -26,7 +27,7 @@ def _open(view: ViewPlan, context: OperatorContext) -> Operator:
         comparer=comparer,
         blind_spots=comparer.blind_spots,
     )
-    return Operator(rows.deriver, [output], CopyApplier(rows), CopyRedriver(rows))
+    return with_expiry(Operator(rows.deriver, [output], CopyApplier(rows), CopyRedriver(rows)), rows.layout)
 
 
 COPY = OperatorType(_open, describe_cost, grant_worker)

@@ -33,9 +33,30 @@ class CopyWriter(RowWriter):
     ) -> None:
         if self.announces_deletes:
             await self._announce([write for write in writes if write.deletes], guard)
+        if self._view.expiry:
+            writes = await self._unexpired(writes)
         await super().write(writes, fence, guard, commit)
 
-    async def _on_blocked(self, blocked: list[tuple[RowWrite, Item | None]], fence: Fence) -> None:
+    async def _unexpired(self, writes: list[RowWrite]) -> list[RowWrite]:
+        """Returns the writes of rows that are kept. The put of one that stands needs it to stand still."""
+        layout = self._layout
+        puts = [write.key for write in writes if not write.deletes]
+        addresses = [layout.row_key(key) for key in await layout.expiry.kept(puts)]
+        found = await reads.get_many(self._dynamo, self.table, addresses)
+        standing = {key for key, item in found.items() if epoch_of(item) == layout.state_table.epoch}
+        kept = set(await layout.expiry.kept(write.key for write in writes))
+        return [
+            write.on_condition(self.table, layout.still_there) if write.key in standing else write
+            for write in writes
+            if write.key in kept
+        ]
+
+    async def _on_blocked(
+        self, blocked: list[tuple[RowWrite, Item | None]], fence: Fence, guard: Action
+    ) -> None:
+        if vanished := [write for write, item in blocked if item is None and self._view.expiry]:
+            await self.write([self.put(one.key, one.item, one.revision) for one in vanished], fence, guard)
+            blocked = [(write, item) for write, item in blocked if item is not None]
         if any(epoch_of(item or {}) for _, item in blocked):
             raise another_deployment(self._view.name)
         failures = []
@@ -79,11 +100,14 @@ class CopyWriter(RowWriter):
         layout = self._layout
         epoch = layout.state_table.epoch
         found = await reads.get_many(self._dynamo, self.table, [layout.row_key(one.key) for one in deletes])
+        kept = set(await layout.expiry.kept(write.key for write in deletes))
         marks = []
         for write in deletes:
             # A row that someone has just deleted may be restored yet, and the mark undoes that.
             item = found.get(write.key, write.last)
-            if item and epoch_of(item) == epoch:
+            if item and epoch_of(item) == epoch and write.key in kept:
+                may_expire = self._view.expiry and write.key in found
+                condition = layout.still_there if may_expire else self._condition
                 marked = item | bookkeeping(Stamp(ROW_FORMAT, epoch, deleting=True), write.revision)
-                marks.append(actions.put(self.table.name, marked, self._condition))
+                marks.append(actions.put(self.table.name, marked, condition))
         return marks
