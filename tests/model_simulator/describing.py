@@ -14,12 +14,13 @@ def describe(scenario):
     without_imports = source.partition("import Attr\n\n")[2]
     lines = [without_imports, f"# {_as_call(scenario, hidden=('models', 'steps'))}"]
     for step in scenario.steps:
-        lines.append(_as_call(step, hidden=("models", "writes")))
+        lines.append(_as_call(step, hidden=("models", "writes", "stock")))
         if isinstance(step, steps.Deploy):
             deployed = render(step.models, versions={})
             changes = difflib.ndiff(source.splitlines(), deployed.splitlines())
             lines += [f"    {line}" for line in changes if line[0] in "+-" and line[1:].strip()]
             source = deployed
+        lines += [f"    before: {_as_call(write)}" for write in getattr(step, "stock", ())]
         lines += [f"    meanwhile: {_as_call(write)}" for write in getattr(step, "writes", ())]
     return "\n".join(lines)
 

@@ -15,10 +15,10 @@ ANY_TEXT = "any text"
 _MOST_BYTES = (2048, 1024)  # of a partition key and of a sort key
 
 
-def text_of(value, width=0):
+def text_of(value, width=0, case=None):
     """Returns a value as it is spelled in a key."""
     if isinstance(value, str):
-        return value
+        return getattr(value, case)() if case else value
     if isinstance(value, bytes):
         return value.hex()
     return spell(value).zfill(width)
@@ -62,13 +62,13 @@ def reads_back(table, templates, values, key):
         pieces = parse_template(template)
         types = {}
         wanted = {}
-        for _, name, width in pieces:
+        for _, name, width, case in pieces:
             if name and width:
                 types[name] = "int"
                 wanted[name] = values[name]
             elif name:
                 types[name] = ANY_TEXT
-                wanted[name] = text_of(values[name])
+                wanted[name] = text_of(values[name], case=case)
         if next(_split(part, pieces, types, table.delimiter), None) != wanted:
             return False
     return True
@@ -81,6 +81,11 @@ def fits_view(models, view, table_name, key):
         return False
     candidates = readings(table, view.key, models.key_types(view), key)
     return any(reads_back(table, view.key, values, key) for values in candidates)
+
+
+def key_fields(models, view, key):
+    """Returns the key fields of the view's row at this key, as the key spells them."""
+    return next(iter(readings(models.table_of(view), models.key_of(view), models.key_types(view), key)), {})
 
 
 def fits_part_by_part(table, templates, key):
@@ -109,12 +114,12 @@ def key_attributes(table, key):
 def _part(kind, template, values):
     if kind == "S":
         part = ""
-        for text, name, width in parse_template(template):
+        for text, name, width, case in parse_template(template):
             part += text
             if name:
-                part += text_of(values[name], width)
+                part += text_of(values[name], width, case)
         return part
-    ((text, name, _),) = parse_template(template)
+    ((text, name, _, _),) = parse_template(template)
     if name:
         return values[name]
     return int(text) if kind == "N" else text.encode()
@@ -123,7 +128,7 @@ def _part(kind, template, values):
 def _readings(kind, template, types, delimiter, part):
     if kind == "S":
         return list(_split(part, parse_template(template), types, delimiter))
-    ((_, name, _),) = parse_template(template)
+    ((_, name, _, _),) = parse_template(template)
     if not name:
         matches = part == _part(kind, template, {})
         return [{}] if matches else []
@@ -138,7 +143,7 @@ def _split(text, parts, types, delimiter):
         if not text:
             yield {}
         return
-    (prefix, name, width), *rest = parts
+    (prefix, name, width, case), *rest = parts
     if not text.startswith(prefix):
         return
     text = text[len(prefix) :]
@@ -150,12 +155,12 @@ def _split(text, parts, types, delimiter):
         if delimiter and delimiter in text[:end]:
             return
         for later in _split(text[end:], rest, types, delimiter):
-            value = _value(text[:end], types[name], width)
+            value = _value(text[:end], types[name], width, case)
             if value is not None:
                 yield {name: value, **later}
 
 
-def _value(text, kind, width):
+def _value(text, kind, width, case=None):
     """Returns the value that is spelled exactly so, or None."""
     if kind == ANY_PADDING:
         return int(text) if re.fullmatch("-?[0-9]+", text) else None
@@ -165,4 +170,4 @@ def _value(text, kind, width):
         value = {"str": str, "bytes": bytes.fromhex, "int": int, "Decimal": Decimal}[kind](text)
     except (ValueError, InvalidOperation):
         return None
-    return value if text_of(value, width) == text else None
+    return value if text_of(value, width, case) == text else None

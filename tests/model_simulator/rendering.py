@@ -1,6 +1,8 @@
 """Specs as the source text of a models file."""
 
-from tests.model_simulator.specs import SERIAL, Function, placeholders
+import re
+
+from tests.model_simulator.specs import ALIAS, EXPIRY_TIMES, SERIAL, Function, Other, original, placeholders
 from tests.model_simulator.values import literal
 
 INDEX = "byRank"
@@ -12,23 +14,34 @@ from typing import Any
 import tailrace as tr
 from tailrace import Attr
 """
-_FORMULAS = {"times": "{value} * {constant}", "prefix": "{value}[:{constant}]", "share": "share({value})"}
+_FORMULAS = {
+    "times": "{value} * {constant}",
+    "prefix": "{value}[:{constant}]",
+    "share": "share({value})",
+    "split": "[{{'group': piece, 'score': {constant}}} for piece in {value}.split('#') * 2]",
+}
+_DIGESTS = {"str": "sum({}.upper().encode())", "bytes": "sum({})", "int": "{}", "Decimal": "int({})"}
 
 
 def render(models, versions):
     """Returns the models file. `versions` has each projection's schema version, by name."""
-    blocks = [_HEAD + f"\ntable = {_table(models.table)}"]
-    blocks += [_entity(models, entity, versions) for entity in models.entities]
+    tables = [f"{_table_name(table)} = {_table(table)}" for table in models.tables]
+    blocks = ["\n".join([_HEAD, *tables])]
+    for entity in models.entities:
+        blocks += [_entity(models, entity, versions), *_alias(models, entity.name)]
+    for element in models.elements:
+        if element.name in map(original, models.sources):
+            blocks += [_element(element), *_alias(models, element.name)]
+    for view in models.views:
+        if not view.embedded:
+            blocks += [*_items(models, view), _view(models, view, versions), *_alias(models, view.name)]
     for projection in models.projections:
-        if isinstance(projection, Function):
-            if projection.projector:
-                blocks.append(_projector(models, projection, versions))
-            else:
-                blocks.append(_consumer(projection, versions))
-            continue
-        blocks += [_item(models, projection, member) for member in projection.members if member.verb == "top"]
-        if not projection.embedded:
-            blocks.append(_view(models, projection, versions))
+        if not isinstance(projection, Function):
+            blocks += _items(models, projection) if projection.embedded else []
+        elif projection.projector:
+            blocks.append(_projector(models, projection, versions))
+        else:
+            blocks.append(_consumer(models, projection, versions))
     return "\n\n\n".join(blocks) + "\n"
 
 
@@ -65,6 +78,10 @@ def _key(parts):
     return dict(zip(("pk", "sk"), map(repr, parts), strict=False))
 
 
+def _table_name(table):
+    return re.sub(r"\W", "_", table.name.lower())
+
+
 def _table(table):
     indexes = None
     if table.index:
@@ -86,9 +103,15 @@ def _key_attributes(key):
 
 
 def _class_name(models, name):
-    if models.entity(name) or not models.by_name[name.lower()].renamed:
-        return name
-    return f"{name}Renamed"
+    view = models.by_name.get(name.lower())
+    return f"{name}Renamed" if view and view.renamed else name
+
+
+def _alias(models, name):
+    """Returns the line that declares a source's alias, if something reads that."""
+    if name + ALIAS not in models.sources:
+        return []
+    return [f"{name}{ALIAS} = tr.alias({_class_name(models, name)}, '{name.lower()}_again')"]
 
 
 def _identity(projection, versions):
@@ -110,19 +133,36 @@ def _predicate(owner, predicate):
         return f"~{_predicate(owner, predicate.parts[0])}"
     if predicate.parts:
         return "(" + f" {predicate.operator} ".join(_predicate(owner, part) for part in predicate.parts) + ")"
-    return f"{owner}.{predicate.field}.{predicate.operator}({_optional(predicate.value) or ''})"
+    operands = ", ".join(
+        f"{owner}.{operand.field}" if isinstance(operand, Other) else literal(operand)
+        for operand in predicate.operands
+    )
+    if predicate.operator == "is_in":
+        operands = f"[{operands}]"
+    return f"{owner}.{predicate.field}.{predicate.operator}({operands})"
 
 
 def _entity(models, entity, versions):
-    """Returns an entity's class, after the constants and helpers that its computed fields read."""
     tag = entity.tag
     if tag and len(entity.tag_values) > 1:
         tag = (entity.tag_attribute, entity.tag_values)
-    options = {"table": "table", **_key(entity.key), "tag": _optional(tag), "indexes": _indexes(entity)}
-    body = [_field(field) for field in entity.fields if not field.formula]
+    options = {"table": _table_name(entity.table), **_key(entity.key)}
+    options |= {"tag": _optional(tag), "indexes": _indexes(entity)}
+    derived = []
     if derived_fields := models.by_name.get(entity.name.lower()):
         options |= _identity(derived_fields, versions)
-        body += [_derived(models, derived_fields, member) for member in derived_fields.members]
+        derived = [_derived(models, derived_fields, member) for member in derived_fields.members]
+    return _class_of_fields(entity, _call(entity.name, "tr.Entity", **options), derived)
+
+
+def _element(element):
+    return _class_of_fields(element, f"{element.name}(tr.Element, of={element.holder}.{element.listed_in})")
+
+
+def _class_of_fields(entity, heading, derived=()):
+    """Returns a class, after the constants and helpers that its computed fields read."""
+    body = [_field(entity, field) for field in entity.fields if not field.formula]
+    body += derived
     above = []
     for field in entity.fields:
         if field.formula:
@@ -132,7 +172,7 @@ def _entity(models, entity, versions):
                 helper = f"share_of_{entity.name.lower()}"
                 above.append(f"def {helper}(value):\n    return 60 * {constant} // value")
             body += _computed(entity, field, constant)
-    lines = [f"class {_call(entity.name, 'tr.Entity', **options)}:"]
+    lines = [f"class {heading}:"]
     lines += [f"    {line}".rstrip() for line in body]
     return "\n\n\n".join([*above, "\n".join(lines)])
 
@@ -143,14 +183,18 @@ def _hint(field):
     return field.type
 
 
-def _field(field):
+def _field(entity, field):
+    if field.inherits:
+        return f"{field.name} = tr.inherit({entity.holder}.{field.inherits})"
     declaration = f"{field.name}: Attr[{_hint(field)}]"
     if field.type == "Any" and field.optional:
         declaration = f"{field.name}: Attr[Any | None]"
     if field.from_key:
         return f"{declaration} = tr.from_key()"
     arguments = []
-    if field.stored_as:
+    if field.path:
+        arguments.append(f"path={(field.attribute, *field.path)!r}")
+    elif field.stored_as:
         arguments.append(repr(field.stored_as))
     if field.optional:
         arguments.append("default=None")
@@ -195,6 +239,10 @@ def _copy(owner, field, preview, stored_as):
     return _call("tr.preview", f"{owner}.{field}", preview, stored_as=_optional(stored_as))
 
 
+def _items(models, view):
+    return [_item(models, view, member) for member in view.members if member.verb == "top"]
+
+
 def _item(models, view, member):
     """Returns the class of a top-n list's entries."""
     owner = _class_name(models, member.source)
@@ -206,6 +254,10 @@ def _member(models, view, member):
     stored_as = _optional(member.stored_as)
     if member.verb == "constant":
         return _call("tr.constant", literal(member.value), stored_as=stored_as)
+    if member.verb == "expires":
+        digest = _DIGESTS[models.key_types(view)[member.field]].format(member.field)
+        time = f"{EXPIRY_TIMES}[({digest} + {member.value}) % {len(EXPIRY_TIMES)}]"
+        return _call("tr.expires", f"lambda {member.field}: {time}", stored_as=stored_as)
     owner = _class_name(models, member.source)
     if member.verb == "copy":
         return _copy(owner, member.field, member.size, member.stored_as)
@@ -242,9 +294,10 @@ def _view(models, view, versions):
     if view.renamed:
         name = repr(view.name.lower())
     options = {
-        "table": view.table and _table(view.table),
+        "table": view.table and _table_name(view.table),
         **_key(view.key),
         "where": _view_where(models, view),
+        "sparse": view.sparse or None,
         "history": view.history or None,
         **_follow(view.follow),
         "mode": _mode(view),
@@ -293,7 +346,8 @@ def _projector(models, projector, versions):
     return "\n\n\n".join(blocks)
 
 
-def _consumer(consumer, versions):
+def _consumer(models, consumer, versions):
+    """Returns a consumer that notes each change: of an image, its serial and the derived fields named."""
     owner = consumer.source
     options = {
         "where": _predicate(owner, consumer.where),
@@ -302,9 +356,13 @@ def _consumer(consumer, versions):
         "backfill": _unless_default(consumer.backfill, True),
         **_identity(consumer, versions),
     }
+    noted = _field_list("row", [SERIAL, *(name for _, name in models.derived_read(consumer))])
+    raw = "None"
+    if consumer.raw:
+        raw = "(change.raw_old, change.raw_new)"
     return (
         f"DELIVERED = []\n\n\n@{_call('tr.consumer', owner, **options)}\n"
         f"async def {consumer.name.lower()}(change):\n"
-        f"    old, new = (None if row is None else row.{SERIAL} for row in (change.old, change.new))\n"
-        "    DELIVERED.append(((change.event, old, new), change.backfill, change.idempotency_key))"
+        f"    old, new = (None if row is None else {noted} for row in (change.old, change.new))\n"
+        f"    DELIVERED.append((change.event, old, new, change.backfill, change.idempotency_key, {raw}))"
     )

@@ -6,12 +6,10 @@ from dataclasses import replace
 from tests.model_simulator import steps
 from tests.model_simulator.generator.dice import Dice
 from tests.model_simulator.generator.editing import edited
-from tests.model_simulator.generator.pools import POOLS, value_for
+from tests.model_simulator.generator.pools import pool_of, value_for
 from tests.model_simulator.generator.projections import draw_models
-from tests.model_simulator.oracle.application import FLAWS
-from tests.model_simulator.specs import SERIAL, placeholders
-
-_POOL_OF_TYPE = {"str": "group", "int": "seq", "Decimal": "amount", "bytes": "blob"}
+from tests.model_simulator.oracle.application import FLAWS, as_stored
+from tests.model_simulator.specs import LISTS_OF_MAPS, SERIAL, placeholders
 
 
 def invent(seed):
@@ -58,6 +56,7 @@ class _ScenarioBuilder:
         for _ in range(rng.choice([1, 2, 2, 3])):
             script += self._traffic()
             script += rng.choice(incidents)()
+            script += self._expiry()
         script += self._traffic()
         if self.chance(0.3):
             script.append(steps.Clear())
@@ -74,31 +73,56 @@ class _ScenarioBuilder:
             log=log,
             adopts=self.chance(0.6),
             batch_records=rng.choice([1, 3, 1000, 1000]),
+            real_names=self.dice.leans_to("tables", 0.5),
         )
 
-    def _draw(self, pool):
-        if self.chance(self.awkward_share):
-            return self.rng.choice(POOLS[pool])
-        return self.rng.choice(POOLS[pool][:3])
+    def _draw(self, kind, name=None):
+        pool = pool_of(kind, name)
+        value = self.rng.choice(pool if self.chance(self.awkward_share) else pool[:3])
+        if kind == "str" and self.dice.leans_to("cases", 0.3):
+            return value.swapcase()
+        if kind == "Any" and self.dice.leans_to("comparisons", 0.5):
+            return self.rng.choice(pool)
+        return value
 
-    def _value(self, field):
+    def _value(self, entity, field):
         if field.name == SERIAL:
             return self.serial
         if field.name == "note":
             return f"~note{self.serial}~"
-        return value_for(field, self._draw(field.name))
+        if field.type in LISTS_OF_MAPS:
+            return self._maps(entity, field)
+        return value_for(field, self._draw(field.type, field.name))
 
-    def _put(self):
-        rng = self.rng
-        self.serial += 1
-        entity = rng.choice(self.models.entities)
+    def _values(self, entity):
         values = {}
         for field in entity.fields:
             may_lack = field.optional or field.default is not None
-            if not field.formula and not (may_lack and self.chance(0.25)):
-                values[field.name] = self._value(field)
+            if not field.formula and not field.inherits and not (may_lack and self.chance(0.25)):
+                values[field.name] = self._value(entity, field)
+        return values
+
+    def _maps(self, entity, field):
+        """Returns a list of elements, of which two may be equal, and one may be faulty."""
+        element = next(
+            e for e in self.models.elements if (e.holder, e.listed_in) == (entity.name, field.name)
+        )
+        maps = [as_stored(element, self._values(element)) for _ in range(self.rng.choice([0, 1, 2, 2, 3]))]
+        if maps and self.chance(0.3):
+            maps.append(maps[0])
+        if self.chance(self.flawed_share):
+            values = self._values(element)
+            flawed = as_stored(element, values, self.rng.choice(FLAWS), self.rng.choice([*values, None]))
+            maps.insert(self.rng.randrange(len(maps) + 1), self.rng.choice([flawed, flawed, "no map", None]))
+        return maps
+
+    def _put(self, entity=None):
+        rng = self.rng
+        self.serial += 1
+        entity = entity or rng.choice(self.models.entities)
+        values = self._values(entity)
         if self.standing and self.chance(0.4):
-            values = self._as_overwrite(entity, values, earlier=rng.choice(self.standing).values)
+            values = self._as_overwrite(entity, values, earlier=rng.choice(self.standing))
         put = steps.Put(entity.name, values, update=self.chance(0.5))
         if self.chance(self.flawed_share):
             flawed_field = rng.choice([name for name in values if name != SERIAL])
@@ -106,12 +130,16 @@ class _ScenarioBuilder:
         self.standing.append(put)
         return put
 
-    def _as_overwrite(self, entity, values, earlier):
+    def _as_overwrite(self, entity, fresh, earlier):
         """Returns the values with the key of an earlier put, and some of its other values."""
         in_key = placeholders(entity.key)
-        kept = [name for name in earlier if name in in_key or self.chance(0.6)]
-        values = values | {name: earlier[name] for name in kept if name in in_key or name in values}
+        kept = [name for name in earlier.values if name in in_key or self.chance(0.6)]
+        values = fresh | {name: earlier.values[name] for name in kept if name in fresh}
         values[SERIAL] = self.serial
+        if "lines" in fresh and (earlier.entity != entity.name or self.chance(0.3)):
+            values["lines"] = fresh["lines"]  # another entity's are of another element
+        elif "lines" in fresh and self.chance(0.5):
+            values["lines"] = self.rng.choice([values["lines"][1:], values["lines"][::-1]])
         if "labels" in values:  # the earlier put's entity may hold them as another type
             values["labels"] = value_for(self.models.field(entity.name, "labels"), sorted(values["labels"]))
         return values
@@ -137,7 +165,7 @@ class _ScenarioBuilder:
         rng = self.rng
         script = self._writes(rng.choice([1, 3, 6]))
         if self.chance(0.25):
-            script.append(steps.Reshard(rng.randrange(3), split=self.chance(0.4)))
+            script.append(steps.Reshard(rng.randrange(9), split=self.chance(0.4)))
             script += self._writes(2)
         if self.chance(0.2):
             script.append(steps.Work(rng.choice([0.1, 2])))
@@ -152,12 +180,15 @@ class _ScenarioBuilder:
     # The incidents. Each returns a list of steps.
 
     def _deploy(self):
-        self.deployed.append(edited(self.dice, self.models))
+        before = self.models
+        self.deployed.append(edited(self.dice, before))
+        gained = self.models.entities[len(before.entities) :]
         deploy = steps.Deploy(
             self.models,
             versions=self.rng.choice(["raised", "raised", "kept"]),
             by_rebuild=self.chance(0.2),
             purge=self.chance(0.7),
+            stock=tuple(self._put(entity) for entity in gained * 2),
             writes=self._meanwhile(),
         )
         if self.chance(0.2):
@@ -168,6 +199,7 @@ class _ScenarioBuilder:
         before = self.models
         script = self._deploy() + self._writes(2)
         self.deployed.append(before)
+        self.standing = [put for put in self.standing if before.entity(put.entity)]
         return [*script, steps.Deploy(before, versions="as before")]
 
     def _tamper(self):
@@ -193,7 +225,7 @@ class _ScenarioBuilder:
         script = []
         for _ in range(self.rng.choice([1, 2])):
             types = self.models.key_types(view)
-            values = {name: self._draw(_POOL_OF_TYPE[kind]) for name, kind in types.items()}
+            values = {name: self._draw(kind) for name, kind in types.items()}
             script.append(
                 steps.Neighbour(
                     view.name.lower(), values, old_handler=self.chance(0.3), near_miss=self.chance(0.2)
@@ -205,6 +237,16 @@ class _ScenarioBuilder:
 
     def _downtime(self):
         return [steps.Downtime(hours=self.rng.choice([3, 30, 30]), writes=tuple(self._writes(4)))]
+
+    def _expiry(self):
+        """Returns, for models whose rows expire, the passing of a time and TTL's removals."""
+        script = []
+        if any(view.expiry for view in self.models.views):
+            if self.chance(0.7):
+                script += [steps.Lapse(writes=self._meanwhile()), *self._traffic()]
+            if self.chance(0.6):
+                script.append(steps.Sweep(stride=self.rng.choice([1, 2])))
+        return script
 
     def _drop(self):
         return [steps.Drop(self._name(), purge=self.chance(0.6))]

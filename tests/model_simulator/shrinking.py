@@ -11,6 +11,7 @@ from tests.model_simulator.specs import SERIAL, Function, View, has_mutations, s
 
 _STEP_OPTIONS = (
     "writes",
+    "stock",
     "update",
     "flaw",
     "ttl",
@@ -21,9 +22,9 @@ _STEP_OPTIONS = (
     "old_handler",
     "killed_after",
 )
-_VIEW_OPTIONS = ("where", "follow", "history", "mutation", "index", "renamed")
+_VIEW_OPTIONS = ("where", "follow", "history", "sparse", "mutation", "index", "renamed")
 _MEMBER_OPTIONS = ("where", "follow", "mutation", "stored_as", "by", "descending")
-_FUNCTION_OPTIONS = ("where", "follow", "fields", "keyed", "form", "backfill")
+_FUNCTION_OPTIONS = ("where", "follow", "fields", "keyed", "form", "backfill", "raw")
 _TOLD_APART_BY_WORDS = (Kind.CRASHED, Kind.MODELS_REFUSED, Kind.NEEDLESS_REFUSAL, Kind.MISSING_REFUSAL)
 
 
@@ -101,7 +102,7 @@ def _simpler_steps(scenario):
 
 
 def _simpler_setting(scenario):
-    yield from _with_defaults(scenario, ("shards", "log", "adopts", "batch_records"))
+    yield from _with_defaults(scenario, ("shards", "log", "adopts", "batch_records", "real_names"))
     mutated = any(any(map(has_mutations, models.views)) for models in scenario.all_models)
     if scenario.client and scenario.log == "streams" and not mutated:
         yield replace(scenario, client=False)
@@ -120,17 +121,21 @@ def _simpler_models(scenario):
 def _with_models(scenario, versions):
     """Returns the scenario with these versions of the models in place of its own."""
     first, *later = versions
+    deployed = first
     script = []
     for step in scenario.steps:
         if isinstance(step, steps.Deploy):
             step = replace(step, models=later.pop(0))
-        script += _for_models(first, [step])
+            deployed = step.models
+        script += _for_models(deployed, [step])
     return replace(scenario, models=first, steps=tuple(script))
 
 
 def _for_models(models, script):
     """Yields the steps without the entities and the fields that these models lack."""
     for step in script:
+        if getattr(step, "stock", ()):
+            step = replace(step, stock=tuple(_for_models(models, step.stock)))
         if getattr(step, "writes", ()):
             yield replace(step, writes=tuple(_for_models(models, step.writes)))
         elif not isinstance(step, steps.Put | steps.Delete):
@@ -149,13 +154,13 @@ def _simplifications(models):
     for projection in models.projections:
         for change, simpler in _simpler_projections(projection):
             yield (projection.name, change), models.having(simpler)
-    for entity in models.entities:
+    for entity in models.entities + models.elements:
         for change, simpler in _simpler_entities(entity):
             yield ("entity", entity.name, change), models.having_entity(simpler)
-    for option in ("index", "delimiter"):
-        for table in _with_defaults(models.table, [option]):
-            if not any(entity.index for entity in models.entities):
-                yield ("table", option), replace(models, table=table)
+    for table in models.tables:
+        if not any(entity.index for entity in models.entities if entity.table == table):
+            for option, simpler in _each_with_default(table, ("index", "delimiter")):
+                yield ("table", table.name, option), models.having_table(simpler)
 
 
 def _simpler_projections(projection):
@@ -181,6 +186,10 @@ def _simpler_entities(entity):
     for place, field in enumerate(entity.fields):
         if field.name != SERIAL:
             yield field.name, replace(entity, fields=_without(entity.fields, place))
+        if field.path:
+            plain = replace(field, stored_as=None, path=())
+            yield (field.name, "path"), replace(entity, fields=swapped(entity.fields, plain))
+            continue
         for option, simpler in _each_with_default(field, ("stored_as", "from_key")):
             yield (field.name, option), replace(entity, fields=swapped(entity.fields, simpler))
 

@@ -4,14 +4,23 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cache, cached_property
 from string import Formatter
+from typing import NamedTuple
 
 EVENTS = ("created", "updated", "removed")
 SCALARS = ("str", "int", "Decimal", "bytes")
 NUMBERS = ("int", "Decimal")
 COLLECTIONS = {"set[str]": "str", "list[str]": "str", "set[int]": "int"}
+LISTS_OF_MAPS = ("list[dict[str, Any]]", "list[Any]")
 SUMS = ("count", "total")
+CASES = ("lower", "upper")
 SERIAL = "serial"
 """A field of every entity, which holds the number of the write."""
+ALIAS = "Again"
+"""The end of a source's name that makes it an alias, as OrderAgain is one of Order."""
+START = 1_800_000_000
+"""The time at which a run begins."""
+EXPIRY_TIMES = tuple(START + hours * 3600 for hours in (-1, 2, 4, 9000))
+"""A row that expires has one of these: past from the start, passed during some runs, or never reached."""
 
 
 class Storage(Enum):
@@ -19,7 +28,7 @@ class Storage(Enum):
 
     COPY = auto()  # one for each source item
     AGGREGATE = auto()  # fed by many items, and never deleted
-    SPARSE = auto()  # fed by many items, and there only while one passes the view's `where`
+    SPARSE = auto()  # fed by many items, and there only while it has one
     EMBEDDED = auto()  # derived fields on the application's item
 
 
@@ -35,7 +44,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Field:
-    """A field of an entity."""
+    """A field of a source."""
 
     name: str
     type: str
@@ -43,6 +52,9 @@ class Field:
     optional: bool = False
     default: object = None
     from_key: bool = False
+    path: tuple[str, ...] = ()  # the steps inside its attribute
+    inherits: str | None = None  # the field of the item that gives an element's field
+    derived: bool = False
     # A computed field applies a formula to another field and to a constant of the module.
     formula: str | None = None
     reads: str | None = None
@@ -55,14 +67,17 @@ class Field:
 
 @dataclass(frozen=True)
 class Entity:
-    """An entity, or with `is_view` a view as its readers see it."""
+    """An entity. With `holder` it is an element, and with `is_view` a view as its readers see it."""
 
     name: str
+    table: Table | None  # an element has neither this nor a key
     key: tuple[str, ...]  # templates
     fields: tuple[Field, ...]
     tag: tuple[str, ...] | None = None  # the attribute, and then its values
     index: tuple[str, ...] = ()
     is_view: bool = False
+    holder: str | None = None  # the entity whose items hold the list
+    listed_in: str | None = None  # and the field that is the list
 
     @property
     def tag_attribute(self):
@@ -74,19 +89,26 @@ class Entity:
 
 
 @dataclass(frozen=True)
+class Other:
+    """An operand that is another field of the row."""
+
+    field: str
+
+
+@dataclass(frozen=True)
 class Predicate:
     """A predicate: an operator on a field, or `&`, `|` or `~` on other predicates."""
 
     operator: str
     field: str | None = None
-    value: object = None
+    operands: tuple = ()
     parts: tuple["Predicate", ...] = ()
 
     @property
     def fields(self):
         """The fields that it reads."""
         if self.field:
-            return [self.field]
+            return [self.field, *(operand.field for operand in self.operands if isinstance(operand, Other))]
         read = []
         for part in self.parts:
             read += part.fields
@@ -169,12 +191,12 @@ class Member:
     name: str
     verb: str  # the function of tailrace that declares it, such as "count"
     source: str | None = None
-    field: str | None = None
+    field: str | None = None  # of the source; for `expires`, the key field that its function takes
     by: str | None = None
     size: int | None = None  # of a list, or of a preview
     descending: bool = True
     columns: tuple[Column, ...] = ()
-    value: object = None  # of a constant
+    value: object = None  # of a constant; for `expires`, a number in its function
     where: Predicate | None = None
     follow: Follow = Follow()
     mutation: bool = False
@@ -206,6 +228,7 @@ class View:
     where: tuple[tuple[str, Predicate], ...] = ()  # by source
     follow: Follow = Follow()
     history: bool = False
+    sparse: bool = False
     mutation: bool = False
     index: tuple[str, ...] = ()
     table: Table | None = None
@@ -216,7 +239,12 @@ class View:
     @cached_property
     def maintained(self):
         """The members that depend on the sources."""
-        return [member for member in self.members if member.verb != "constant"]
+        return [member for member in self.members if member.source]
+
+    @cached_property
+    def expiry(self):
+        """The member that says when a row expires, or None."""
+        return next((member for member in self.members if member.verb == "expires"), None)
 
     @cached_property
     def sources(self):
@@ -227,6 +255,19 @@ class View:
 
     def follow_of(self, member):
         return member.follow.under(self.follow)
+
+    def reads(self, member=None):
+        """Returns the fields that the view reads, or that one member needs, as (source, field)."""
+        members = [member] if member else self.maintained
+        sources = [member.source] if member else self.sources
+        read = []
+        for each in members:
+            read += [(each.source, name) for name in each.fields]
+        for field in (*self.key_fields, *(field for each in members for field in each.finds)):
+            read += [(binding.source, binding.field) for binding in field.bindings]
+        for source, predicate in self.where:
+            read += [(source, name) for name in predicate.fields]
+        return [(source, name) for source, name in read if source in sources]
 
     def bindings(self, source, member=None):
         """Returns a source's bindings, by key field. Each derived field has its own."""
@@ -253,102 +294,21 @@ class Function:
     keyed: bool = False  # it gives `key=`
     constant: int = 0  # of the module; a mapper returns it too
     form: str = "dict"  # or "dataclass", "helper" or "closure"
+    raw: bool = False  # a consumer reads the raw images
     log: str | None = None
 
     @property
     def sources(self):
         return [self.source]
 
+    def reads(self):
+        """Returns the fields that it names, as (source, field)."""
+        return [(self.source, name) for name in (*self.fields, *(self.where.fields if self.where else ()))]
 
-@dataclass(frozen=True)
-class Models:
-    """All that a models file declares."""
 
-    table: Table
-    entities: tuple[Entity, ...]
-    projections: tuple[View | Function, ...]  # each after those that it reads
-
-    @cached_property
-    def by_name(self):
-        """The projections, by the names that commands take."""
-        return {projection.name.lower(): projection for projection in self.projections}
-
-    @cached_property
-    def views(self):
-        return [projection for projection in self.projections if isinstance(projection, View)]
-
-    def entity(self, name):
-        return next((entity for entity in self.entities if entity.name == name), None)
-
-    def source(self, name):
-        """Returns an entity, or a view as its readers see it."""
-        if name not in self._sources:
-            self._sources[name] = self.entity(name) or self._as_entity(self.by_name[name.lower()])
-        return self._sources[name]
-
-    def field(self, source, name):
-        return {field.name: field for field in self.source(source).fields}[name]
-
-    def table_of(self, view):
-        return view.table or self.table
-
-    def key_of(self, view):
-        return self.entity(view.name).key if view.embedded else view.key
-
-    def key_types(self, view):
-        """Returns the type of each key field."""
-        if view.embedded:
-            return {name: self.field(view.name, name).type for name in placeholders(self.key_of(view))}
-        return {field.name: self.bound_type(field.bindings[0]) for field in view.key_fields}
-
-    def bound_type(self, binding):
-        declared = self.field(binding.source, binding.field).type
-        return COLLECTIONS[declared] if binding.each else declared
-
-    def covers(self, source, bindings):
-        """Whether the bound fields take in the source's whole key."""
-        return set(placeholders(self.source(source).key)) <= {binding.field for binding in bindings.values()}
-
-    def storage(self, view):
-        if view.embedded:
-            return Storage.EMBEDDED
-        only_copies = all(member.verb == "copy" for member in view.maintained)
-        source, *others = view.sources
-        if only_copies and not others and self.covers(source, view.bindings(source)):
-            return Storage.COPY
-        return Storage.SPARSE if view.where else Storage.AGGREGATE
-
-    def upstream(self, projection):
-        """Returns the names of the views that a projection reads, however far up."""
-        names = set()
-        for source in projection.sources:
-            if not self.entity(source):
-                names |= {source.lower(), *self.upstream(self.by_name[source.lower()])}
-        return names
-
-    def having(self, projection):
-        """Returns the models with this projection in place of the one of its name."""
-        return replace(self, projections=swapped(self.projections, projection))
-
-    def having_entity(self, entity):
-        """Returns the models with this entity in place of the one of its name."""
-        return replace(self, entities=swapped(self.entities, entity))
-
-    @cached_property
-    def _sources(self):
-        return {}
-
-    def _as_entity(self, view):
-        types = self.key_types(view)
-        fields = [Field(field.name, types[field.name], field.stored_as) for field in view.key_fields]
-        for member in view.maintained:
-            if member.verb == "top":
-                continue
-            kind = "int"
-            if member.verb != "count":
-                kind = self.field(member.source, member.field).type
-            fields.append(Field(member.name, kind, member.stored_as, optional=True))
-        return Entity(view.name, view.key, tuple(fields), is_view=True)
+def original(source):
+    """Returns the name of what an alias stands for, and any other name as it is."""
+    return source.removesuffix(ALIAS)
 
 
 def swapped(specs, new):
@@ -379,19 +339,34 @@ def is_streamed(projection):
     return not projection.mutation and not only_mutations
 
 
+class Piece(NamedTuple):
+    """A literal text of a key template, and the field that follows it."""
+
+    text: str
+    name: str | None
+    width: int = 0  # to which a number is padded
+    case: str | None = None
+
+
 @cache
 def parse_template(template):
-    """Returns each literal text of a key template, with the field that follows it and that field's width."""
     pieces = []
     for text, name, spec, _ in Formatter().parse(template):
-        width = int(spec.removesuffix("d")) if spec else 0
-        pieces.append((text, name, width))
+        if spec in CASES:
+            pieces.append(Piece(text, name, case=spec))
+        else:
+            pieces.append(Piece(text, name, width=int(spec.removesuffix("d")) if spec else 0))
     return pieces
+
+
+def cases_in(templates):
+    """Returns the case of each field that some key templates hold in one case."""
+    return {piece.name: piece.case for text in templates for piece in parse_template(text) if piece.case}
 
 
 def placeholders(templates):
     """Returns the names of the fields in some key templates, each once."""
     names = []
     for template in templates:
-        names += [name for _, name, _ in parse_template(template) if name]
+        names += [piece.name for piece in parse_template(template) if piece.name]
     return list(dict.fromkeys(names))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from tests.model_simulator.specs import Models
+from tests.model_simulator.models import Models
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Work:
 
 @dataclass(frozen=True)
 class Reshard:
-    """A shard of the stream rolls over, or splits."""
+    """A shard of some table's stream rolls over, or splits."""
 
     shard: int
     split: bool = False
@@ -81,6 +81,20 @@ class Downtime:
 
 
 @dataclass(frozen=True)
+class Lapse:
+    """The clock passes the next time at which rows expire."""
+
+    writes: tuple = ()  # made around that time, beside a worker
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """TTL removes rows whose time has passed."""
+
+    stride: int = 1  # it takes every so many
+
+
+@dataclass(frozen=True)
 class Deploy:
     """Other models are deployed."""
 
@@ -89,6 +103,7 @@ class Deploy:
     by_rebuild: bool = False  # `tailrace rebuild` comes before the new workers
     purge: bool = True  # for the projections that it retires
     writes: tuple = ()  # made meanwhile
+    stock: tuple = ()  # written to a new table before any worker reads it
     killed_after: int = 0  # the first new worker is killed after so many writes of its own
 
 
@@ -151,6 +166,7 @@ class Scenario:
     log: str = "streams"
     adopts: bool = True  # when tailrace refuses neighbours; otherwise the application deletes them
     batch_records: int = 1000
+    real_names: bool = False  # the settings give each table another name than the declared one
 
     @cached_property
     def all_models(self):

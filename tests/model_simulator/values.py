@@ -99,6 +99,10 @@ def is_derived(attribute):
     return attribute.endswith("!") or (attribute[0] == "d" and attribute[1:].isdigit())
 
 
+def derived_attributes(item):
+    return {name: value for name, value in item.items() if is_derived(name)}
+
+
 def own_attributes(item):
     """Returns what the application wrote, of an item that may have derived fields."""
     return {name: value for name, value in visible(item).items() if not is_derived(name)}

@@ -7,7 +7,7 @@ from tests.model_simulator.oracle.images import image_of
 from tests.model_simulator.oracle.retention import ROWS
 from tests.model_simulator.oracle.views import Expected
 from tests.model_simulator.specs import Function, Storage, has_mutations, is_streamed
-from tests.model_simulator.values import is_derived, literal, same, visible, without
+from tests.model_simulator.values import derived_attributes, literal, same, visible, without
 
 
 @dataclass
@@ -17,8 +17,9 @@ class Comparison:
     expected: Expected
     wrong: dict = field(default_factory=dict)  # what is wrong, by key
     absent: set = field(default_factory=set)  # the wrong rows that are not there at all
-    neighbours: set = field(default_factory=set)
+    neighbours: set = field(default_factory=set)  # by key, where the sets below go by place
     uncertain: bool = False  # the oracle does not know all of its rows
+    hides_sources: bool = False  # it does not know which of its rows are a reader's sources
     needed_letters: set = field(default_factory=set)
     blocked: set = field(default_factory=set)  # sources whose rows belong where a neighbour stands
     allowed_letters: set = field(default_factory=set)
@@ -71,11 +72,16 @@ def _compare_rows(oracle, items, extras, result):
     found = {
         key: visible(item)
         for key, item in items.items()
-        if fits_view(oracle.models, oracle.view, table.name, key)
+        if fits_view(oracle.models, oracle.view, table.name, key) and key not in expected.lapsed
     }
+    if is_aggregate:
+        # Only its bookkeeping tells whether an expired row that looks empty still has a source.
+        result.hides_sources = any(
+            same(row, oracle.builder.empty_row(key)) for key, row in expected.lapsed.items()
+        )
     for key in result.neighbours:
         result.blocked |= expected.fed_by.get(key, set())
-    result.allowed_letters |= result.blocked | result.neighbours
+    result.allowed_letters |= result.blocked
     result.most_rows = len(found.keys() | expected.rows.keys() | expected.fed_by.keys())
     for key in expected.rows | found:
         unsure = expected.unsure.get(key, set()) | expected.void
@@ -125,18 +131,19 @@ def _compare_owners(oracle, items, letters, result):
     empty = oracle.builder.empty_content()
     owners = set()
     for key, item in items.items():
-        owner = image_of(oracle.table, entity, key, item)
+        place = (oracle.table.name, key)
+        owner = image_of(entity, place, item)
         if owner is None:
             continue
         owners.add(key)
         if not owner.is_sound:
-            result.allowed_letters.add(key)
-        if owner.malformed or (owner.doubtful and key in letters):
+            result.allowed_letters.add(place)
+        if owner.malformed or (owner.doubtful and place in letters):
             continue
-        spelled = owner.spelled_key(oracle.table) or key
+        spelled = owner.spelled_key() or key
         unsure = expected.unsure.get(spelled, set()) | expected.void
         wanted = expected.rows.get(spelled) or empty
-        row = {attribute: value for attribute, value in item.items() if is_derived(attribute)}
+        row = derived_attributes(item)
         if spelled not in expected.rows or has_mutations(oracle.view):
             row = empty | row  # it reads as None until it is first written
         if not same(without(wanted, unsure), without(row, unsure)):

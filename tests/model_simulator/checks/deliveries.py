@@ -3,67 +3,95 @@
 from tests.model_simulator.failures import Failure, Kind
 from tests.model_simulator.oracle.functions import expected_changes
 from tests.model_simulator.oracle.history import Write, table_after
+from tests.model_simulator.specs import SERIAL
+from tests.model_simulator.values import literal, same, visible
 
 
 class Deliveries:
     """The changes that a consumer may get, and those that it is owed."""
 
-    def __init__(self, history):
-        self._history = history
+    def __init__(self, commits):
+        self._commits = commits  # of the store, since tailrace's own writes are changes too
         self._read_to = 0
-        self._log_changes = set()  # those that it may get from the log
-        self._backfill_changes = set()  # and from a backfill, until the next check
-        self._owed = []  # each a change, and whether it is to come from a backfill; None for either
+        self._log_changes = {}  # those that it may get from the log, each with the writes that give it
+        self._backfill_changes = {}  # and from a backfill, until the next check
+        self._owed = []  # the changes of which one must come, and whether from a backfill; None for either
         self._idempotency_keys = {}
 
     def begin(self, models, consumer, began_at):
-        """Expects a first backfill, which began when the history was `began_at` long."""
+        """Expects a first backfill, which began when there were `began_at` commits."""
         self._read_to = began_at
         self.backfill(models, consumer, began_at)
-        self.follow(models, consumer, from_backfill=None, required=consumer.backfill)
+        required = consumer.backfill and not models.derived_read(consumer)
+        self.follow(models, consumer, from_backfill=None, required=required)
 
     def backfill(self, models, consumer, began_at):
         """Expects the items that a backfill can have scanned."""
         if not consumer.backfill:
             return
-        meanwhile = self._history[began_at:]
-        rewritten = {write.key for write in meanwhile}
-        images = [
-            *table_after(self._history[:began_at]).items(),
-            *((write.key, write.new) for write in meanwhile),
-        ]
-        for key, item in images:
-            for change, must in expected_changes(models, consumer, Write(key, None, item)).items():
-                self._backfill_changes.add(change)
-                if must and key not in rewritten:
-                    self._owed.append((change, True))
+        standing = table_after(_to_items(self._commits[:began_at]))
+        scannable = {place: [item] for place, item in standing.items()}
+        for write in _to_items(self._commits[began_at:]):
+            scannable.setdefault(write.place, [None]).append(write.new)
+        for place, items in scannable.items():
+            writes = [Write(place, None, item) for item in items]
+            expected = [_expect(models, consumer, write, self._backfill_changes) for write in writes]
+            if all(expected) and len({item[SERIAL] for item in items}) == 1:
+                self._owed.append((set().union(*expected), True))
 
     def follow(self, models, consumer, from_backfill=False, required=True):
         """Expects the writes since the last look."""
-        for write in self._history[self._read_to :]:
-            for change, must in expected_changes(models, consumer, write).items():
-                self._log_changes.add(change)
-                if must and required:
-                    self._owed.append((change, from_backfill))
-        self._read_to = len(self._history)
+        for write in _to_items(self._commits[self._read_to :]):
+            owed = _expect(models, consumer, write, self._log_changes)
+            if owed and required:
+                self._owed.append((owed, from_backfill))
+        self._read_to = len(self._commits)
 
     def skip(self):
         """Passes over the writes since the last look, which are lost in a gap."""
-        self._read_to = len(self._history)
+        self._read_to = len(self._commits)
 
     def check(self, name, delivered):
         """Checks what the consumer has got since the last check."""
-        for change, from_backfill, idempotency_key in delivered:
-            if from_backfill:
-                if change not in self._backfill_changes:
-                    raise Failure(Kind.WRONG_DELIVERY, name, f"it got {change} from a backfill")
-            elif change not in self._log_changes:
-                raise Failure(Kind.WRONG_DELIVERY, name, f"it got {change} from the log")
-            elif self._idempotency_keys.setdefault(change, idempotency_key) != idempotency_key:
-                raise Failure(Kind.WRONG_DELIVERY, name, f"it got {change} under two idempotency keys")
-        for change, from_backfill in self._owed:
-            origins = [origin for got, origin, _ in delivered if got == change]
-            if not any(from_backfill in (None, origin) for origin in origins):
-                raise Failure(Kind.WRONG_DELIVERY, name, f"it never got {change}")
+        for delivery in delivered:
+            change = delivery.change
+            writes = (self._backfill_changes if delivery.backfill else self._log_changes).get(change)
+            if not writes:
+                origin = "a backfill" if delivery.backfill else "the log"
+                raise Failure(Kind.WRONG_DELIVERY, name, f"it got {change} from {origin}")
+            if delivery.raw and not any(_are_raw_images(delivery, write) for write in writes):
+                raise Failure(
+                    Kind.WRONG_DELIVERY, name, f"{change} has the images {literal(list(delivery.raw))}"
+                )
+            if not delivery.backfill:
+                used = self._idempotency_keys.setdefault(change, set())
+                used.add(delivery.idempotency_key)
+                if len(used) > len(writes):
+                    raise Failure(Kind.WRONG_DELIVERY, name, f"it got {change} under two idempotency keys")
+        for changes, from_backfill in self._owed:
+            if not any(got.change in changes and from_backfill in (None, got.backfill) for got in delivered):
+                raise Failure(Kind.WRONG_DELIVERY, name, f"it never got {min(changes)}")
         self._owed.clear()
         self._backfill_changes.clear()
+
+
+def _to_items(commits):
+    """Returns the writes to the application's items."""
+    return [write for write in commits if SERIAL in (write.old or write.new)]
+
+
+def _expect(models, consumer, write, allowed):
+    """Allows the changes that a write may give, and returns those that it must."""
+    changes = expected_changes(models, consumer, write)
+    for change in changes:
+        allowed.setdefault(change, []).append(write)
+    return {change for change, must in changes.items() if must}
+
+
+def _are_raw_images(delivery, write):
+    """Whether each image that a change has is the whole item."""
+    _, *marks = delivery.change
+    return all(
+        same(raw, visible(item) if mark else None)
+        for raw, item, mark in zip(delivery.raw, (write.old, write.new), marks, strict=True)
+    )

@@ -4,12 +4,14 @@ import re
 
 from tests.model_simulator.failures import Failure, Kind
 from tests.model_simulator.keys import fits_view
+from tests.model_simulator.oracle.expiry import expires_at
 from tests.model_simulator.oracle.images import image_of
 from tests.model_simulator.oracle.retention import ROWS
 from tests.model_simulator.specs import is_consumer
 from tests.model_simulator.values import literal, own_attributes, same, visible
 
 _TRACED_VALUE = re.compile(r"~[\w😀]+~")  # text between tildes, as the generator writes it
+_CLOCK_ERROR = 2  # seconds: the service tells its time only to the second
 
 
 def require_right_rows(name, comparison):
@@ -17,15 +19,28 @@ def require_right_rows(name, comparison):
         raise Failure(Kind.WRONG_ROW, name, next(iter(comparison.wrong.values())))
 
 
-def require_letters(name, comparison, letters, also_allowed):
+def require_letters(name, comparison, letters, upstream_neighbours):
     """Checks that each invalid item has a dead letter, and no valid one."""
     missing = comparison.needed_letters - letters.keys()
     if missing:
         raise Failure(Kind.MISSING_LETTER, name, f"the item {min(missing)} is invalid")
-    needless = letters.keys() - comparison.allowed_letters - also_allowed
-    if needless:
-        key = min(needless)
-        raise Failure(Kind.NEEDLESS_LETTER, name, f"{key}: {letters[key]}")
+    neighbours = comparison.neighbours | upstream_neighbours
+    for place in letters.keys() - comparison.allowed_letters:
+        if place[1] not in neighbours:
+            raise Failure(Kind.NEEDLESS_LETTER, name, f"{place}: {letters[place]}")
+
+
+def require_expired_rows_untouched(models, commits, may_delete):
+    """Checks that tailrace has left each row alone from its time on."""
+    for view in models.views:
+        for commit in commits if view.expiry else ():
+            if not commit.by_tailrace or (may_delete and commit.new is None):
+                continue
+            if fits_view(models, view, *commit.place):
+                late = commit.at - expires_at(models, view, commit.place[1])
+                if late > _CLOCK_ERROR:
+                    problem = f"{literal(commit.old)} became {literal(commit.new)}, {late:.0f} s late"
+                    raise Failure(Kind.EXPIRED_ROW_CHANGED, view.name.lower(), problem)
 
 
 def require_agreement(name, comparison, verdict, suspect):
@@ -61,24 +76,22 @@ def require_foreign_items_unchanged(deployment, tables):
     application = deployment.application
     for table in deployment.tables:
         items = tables.items(table)
-        among_rows = application.neighbours | deployment.leftovers
-        written = {key: item for (name, key), item in among_rows.items() if name == table.name}
-        if table == models.table:
-            written |= application.items
-        for key, item in written.items():
-            found = items.pop(key, None)
-            if found and table == models.table and _has_derived_fields(models, key, item):
+        for place, item in (application.neighbours | deployment.leftovers | application.items).items():
+            if place[0] != table.name:
+                continue
+            found = items.pop(place[1], None)
+            if found and _has_derived_fields(models, place, item):
                 found = own_attributes(found)
-            if not same(item, found) and not same(item | application.carried.get(key, {}), found):
+            if not same(item, found) and not same(item | application.carried.get(place, {}), found):
                 raise Failure(Kind.FOREIGN_ITEM_CHANGED, None, f"{literal(item)} is now {literal(found)}")
         for key, item in items.items():
             if not any(fits_view(models, view, table.name, key) for view in models.views):
                 raise Failure(Kind.STRAY_ROW, None, literal(visible(item)))
 
 
-def _has_derived_fields(models, key, item):
+def _has_derived_fields(models, place, item):
     entities = [models.entity(view.name) for view in models.views if view.embedded]
-    owners = [image_of(models.table, entity, key, item) for entity in entities]
+    owners = [image_of(entity, place, item) for entity in entities]
     return any(owner and not owner.malformed for owner in owners)
 
 
@@ -91,20 +104,22 @@ def require_no_values_left(deployment, tables, comparisons, letters):
         return
     application = deployment.application
     models = deployment.models
-    kept_keys = set(application.items)
+    kept_places = set(application.items)
     for name, projection in models.by_name.items():
         if is_consumer(projection):
-            kept_keys |= letters[name].keys()  # such a letter is the only copy of its change
-    allowed = [write for write in application.history if write.key in kept_keys]
+            kept_places |= letters[name].keys()  # such a letter is the only copy of its change
+    allowed = [write for write in application.history if write.place in kept_places]
     allowed += [application.neighbours, deployment.extras]
     for comparison in comparisons.values():
-        allowed += [comparison.expected.rows, comparison.expected.retained]
+        allowed += [comparison.expected.rows, comparison.expected.retained, comparison.expected.lapsed]
 
     texts = tables.state_texts()
     for view in models.views:
         table = models.table_of(view)
         for key, item in tables.items(table).items():
-            if (view.embedded and key in application.items) or fits_view(models, view, table.name, key):
+            is_owner = view.embedded and (table.name, key) in application.items
+            is_row = fits_view(models, view, table.name, key)
+            if is_owner or (is_row and expires_at(models, view, key) > tables.now()):
                 bookkeeping = [value for name, value in item.items() if name.startswith("_tr")]
                 texts[f"{table.name} {key}"] = repr(bookkeeping)
                 allowed.append(key)

@@ -18,7 +18,7 @@ class Admin:
     """Runs commands on the system, and records in the deployment what they did."""
 
     def __init__(self, deployment, system, counts, say):
-        self.deliveries = Deliveries(deployment.application.history)
+        self.deliveries = Deliveries(system.tables.commits)
         self._deployment = deployment
         self._system = system
         self._counts = counts
@@ -28,11 +28,11 @@ class Admin:
         """Loads the deployment's models, and creates their tables."""
         deployment = self._deployment
         models = deployment.models
-        for table in [models.table, *map(models.table_of, models.views)]:
+        for table in models.tables:
             if table not in deployment.tables:
                 deployment.tables.append(table)
         await self._system.stop_daemon()
-        self._system.load(render(models, deployment.versions))
+        self._system.load(render(models, deployment.versions), models.tables)
         await self._system.init()
         if deployment.builds:
             await self._system.record_if_empty()
@@ -54,12 +54,14 @@ class Admin:
             names = invocation.names or tuple(deployment.models.by_name)
             expected = {name: expected_stops(deployment, name, invocation) for name in names}
             began_at = len(deployment.application.history)
+            commits = len(self._system.tables.commits)
             stops = await self._invoke(invocation, names)
             self._say(f"{invocation} gives {stops or 'no stop'}")
             causes = _causes_of(stops, expected)
             for name in names:
                 if name not in stops:
-                    self._record_run(name, invocation, began_at)
+                    self._expect_backfill(name, invocation, commits)
+                    deployment.record_run(name, invocation, began_at)
             if not causes:
                 return
             name, cause = next(iter(causes.items()))
@@ -97,7 +99,7 @@ class Admin:
         except Refused as refusal:
             return dict.fromkeys(names, str(refusal))
 
-    def _record_run(self, name, invocation, began_at):
+    def _expect_backfill(self, name, invocation, began_at):
         deployment = self._deployment
         projection = deployment.models.by_name[name]
         build = deployment.builds.get(name)
@@ -106,7 +108,6 @@ class Admin:
                 self.deliveries.begin(deployment.models, projection, began_at)
             elif name in invocation.names:
                 self.deliveries.backfill(deployment.models, projection, began_at)
-        deployment.record_run(name, invocation, began_at)
 
     async def _follow_advice(self, invocation, name, cause):
         """Removes the cause of a stop. Returns the command to try next."""

@@ -19,25 +19,24 @@ class CheckedClient:
         self._deployment = deployment
         self._application = deployment.application
         self._system = system
-        self._table = deployment.models.table
 
-    async def put(self, put, key, item):
+    async def put(self, put, place, item):
         """Returns whether the client wrote the item."""
         entity = self._deployment.models.entity(put.entity)
         stored = [field.name for field in entity.fields if not field.formula]
         values = {name: put.values[name] for name in stored if name in put.values}
-        image = image_of(self._table, entity, key, item)
-        return await self._send(self._system.client.put(put.entity, values), key, image, is_put=True)
+        image = image_of(self._deployment.models.source(entity.name), place, item)
+        return await self._send(self._system.client.put(put.entity, values), place, image, is_put=True)
 
-    async def delete(self, key):
+    async def delete(self, place):
         """Returns whether the client deleted the item. It is not asked to unless the item is sound."""
-        sound = [image for image in self._stored_images(key) if image and image.is_sound]
+        sound = [image for image in self._stored_images(place) if image and image.is_sound]
         if not sound:
             return False
         image = sound[0]
         values = {name: image[name] for name in placeholders(image.entity.key)}
         call = self._system.client.delete(image.entity.name, values)
-        return await self._send(call, key, image=None, is_put=False)
+        return await self._send(call, place, image=None, is_put=False)
 
     def require_right_sums(self):
         """Checks that each count and total that the last write changed is right at once."""
@@ -67,7 +66,7 @@ class CheckedClient:
                     problem = f"after a write, {member.name} at {key} is {found}, not {wanted}"
                     raise Failure(Kind.WRONG_ROW, view.name.lower(), problem)
 
-    async def _send(self, call, key, image, is_put):
+    async def _send(self, call, place, image, is_put):
         """Awaits a call of the client. Returns whether it was written."""
         mutated = self._mutated_views()
         needed_rebuild = self._may_need_rebuild()
@@ -75,7 +74,7 @@ class CheckedClient:
             await call
         except Refused as refusal:
             if isinstance(refusal, InvalidWrite):
-                allowed = (is_put and self._may_be_refused(image, mutated)) or self._holds_awkward_item(key)
+                allowed = (is_put and self._may_be_refused(image, mutated)) or self._holds_awkward_item(place)
             elif isinstance(refusal, NoOwner):
                 allowed = image is not None and self._lacks_owner(image, mutated)
             else:
@@ -89,10 +88,11 @@ class CheckedClient:
     def _mutated_views(self):
         return list(filter(has_mutations, self._deployment.models.views))
 
-    def _stored_images(self, key):
-        """Returns the item that stands at a key as each entity, with None where it is not one."""
-        item = self._application.items.get(key)
-        return [image_of(self._table, entity, key, item) for entity in self._deployment.models.entities]
+    def _stored_images(self, place):
+        """Returns the item at a place as each entity of its table, with None where it is not one."""
+        item = self._application.items.get(place)
+        entities = self._deployment.models.entities
+        return [image_of(entity, place, item) for entity in entities if entity.table.name == place[0]]
 
     def _may_need_rebuild(self):
         deployment = self._deployment
@@ -119,22 +119,22 @@ class CheckedClient:
             return True
         try:
             for field in image.entity.fields:
-                if not field.formula:
+                if not field.formula and not field.derived:
                     image[field.name]
         except Invalid:
             return True  # a required set is empty
         return any(RowBuilder(self._deployment.models, view).client_refuses(image) for view in mutated)
 
-    def _holds_awkward_item(self, key):
-        """Whether the item that stands at the key is another entity's, or cannot be written back."""
-        if key not in self._application.items:
+    def _holds_awkward_item(self, place):
+        """Whether the item that stands at the place is another entity's, or cannot be written back."""
+        if place not in self._application.items:
             return False
-        return any(image is None or not image.is_sound for image in self._stored_images(key))
+        return any(image is None or not image.is_sound for image in self._stored_images(place))
 
     def _lacks_owner(self, image, mutated):
         """Whether the image feeds a derived field of an item that is not there to hold it."""
         for view in mutated:
-            if view.embedded and image.entity.name in view.sources:
+            if view.embedded and image.entity in self._deployment.models.holders(view):
                 contributions, _ = RowBuilder(self._deployment.models, view).contributions(image)
                 if not all(self._has_sound_owner(view, key) for key in contributions):
                     return True
@@ -142,7 +142,8 @@ class CheckedClient:
 
     def _has_sound_owner(self, view, key):
         entity = self._deployment.models.entity(view.name)
-        owner = image_of(self._table, entity, key, self._application.items.get(key))
+        place = (entity.table.name, key)
+        owner = image_of(entity, place, self._application.items.get(place))
         return owner is not None and owner.is_sound
 
 

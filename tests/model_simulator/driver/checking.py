@@ -12,11 +12,13 @@ class Checker:
 
     def __init__(self, deployment, system, admin, counts, say):
         self.drained = False  # nothing has happened since the last check
+        self.purging = False  # since then, a command has had cause to delete expired rows
         self._deployment = deployment
         self._system = system
         self._admin = admin
         self._counts = counts
         self._say = say
+        self._commits_checked = 0
 
     async def drain(self):
         """Leaves the log drained and checked, and no worker running."""
@@ -36,6 +38,7 @@ class Checker:
         comparisons = self._compare(letters)
         damaged = {name for name, build in deployment.builds.items() if build.damaged}
         invariants.require_foreign_items_unchanged(deployment, tables)
+        self._check_expired_rows()
         for name, comparison in comparisons.items():
             if name not in damaged and self._knows_sources(name, comparisons, damaged):
                 invariants.require_right_rows(name, comparison)
@@ -56,8 +59,15 @@ class Checker:
         """Checks verify on a projection that was tampered with, before any worker has seen that."""
         comparisons = self._compare(await self._letters())
         verdicts = await self._verify()
-        if not self._deployment.upstream(name):
+        if not self._deployment.views_read(name):
             invariants.require_agreement(name, comparisons[name], verdicts[name], suspect=True)
+
+    def _check_expired_rows(self):
+        commits = self._system.tables.commits
+        unchecked = commits[self._commits_checked :]
+        invariants.require_expired_rows_untouched(self._deployment.models, unchecked, self.purging)
+        self._commits_checked = len(commits)
+        self.purging = False
 
     async def _letters(self):
         letters = {name: await self._system.letters(name) for name in self._deployment.models.by_name}
@@ -74,17 +84,19 @@ class Checker:
 
     def _knows_sources(self, name, comparisons, damaged):
         """Whether the oracle knows every row of the views that a projection reads."""
-        for other in self._deployment.upstream(name):
+        for other in self._deployment.views_read(name):
             comparison = comparisons[other]
             hidden_by_neighbours = comparison.neighbours & comparison.expected.rows.keys()
             if other in damaged or comparison.uncertain or comparison.blocked or hidden_by_neighbours:
+                return False
+            if comparison.hides_sources:
                 return False
         return True
 
     def _upstream_neighbours(self, name):
         deployment = self._deployment
         neighbours = set()
-        for other in deployment.upstream(name):
+        for other in deployment.views_read(name):
             neighbours |= deployment.neighbours(deployment.models.by_name[other])
         return neighbours
 

@@ -31,11 +31,14 @@ class Deployer:
             await self._checker.drain()
         await self._system.stop_daemon()
         before = deployment.models
+        untouched = await self._untouched_builds(step)
+        self._checker.purging = True
         self._earlier_deploys.append((before, deployment.versions))
         deployment.models = step.models
         self._choose_versions(step)
         self._clear_the_way(before)
         await self._admin.deploy()
+        await self._writer.stock(step.stock)
         for name in reversed(before.by_name):
             if name not in step.models.by_name:
                 await self._retire(before, name, step.purge)
@@ -47,6 +50,7 @@ class Deployer:
             if step.by_rebuild:
                 await self._admin.carry_out(Invocation(rebuild=True))
             await self._admin.catch_up()
+        await self._require_not_rebuilt(untouched)
         await self._checker.check(caught_up=not step.writes)
 
     async def drop(self, step):
@@ -58,6 +62,7 @@ class Deployer:
         projection = deployment.models.by_name[name]
         build = deployment.builds[name]
         purge = step.purge and isinstance(projection, View)
+        self._checker.purging = True
         retains = loss_if_forgotten(deployment, name, list(build.retentions)).possible
         try:
             await self._system.drop(name, purge)
@@ -67,6 +72,7 @@ class Deployer:
                 raise Failure(Kind.NEEDLESS_REFUSAL, name, f"drop: {refusal}") from None
             self._counts["stopped: retained"] += 1
             await self._checker.check()
+            self._checker.purging = True
             await self._must_drop(name, purge=True, reset=True)
             purge = True
             retains = False
@@ -93,6 +99,22 @@ class Deployer:
         await self._admin.carry_out(Invocation(rebuild=True))
         await self._checker.check()
 
+    async def _untouched_builds(self, step):
+        """Returns each build that nothing but a change of its definition should end, with its generation."""
+        builds = self._deployment.builds
+        if step.by_rebuild or any(build.tampered or build.interrupted for build in builds.values()):
+            return {}
+        generations = await self._system.generations()
+        return {name: (build, generations[name]) for name, build in builds.items()}
+
+    async def _require_not_rebuilt(self, untouched):
+        deployment = self._deployment
+        kept = {name for name, (build, _) in untouched.items() if deployment.builds.get(name) is build}
+        generations = await self._system.generations() if kept else {}
+        for name in sorted(kept):
+            if generations[name] != untouched[name][1]:
+                raise Failure(Kind.NEEDLESS_REBUILD, name, f"it is now at generation {generations[name]}")
+
     def _needs_drain_before(self, models):
         """Whether it matters under which definition an unread change counts, which is not promised."""
         deployment = self._deployment
@@ -100,6 +122,8 @@ class Deployer:
         staying = [name for name in models.by_name if name in deployment.builds]
         retired = deployment.models.by_name.keys() - models.by_name.keys()
         if "notify" in retired or any(map(after.restarts_retention, staying)):
+            return True
+        if any(view.expiry for view in (*models.views, *deployment.models.views)):
             return True
         spoiled = any(build.tampered or build.damaged for build in deployment.builds.values())
         return spoiled and (bool(retired) or any(map(after.changed, staying)))
@@ -185,7 +209,7 @@ class Deployer:
         neighbours = self._deployment.neighbours(view)
         for key, item in self._system.tables.items(table).items():
             if view.embedded:
-                owner = image_of(table, models.entity(view.name), key, item)
+                owner = image_of(models.entity(view.name), (table.name, key), item)
                 is_left = owner and not owner.malformed and any(map(is_derived, item))
             else:
                 is_left = fits_view(models, view, table.name, key) and key not in neighbours

@@ -11,13 +11,16 @@ from tests.model_simulator.driver.deploying import Deployer
 from tests.model_simulator.driver.tampering import add_neighbour, tamper
 from tests.model_simulator.driver.writing import Writer
 from tests.model_simulator.failures import Failure, Kind
+from tests.model_simulator.keys import fits_view
 from tests.model_simulator.oracle.deployment import Deployment, Invocation
+from tests.model_simulator.oracle.expiry import expires_at
 from tests.model_simulator.oracle.images import image_of
 from tests.model_simulator.oracle.stops import StopCause
-from tests.model_simulator.specs import View, has_mutations, is_consumer, is_streamed
+from tests.model_simulator.specs import EXPIRY_TIMES, View, has_mutations, is_consumer, is_streamed
 from tests.model_simulator.values import same
 
 _STREAM_HOURS = 24  # how long the stream keeps a record
+_AROUND_A_LAPSE = 4  # seconds, before the time and after it
 
 
 class ScenarioRunner:
@@ -29,7 +32,7 @@ class ScenarioRunner:
         self._scenario = scenario
         self._system = system
         self._say = say
-        deployment = Deployment(scenario)
+        deployment = Deployment(scenario, system.tables)
         self._deployment = deployment
         self._admin = Admin(deployment, system, self.counts, say)
         self._writer = Writer(deployment, system)
@@ -47,6 +50,8 @@ class ScenarioRunner:
             steps.Work: self._work,
             steps.Reshard: self._reshard,
             steps.Downtime: self._downtime,
+            steps.Lapse: self._lapse,
+            steps.Sweep: self._sweep,
             steps.Deploy: self._deployer.deploy,
             steps.Drop: self._deployer.drop,
             steps.LoseState: self._deployer.lose_state,
@@ -112,21 +117,61 @@ class ScenarioRunner:
         await asyncio.sleep(step.hours * 3600)
         self._system.tables.roll_shards()
         if step.hours > _STREAM_HOURS:
-            self._record_gap(missed=range(began_at, len(history)))
+            self._record_gap(lost=range(began_at, len(history)))
         await self._checker.check()
 
-    def _record_gap(self, missed):
+    async def _lapse(self, step):
+        now = self._system.tables.now
+        coming = [time for time in EXPIRY_TIMES[:-1] if time > now() + _AROUND_A_LAPSE]
+        if not coming or not self._deployment.builds:
+            return
+        self._checker.drained = False
+        await self._system.stop_daemon()
+        await asyncio.sleep(coming[0] - _AROUND_A_LAPSE - now())
+        if step.writes:
+            self._system.start_daemon()
+        for write in step.writes:
+            await asyncio.sleep(2 * _AROUND_A_LAPSE / len(step.writes))
+            await self._writer.write(write)
+        await asyncio.sleep(max(0, coming[0] + _AROUND_A_LAPSE - now()))
+        self.counts["rows that passed their time"] += sum(
+            time == coming[0] for _, _, time in self._lapsed_rows()
+        )
+
+    async def _sweep(self, step):
+        self._checker.drained = False
+        for table, key, _ in self._lapsed_rows()[:: step.stride]:
+            self._system.tables.delete(table, key, ttl=True)
+            self.counts["expired rows that TTL removed"] += 1
+
+    def _lapsed_rows(self):
+        """Returns the table, the key and the time of each row that stands though its time has passed."""
+        models = self._deployment.models
+        tables = self._system.tables
+        rows = []
+        for view in models.views:
+            table = models.table_of(view)
+            for key in sorted(tables.items(table)) if view.expiry else ():
+                if fits_view(models, view, table.name, key):
+                    rows.append((table, key, expires_at(models, view, key)))
+        return [(table, key, time) for table, key, time in rows if time <= tables.now()]
+
+    def _record_gap(self, lost):
         """Records that the stream has forgotten the writes at these places in the history."""
         deployment = self._deployment
         for name, projection in deployment.models.by_name.items():
             if deployment.log_of(projection) != "streams" or not is_streamed(projection):
                 continue
             build = deployment.builds[name]
+            tables = [table.name for table in deployment.models.tables_read(projection)]
+            missed = [place for place in lost if deployment.application.history[place].place[0] in tables]
             build.stops[StopCause.GAP] = bool(missed)
             if isinstance(projection, View):
                 by_client = {member.attribute for member in projection.maintained if member.mutation}
                 for part in build.retentions.keys() - by_client:
                     build.retentions[part].missed.update(missed)
+                    # The derived fields of any item may change before the view is rebuilt.
+                    build.retentions[part].unknown |= bool(deployment.models.derived_read(projection))
             elif is_consumer(projection):
                 self._admin.deliveries.skip()
 
@@ -138,6 +183,7 @@ class ScenarioRunner:
             return
         if not deployment.builds or step.reset:
             await self._checker.drain()
+        self._checker.purging |= step.reset
         names = (step.projection,) if step.projection else ()
         async with self._writer.meanwhile(step.writes, resetting=step.reset):
             await self._admin.carry_out(Invocation(rebuild=True, names=names, reset=step.reset))
@@ -185,7 +231,7 @@ class ScenarioRunner:
         row_keys = expected.rows.keys() - deployment.neighbours(view)
         if view.embedded:
             owner = models.entity(view.name)
-            row_keys = {key for key in row_keys if image_of(models.table, owner, key, items.get(key))}
+            row_keys = {key for key in row_keys if image_of(owner, (owner.table.name, key), items.get(key))}
         return any("_tr" in items.get(key, ()) for key in row_keys)
 
     async def _check(self, step):

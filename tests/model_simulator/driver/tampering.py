@@ -3,6 +3,7 @@
 from tests.model_simulator import keys
 from tests.model_simulator.keys import fits_view
 from tests.model_simulator.oracle.application import near_miss
+from tests.model_simulator.oracle.expiry import expires_at, may_expire
 from tests.model_simulator.oracle.images import resembles
 from tests.model_simulator.oracle.retention import ROWS, retaining_parts
 from tests.model_simulator.oracle.rows import RowBuilder
@@ -41,11 +42,11 @@ def add_neighbour(deployment, tables, step):
 def _is_off_limits(scenario, table, key):
     """Whether this is an entity's key, or one where the manual says nothing of a neighbour."""
     for models in scenario.all_models:
-        if table == models.table and any(resembles(table, entity, key) for entity in models.entities):
+        if any(entity.table == table and resembles(table, entity, key) for entity in models.entities):
             return True
         if any(has_mutations(view) and fits_view(models, view, table.name, key) for view in models.views):
             return True
-    return False
+    return may_expire(scenario, table, key)
 
 
 def tamper(deployment, system, step):
@@ -92,13 +93,17 @@ def _derived_rows(deployment, tables, view):
     return [
         (key, item)
         for key, item in items
-        if fits_view(models, view, table.name, key) and key not in neighbours
+        if fits_view(models, view, table.name, key)
+        and key not in neighbours
+        and expires_at(models, view, key) > tables.now()
     ]
 
 
 def _change_row(deployment, tables, view, key, row, how, member_place):
     """Returns whether it changed the row."""
     table = deployment.models.table_of(view)
+    if how in ("replace", "unstamp") and may_expire(deployment.scenario, table, key):
+        return False  # the manual does not say whose such an item is once its time has passed
     if how in ("delete", "expire"):
         tables.delete(table, key, ttl=how == "expire")
     elif how == "replace":
@@ -113,8 +118,8 @@ def _change_row(deployment, tables, view, key, row, how, member_place):
         attribute = view.maintained[member_place % len(view.maintained)].attribute
         empty = RowBuilder(deployment.models, view).empty_content()
         edited = row | {attribute: _other_than((empty | row).get(attribute))}
-        if key in deployment.application.items:
-            deployment.application.carried[key] = edited
+        if (table.name, key) in deployment.application.items:
+            deployment.application.carried[table.name, key] = edited
         tables.put(table, edited)
     return True
 

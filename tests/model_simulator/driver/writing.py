@@ -9,7 +9,7 @@ from tests.model_simulator.keys import fits_view
 from tests.model_simulator.oracle.application import item_for, key_for
 from tests.model_simulator.oracle.retention import retaining_parts
 from tests.model_simulator.specs import View, has_mutations, is_consumer
-from tests.model_simulator.values import is_derived, own_attributes, without
+from tests.model_simulator.values import derived_attributes, is_derived, own_attributes, without
 
 _PAUSES = (0.03, 0.4, 1.1)  # before each write that is made during a command
 
@@ -21,24 +21,31 @@ class Writer:
         self._deployment = deployment
         self._application = deployment.application
         self._tables = system.tables
-        self._table = deployment.models.table
         self._client = CheckedClient(deployment, system)
 
     async def write(self, step, only_creations=False):
-        key = key_for(self._deployment.models, step)
-        if key is None or self._is_among_rows(key):
+        entity = self._deployment.models.entity(step.entity)
+        key = entity and key_for(self._deployment.models, step)
+        if key is None or self._is_among_rows(entity.table, key):
             return
-        exists = key in self._application.items
+        exists = (entity.table.name, key) in self._application.items
         if exists and only_creations:
             return
         if isinstance(step, steps.Put):
-            await self._put(step, key)
+            await self._put(step, entity.table, key)
         elif exists:
-            await self._delete(key, step.ttl)
+            await self._delete(entity.table, key, step.ttl)
+
+    async def stock(self, writes):
+        """Fills a table that the deployment has just gained."""
+        if not self._uses_client:
+            for step in writes:
+                await self.write(step)
 
     async def delete_everything(self):
-        for key in list(self._application.items):
-            await self._delete(key, ttl=False)
+        tables = {table.name: table for table in self._deployment.tables}
+        for table_name, key in list(self._application.items):
+            await self._delete(tables[table_name], key, ttl=False)
 
     @asynccontextmanager
     async def meanwhile(self, writes, resetting=False):
@@ -63,24 +70,25 @@ class Writer:
         # What stands in the table before tailrace comes was written without it.
         return self._deployment.scenario.client and bool(self._deployment.builds)
 
-    def _is_among_rows(self, key):
+    def _is_among_rows(self, table, key):
         """Whether the key fits a view in any version of the models."""
         for models in self._deployment.scenario.all_models:
-            if any(fits_view(models, view, self._table.name, key) for view in models.views):
+            if any(fits_view(models, view, table.name, key) for view in models.views):
                 return True
         return False
 
-    async def _put(self, put, key):
+    async def _put(self, put, table, key):
         item = item_for(self._deployment.models, put, key)
+        place = (table.name, key)
         if self._uses_client:
-            if await self._client.put(put, key, item):
-                self._record_put(key, self._tables.get(self._table, key))
+            if await self._client.put(put, place, item):
+                self._record(place, self._tables.get(table, key))
                 self._client.require_right_sums()
             return
         if put.update:
-            item |= self._left_by_update(put, self._tables.get(self._table, key) or {})
-        self._tables.put(self._table, item)
-        self._record_put(key, item)
+            item |= self._left_by_update(put, self._tables.get(table, key) or {})
+        self._tables.put(table, item)
+        self._record(place, item)
 
     def _left_by_update(self, put, found):
         """Returns the attributes that an update leaves, but for the derived fields of another entity."""
@@ -93,21 +101,27 @@ class Writer:
             return {name: value for name, value in left.items() if name in own or not is_derived(name)}
         return left
 
-    def _record_put(self, key, item):
-        self._application.record(key, own_attributes(item))
-        self._application.carried[key] = item
+    def _record(self, place, item, ttl=False):
+        """Records the write that has just left this item at the place, or None."""
+        before = self._application.items.get(place)
+        replaced = (commit.old for commit in reversed(self._tables.commits) if commit.place == place)
+        last = next((old for old in replaced if old and own_attributes(old) == before), {}) if before else {}
+        self._application.record(place, item and own_attributes(item), ttl, derived_attributes(last))
+        if item:
+            self._application.carried[place] = item
 
-    async def _delete(self, key, ttl):
+    async def _delete(self, table, key, ttl):
+        place = (table.name, key)
         if self._uses_client:
             if ttl and self._may_bypass_client():
                 self._record_bypass()
             else:
-                if await self._client.delete(key):
-                    self._application.record(key, None)
+                if await self._client.delete(place):
+                    self._record(place, None)
                     self._client.require_right_sums()
                 return
-        self._tables.delete(self._table, key, ttl)
-        self._application.record(key, None, ttl)
+        self._tables.delete(table, key, ttl)
+        self._record(place, None, ttl)
 
     def _fed_by_client(self):
         """Returns the projections that learn of a write only through the client, and so never of TTL."""

@@ -16,6 +16,24 @@ FOLLOWS = [
     Follow(lifetime=False, ignore_ttl=False),
 ]
 
+_LEANINGS = {
+    "tables": 0.35,
+    "comparisons": 0.5,
+    "averages": 0.3,
+    "distinct": 0.3,
+    "paths": 0.25,
+    "cases": 0.25,
+    "elements": 0.25,
+    "aliases": 0.2,
+    "derived sources": 0.25,
+    "sparse": 0.3,
+    "expiry": 0.2,
+    "raw images": 0.5,
+    "functions of elements": 1,
+}
+"""The share of the seeds that lean to each part of the language. A seed that had them all would test none."""
+WAITING = {"tables", "averages", "distinct", "expiry", "raw images", "functions of elements"}
+
 
 class Dice:
     """A random generator, and the leanings of one seed."""
@@ -25,6 +43,12 @@ class Dice:
         self.uses_client = self.chance(0.2)  # the application writes through tailrace.client
         self.retaining_share = rng.choice([0, 0.25, 0.5])  # of the members, which outlive their sources
         self.awkward_share = rng.choice([0, 0.3])  # of the attributes, which have awkward names
+        self._leanings = {name for name, share in _LEANINGS.items() if self.chance(share)} - WAITING
+
+    def leans_to(self, name, share=1):
+        """Whether to draw this part of the language now. A seed that leans to it does in `share` of draws."""
+        assert name in _LEANINGS
+        return name in self._leanings and self.chance(share)
 
     def chance(self, share):
         return self.rng.random() < share

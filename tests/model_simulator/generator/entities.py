@@ -1,12 +1,13 @@
-"""Random entities."""
+"""Random entities, in their tables and with their elements."""
 
 from dataclasses import replace
 
 from tests.model_simulator.generator.pools import AWKWARD_NAMES, POOLS, value_for
-from tests.model_simulator.generator.tables import draw_templates
-from tests.model_simulator.specs import SERIAL, Entity, Field
+from tests.model_simulator.generator.tables import draw_table, draw_templates
+from tests.model_simulator.specs import LISTS_OF_MAPS, SERIAL, Entity, Field
 
 _NAMES = ("Order", "Ticket", "Shop")
+_TABLE_NAMES = ("app", "shop.orders-v2", "Third_table")
 _KEY_FIELDS = {"group": "str", "id": "str", "seq": "int", "blob": "bytes"}
 _OTHER_FIELDS = {"score": "int", "amount": "Decimal", "status": "str", "note": "str", "flag": "bool"}
 _IN_EVERY_ENTITY = ("group", "score", "note")
@@ -15,17 +16,69 @@ _COMPUTED_FIELDS = [
     Field("initial", "str", formula="prefix", reads="group", constant=2),
     Field("portion", "int", formula="share", reads="score", constant=2),
 ]
+_COMPUTED_LIST = Field("pieces", LISTS_OF_MAPS[0], formula="split", reads="group", constant=2)
+_MAPS = ("address", "a.map")
+_PATHS = ((), (), ("in.ner",), ("#x", "name"))  # between a map and the field's own name
 
 
-def draw_entities(dice, table):
-    """Returns one or two entities. Two may be alike in all but their tags."""
+def draw_entities(dice):
+    """Returns up to three entities. Two may be alike in all but their tags, or in all but their tables."""
     tag_attribute = dice.choice([None, None, "type", "_et"])
-    names = _NAMES[: dice.choice([1, 2, 2])]
-    entities = [_draw_entity(dice, table, name, tag_attribute) for name in names]
-    if tag_attribute and len(entities) > 1 and dice.chance(0.5):
-        first, second = entities
-        return first, replace(first, name=second.name, tag=second.tag)
+    first = _draw_entity(dice, draw_table(dice, _TABLE_NAMES[0]), _NAMES[0], tag_attribute)
+    entities = [first]
+    count = dice.choice([2, 2, 3] if dice.leans_to("tables") else [1, 2, 2])
+    for place in range(1, count):
+        name = _NAMES[place]
+        if dice.leans_to("tables", 0.85):
+            entities.append(_draw_in_new_table(dice, first, name, _TABLE_NAMES[place]))
+            continue
+        entity = _draw_entity(dice, first.table, name, tag_attribute)
+        if tag_attribute and dice.chance(0.5):
+            entity = replace(first, name=name, tag=entity.tag)
+        entities.append(entity)
     return tuple(entities)
+
+
+def draw_gained_entity(dice, entities):
+    """Returns one more entity, in a table that no other models have had, or None if there are enough."""
+    names = [name for name in _NAMES if name not in [entity.name for entity in entities]]
+    if not names:
+        return None
+    return _draw_in_new_table(dice, entities[0], names[0], f"gained-{dice.rng.randrange(10**6)}")
+
+
+def draw_elements(dice, entities):
+    """Returns an element for each list of maps."""
+    return tuple(
+        _draw_element(dice, entity, field)
+        for entity in entities
+        for field in entity.fields
+        if field.type in LISTS_OF_MAPS
+    )
+
+
+def with_path(dice, field):
+    """Returns a field that is stored inside a map, which other fields may share."""
+    return replace(field, stored_as=dice.choice(_MAPS), path=(*dice.choice(_PATHS), field.name))
+
+
+def _draw_in_new_table(dice, first, name, table_name):
+    if dice.chance(0.5):
+        return replace(first, name=name, table=replace(first.table, name=table_name))
+    return _draw_entity(dice, draw_table(dice, table_name), name, dice.choice([None, None, "type"]))
+
+
+def _draw_element(dice, entity, listed_in):
+    fields = [Field("group", "str"), Field("score", "int")]
+    if not listed_in.formula:
+        fields += [Field("amount", "Decimal", stored_as=dice.stored_as()), Field("status", "str")]
+        fields = [_maybe_in_a_map(dice, _maybe_not_required(dice, field)) for field in fields]
+    fields += _draw_computed_fields(dice, {field.name: field for field in fields})
+    for field in dice.rng.sample(entity.fields, 2):
+        name = f"item{field.name.title()}"
+        fields.append(Field(name, field.type, optional=field.optional, inherits=field.name))
+    name = entity.name + listed_in.name.title().removesuffix("s")
+    return Entity(name, None, (), tuple(fields), holder=entity.name, listed_in=listed_in.name)
 
 
 def _draw_entity(dice, table, name, tag_attribute):
@@ -34,6 +87,7 @@ def _draw_entity(dice, table, name, tag_attribute):
     fields = _draw_key_fields(dice, table, key, key_types)
     fields += _draw_other_fields(dice, key_types)
     fields += _draw_computed_fields(dice, {field.name: field for field in fields})
+    fields += _draw_lists(dice, {field.name: field for field in fields})
     fields.append(Field(SERIAL, "int"))
     index = ()
     if table.index and dice.chance(0.3):
@@ -42,7 +96,7 @@ def _draw_entity(dice, table, name, tag_attribute):
     if tag_attribute:
         values = [name.lower(), name.upper()][: dice.choice([1, 1, 2])]
         tag = (tag_attribute, *values)
-    return Entity(name, key, tuple(fields), tag, index)
+    return Entity(name, table, key, tuple(fields), tag, index)
 
 
 def _draw_key_types(dice, table):
@@ -62,7 +116,7 @@ def _draw_key_fields(dice, table, key, key_types):
             is_whole_part = template == f"{{{field.name}}}" and (kind != "S" or field.type == "str")
             if is_whole_part and not field.from_key and dice.chance(0.5):
                 fields[place] = replace(field, stored_as=attribute)
-    return fields
+    return [field if field.from_key or field.stored_as else _maybe_in_a_map(dice, field) for field in fields]
 
 
 def _draw_other_fields(dice, key_types):
@@ -74,8 +128,22 @@ def _draw_other_fields(dice, key_types):
             field = Field(name, kind)
             if dice.chance(dice.awkward_share):
                 field = replace(field, stored_as=awkward_names.pop())
-            fields.append(_maybe_not_required(dice, field))
+            fields.append(_maybe_in_a_map(dice, _maybe_not_required(dice, field)))
     return fields
+
+
+def _draw_lists(dice, stored):
+    lists = []
+    if dice.leans_to("elements", 0.85):
+        lines = Field("lines", dice.choice(LISTS_OF_MAPS), optional=dice.chance(0.4))
+        lists.append(_maybe_in_a_map(dice, lines))
+    if dice.leans_to("elements", 0.3):
+        lists.append(replace(_COMPUTED_LIST, optional=stored[_COMPUTED_LIST.reads].optional))
+    return lists
+
+
+def _maybe_in_a_map(dice, field):
+    return with_path(dice, field) if dice.leans_to("paths", 0.4) else field
 
 
 def _maybe_not_required(dice, field):

@@ -3,10 +3,21 @@
 Each generator here yields one truth value for each rule.
 """
 
+from graphlib import TopologicalSorter
 from itertools import combinations
 
-from tests.model_simulator.oracle.retention import retaining_parts
-from tests.model_simulator.specs import SCALARS, SUMS, Follow, Function, Storage, parse_template, placeholders
+from tests.model_simulator.oracle.retention import PRESENCE, ROWS, retaining_parts
+from tests.model_simulator.specs import (
+    SCALARS,
+    SUMS,
+    Follow,
+    Function,
+    Storage,
+    has_mutations,
+    original,
+    parse_template,
+    placeholders,
+)
 
 _FIELD_TYPES = {"S": ("str", "int", "Decimal", "bytes"), "N": ("int", "Decimal"), "B": ("bytes",)}
 
@@ -15,37 +26,45 @@ def is_legal(models):
     try:
         return all(_rules(models))
     except (KeyError, ValueError, IndexError, AttributeError):
-        return False  # something names a field or a source that is not there
+        return False  # something names a field or a source that is not there, or fields make a cycle
 
 
 def _rules(models):
     yield models.projections
-    for entity in models.entities:
-        yield _has_fields(models, entity.name, placeholders(entity.key + entity.index))
-        yield _has_fields(models, entity.name, [field.reads for field in entity.fields if field.reads])
     yield all(models.entity(view.name) for view in models.views if view.embedded)
+    TopologicalSorter(_inputs_by_field(models)).prepare()
+    elements = [element for element in models.elements if element.name in map(original, models.sources)]
+    for entity in (*models.entities, *elements):
+        yield _has_fields(models, entity.name, placeholders(entity.key + entity.index))
+        yield all(models.origins(entity.name, field.name) for field in entity.fields)
+    yield all(models.field(element.holder, element.listed_in) for element in elements)
     for projection in models.projections:
-        for name in models.upstream(projection):
-            yield not models.by_name[name].table and projection.log == "streams"
+        yield all(models.field(source, name) for source, name in projection.reads())
+        yield projection.log == "streams" or not models.upstream(projection)
         if isinstance(projection, Function):
-            yield from _function_rules(models, projection)
+            yield models.source(projection.source)
         else:
             yield from _view_rules(models, projection)
-    views_in_main_table = [view for view in models.views if not view.table and not view.embedded]
-    for one, other in combinations([*models.entities, *views_in_main_table], 2):
-        both_tagged = getattr(one, "tag", None) and getattr(other, "tag", None)
-        yield both_tagged or _are_apart(models.table, one.key, other.key)
+    views = [models.source(view.name) for view in models.views if not view.embedded]
+    for one, other in combinations([*models.entities, *views], 2):
+        yield one.table != other.table or (one.tag and other.tag) or _are_apart(one.table, one.key, other.key)
+
+
+def _inputs_by_field(models):
+    """Returns what each derived field reads of all that tailrace keeps. A view counts as one field."""
+    inputs = {}
+    for view in models.views:
+        for member in view.maintained if view.embedded else [None]:
+            read = view.reads(member)
+            sources = [member.source] if member else view.sources
+            node = (view.name, member.name) if member else view.name
+            inputs[node] = [(original(source), name) for source, name in read]
+            inputs[node] += [original(source) for source in sources if models.is_view(source)]
+    return inputs
 
 
 def _has_fields(models, source, names):
     return all(models.field(source, name) for name in names)
-
-
-def _function_rules(models, function):
-    yield models.source(function.source)
-    yield _has_fields(models, function.source, function.fields)
-    if function.where:
-        yield _has_fields(models, function.source, function.where.fields)
 
 
 def _view_rules(models, view):
@@ -55,41 +74,53 @@ def _view_rules(models, view):
     yield len(set(attributes)) == len(attributes)
     for member in view.maintained:
         yield from _member_rules(models, view, member, storage)
-    if models.upstream(view):
-        # How a view's writes are batched is not promised, so nothing that retains can read one.
-        yield not retaining_parts(models, view)
+    yield from _retention_rules(models, view)
     if view.embedded:
         yield view.maintained
         mutated = [member.source for member in view.maintained if member.mutation]
-        yield view.name not in mutated and len(set(mutated)) == len(mutated)
+        holders = [models.holder(source).name for source in mutated]
+        yield view.name not in holders and len(set(holders)) == len(holders)
         return
     if view.history or view.mutation:
-        yield storage is Storage.COPY and not view.where
+        yield storage is Storage.COPY and not view.where and not view.sparse
+    if view.expiry:
+        yield view.expiry.field in models.key_types(view) and not has_mutations(view)
     if view.mutation:
         yield not models.upstream(view)
     if storage is Storage.AGGREGATE:
         yield {member.source for member in view.maintained} == set(view.sources)
     if view.where:
         yield [source for source, _ in view.where] == view.sources
-    for source, predicate in view.where:
-        yield _has_fields(models, source, predicate.fields)
     yield from _key_rules(models, view)
+
+
+def _retention_rules(models, view):
+    """How tailrace's own writes are batched is not promised, so what they would leave behind is not known."""
+    parts = retaining_parts(models, view)
+    if models.views_read(view):
+        yield not parts
+    if models.derived_read(view):
+        yield ROWS not in parts and parts.get(PRESENCE.name, Follow()).tracks_table
+    for member in view.maintained:
+        if models.derived_read(view, member):
+            yield view.follow_of(member).tracks_table
 
 
 def _member_rules(models, view, member, storage):
     bindings = view.bindings(member.source, member)
-    yield _has_fields(models, member.source, member.fields)
     yield all(models.bound_type(binding) for binding in bindings.values())
     if member.verb == "top":
-        yield member.columns and storage is not Storage.SPARSE
+        yield member.columns
         yield member.mutation == (member.size is None)
     if member.mutation:
-        yield storage is not Storage.SPARSE and models.entity(member.source)
+        yield storage is not Storage.SPARSE and not models.is_view(member.source)
+        yield not models.derived_read(view, member)
+        yield member.verb in SUMS or (member.verb in ("top", "latest") and not models.element(member.source))
         if member.verb not in SUMS:
             yield member.follow == Follow(on=("created",))
         if member.verb == "latest":
             yield member.by == member.field and models.field(member.source, member.by).type in SCALARS
-            yield not models.covers(member.source, bindings)
+            yield not models.tells_apart(view, member.source, member)
 
 
 def _key_rules(models, view):
@@ -112,10 +143,11 @@ def _key_rules(models, view):
 def _template_rules(models, view, attributes, templates):
     stored = {part.attribute: part.name for part in (*view.key_fields, *view.members)}
     for (attribute, kind), template in zip(attributes, templates, strict=True):
-        for _, name, width in parse_template(template):
+        for _, name, width, case in parse_template(template):
             if name:
                 declared = models.field(view.name, name).type
                 yield declared in _FIELD_TYPES[kind] and (declared == "int" or not width)
+                yield not case or (kind, declared) == ("S", "str")
         if attribute in stored:
             name = stored[attribute]
             yield template == f"{{{name}}}" and (kind != "S" or models.field(view.name, name).type == "str")

@@ -1,75 +1,34 @@
-"""Random members, predicates and key bindings."""
+"""Random members."""
 
 from dataclasses import replace
 
-from tests.model_simulator.generator.pools import POOLS, value_for
+from tests.model_simulator.generator.predicates import draw_where
+from tests.model_simulator.generator.sources import draw_binding, draw_field, draw_source
 from tests.model_simulator.specs import (
-    COLLECTIONS,
+    EXPIRY_TIMES,
     NUMBERS,
     SCALARS,
     SUMS,
-    Binding,
     Column,
     Follow,
     KeyField,
     Member,
-    Predicate,
     placeholders,
 )
 
 VERBS = ["count"] * 3 + ["total"] * 3 + ["top"] * 2 + ["maximum", "minimum", "latest", "copy", "constant"]
-_FIELD_TYPES = {"total": NUMBERS, "maximum": SCALARS, "minimum": SCALARS}  # the other verbs take any
-
-
-def draw_field(dice, models, source, types=None):
-    """Returns a field of the source that has one of these types, or None."""
-    fields = [field for field in models.source(source).fields if not types or field.type in types]
-    if not fields:
-        return None
-    return dice.choice(fields)
-
-
-def draw_binding(dice, models, source, kind=None, like=None):
-    """Returns a field that can give a key field of this type, or None. It is often the one named `like`."""
-    types = (kind,) if kind else SCALARS
-    weights = {like: 12, "group": 4, "labels": 4}
-    options = []
-    for field in models.source(source).fields:
-        binding = Binding(source, field.name, each=field.type in COLLECTIONS)
-        if models.bound_type(binding) in types:
-            options += [binding] * weights.get(field.name, 1)
-    if not options:
-        return None
-    return dice.choice(options)
-
-
-def draw_predicate(dice, models, source, depth=0):
-    if depth < 2 and dice.chance(0.2):
-        operator = dice.choice("&|~")
-        operands = 1 if operator == "~" else 2
-        parts = tuple(draw_predicate(dice, models, source, depth + 1) for _ in range(operands))
-        return Predicate(operator, parts=parts)
-    field = dice.choice(models.source(source).fields)
-    operators = ["truthy", "truthy", "falsy"]
-    if field.optional and field.type not in COLLECTIONS:
-        operators += ["exists", "not_exists"]
-    if field.name in POOLS and models.entity(source):
-        operators += ["eq", "ne", "ne"]
-    operator = dice.choice(operators)
-    if operator not in ("eq", "ne"):
-        return Predicate(operator, field.name)
-    return Predicate(operator, field.name, value_for(field, dice.choice(POOLS[field.name][:2])))
-
-
-def draw_where(dice, models, source, share):
-    """Returns a predicate in this share of the draws, and otherwise None."""
-    if dice.chance(share):
-        return draw_predicate(dice, models, source)
-    return None
+# The other verbs take any.
+_FIELD_TYPES = dict.fromkeys(["total", "average"], NUMBERS) | dict.fromkeys(
+    ["maximum", "minimum", "distinct"], SCALARS
+)
 
 
 def draw_member(dice, models, source, name, verbs=VERBS):
     verb = dice.choice(verbs)
+    if "count" in verbs and dice.leans_to("averages", 0.3):
+        verb = "average"
+    elif "count" in verbs and dice.leans_to("distinct", 0.35):
+        verb = "distinct"
     member = Member(name, verb, source, stored_as=dice.stored_as())
     if verb == "constant":
         return replace(member, source=None, value=dice.choice(["fixed", 7, True, [1, "a"], {"x"}]))
@@ -88,9 +47,18 @@ def draw_member(dice, models, source, name, verbs=VERBS):
     return _with_options(dice, models, member)
 
 
+def draw_expiry(dice, view):
+    """Returns an `expires` member, or None for a view with no key field."""
+    if not view.key_fields:
+        return None
+    field = dice.choice(view.key_fields).name
+    shift = dice.rng.randrange(len(EXPIRY_TIMES))
+    return Member("expiresAt", "expires", field=field, value=shift, stored_as=dice.stored_as())
+
+
 def draw_derived_field(dice, models, owner, name):
     """Returns a derived field of the entity `owner`, or None if the drawn source cannot find its key."""
-    source = dice.choice(models.entities).name
+    source = draw_source(dice, models, views=0.2, elements=0.5)
     finds = []
     fans_out = False
     for key_field in placeholders(models.entity(owner).key):

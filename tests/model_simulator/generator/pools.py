@@ -4,7 +4,7 @@ from decimal import Decimal
 
 # Text between tildes is looked for once the items that held it are gone. The first values come most often.
 POOLS = {
-    "group": ["~ann~", "~bob~", "~Cy~", "~ann~#x", "~é😀~", "", " "],
+    "group": ["~ann~", "~bob~", "~Cy~", "~ann~#x", "~é😀~", "", " ", "~Maß~"],
     "id": ["~i1~", "~i2~", "~I3~", "~i1~0", "x#~i2~", "~i1~!"],
     "seq": [1, 2, 10, 0, -3, 123456],
     "blob": [b"\x01", b"\xff", b"\x01\x00", b"#", b""],
@@ -13,10 +13,25 @@ POOLS = {
     "status": ["open", "done", "", "Open"],
     "labels": [["~ann~"], ["~ann~", "~bob~"], [], ["~bob~", "~Cy~", "~bob~"], ["~ann~#x"], [""]],
     "flag": [True, False],
-    "extra": [{"a": [1, None]}, 1, True, "1", [], {"deep": {"set": {"x"}}}, {}],
+    "extra": [{"a": [1, None]}, 1, True, "1", [], {"deep": {"set": {"x"}}}, {}, "10", 10, b"1", ["1", 1]],
+}
+_POOL_OF_TYPE = {
+    "str": "group",
+    "int": "seq",
+    "Decimal": "amount",
+    "bytes": "blob",
+    "bool": "flag",
+    "set[str]": "labels",
+    "list[str]": "labels",
+    "Any": "extra",
 }
 
 AWKWARD_NAMES = ("name", "count", "a.b", "#x", ":v", "größe", "with space", "_version", "row", "a[0]", "of")
+
+
+def pool_of(kind, name=None):
+    """Returns the values for a field of this type and name. There are none for a list of maps."""
+    return POOLS.get(name) or POOLS.get(_POOL_OF_TYPE.get(kind), [])
 
 
 def value_for(field, drawn):

@@ -1,6 +1,6 @@
 """Random tables and key templates."""
 
-from tests.model_simulator.specs import NUMBERS, Table
+from tests.model_simulator.specs import CASES, NUMBERS, Table
 
 _KEY_TYPES = [("S", "S")] * 8 + [("S",), ("S", "N"), ("S", "B"), ("N", "S"), ("B", "S"), ("N",)]
 
@@ -32,10 +32,12 @@ def draw_templates(dice, table, prefix, types):
             dice.choice(text_parts).append(name)
     if len(text_parts) > 1 and not text_parts[1] and dice.chance(0.15):
         text_parts[1] += text_parts[0][:1]  # as in USER#{id}, USER#{id}
-    return tuple(_draw_template(dice, kind, prefix, fields, types) for kind, fields in parts)
+    texts = [name for name, kind in types.items() if kind == "str"]
+    cases = {name: dice.choice(CASES) for name in texts if dice.leans_to("cases", 0.5)}
+    return tuple(_draw_template(dice, kind, prefix, fields, types, cases) for kind, fields in parts)
 
 
-def _draw_template(dice, kind, prefix, names, types):
+def _draw_template(dice, kind, prefix, names, types, cases):
     if not names:
         return str(sum(prefix.encode())) if kind == "N" else prefix
     if kind != "S":
@@ -44,6 +46,8 @@ def _draw_template(dice, kind, prefix, names, types):
     for name in names:
         if types[name] == "int" and dice.chance(0.6):
             segments.append(f"{{{name}:04d}}")
+        elif name in cases:
+            segments.append(f"{{{name}:{cases[name]}}}")
         else:
             segments.append(f"{{{name}}}")
     start = dice.choice([[prefix], [prefix], ["P"], []])

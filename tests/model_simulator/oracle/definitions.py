@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tests.model_simulator.oracle.retention import PRESENCE, ROWS
-from tests.model_simulator.specs import Function, Storage, parse_template
+from tests.model_simulator.specs import Function, Storage, original, parse_template
 
 
 def definition_of(models, projection):
@@ -13,7 +13,7 @@ def definition_of(models, projection):
     view = projection
     storage = models.storage(view)
     parts = {
-        "key": (models.key_of(view), view.table),
+        "key": (models.key_of(view), models.table_of(view), view.embedded and models.entity(view.name).tag),
         "storage": (storage, sorted(field.attribute for field in view.key_fields)),
         "index": _index(view),
     }
@@ -30,9 +30,11 @@ def definition_of(models, projection):
 def _member(models, view, member):
     if member.verb == "constant":
         return member.value
+    if member.verb == "expires":
+        return member.field, member.value, models.key_types(view)[member.field]
     read = [_field(models, member.source, name) for name in member.fields]
     follow = _follow(view.follow_of(member))
-    bare = replace(member, name="", stored_as=None, follow=None, finds=())
+    bare = replace(member, name="", source=None, stored_as=None, follow=None, finds=())
     return bare, read, follow, _feed(models, view, member.source, member)
 
 
@@ -42,7 +44,14 @@ def _feed(models, view, source, member=None):
     bound = {
         name: (binding.each, _field(models, source, binding.field)) for name, binding in bindings.items()
     }
-    return models.source(source).key, bound, _predicate(models, source, dict(view.where).get(source))
+    return _source(models, source), bound, _predicate(models, source, dict(view.where).get(source))
+
+
+def _source(models, source):
+    holder = models.holder(source)
+    element = models.element(source)
+    listed_in = element and _field(models, element.holder, element.listed_in)
+    return original(source), holder.table.name, holder.key, holder.tag, listed_in
 
 
 def _follow(follow):
@@ -56,14 +65,14 @@ def _function(models, function):
     mapper = None
     if function.projector:
         mapper = (function.constant, function.form, function.keyed)
-    return source, models.source(source).key, read, where, _follow(function.follow), mapper
+    return _source(models, source), read, where, _follow(function.follow), mapper
 
 
 def _index(view):
     attributes = {part.name: part.attribute for part in (*view.key_fields, *view.members)}
     pieces = []
     for template in view.index:
-        pieces += [(text, attributes.get(name), width) for text, name, width in parse_template(template)]
+        pieces += [piece._replace(name=attributes.get(piece.name)) for piece in parse_template(template)]
     return pieces
 
 
@@ -74,8 +83,5 @@ def _predicate(models, source, predicate):
 
 
 def _field(models, source, name):
-    """Returns a field, and the one that it is computed from."""
-    field = models.field(source, name)
-    if field.reads:
-        return field, _field(models, source, field.reads)
-    return field, None
+    """Returns a field, and those that it comes from."""
+    return [field for _, field in models.origins(source, name)]

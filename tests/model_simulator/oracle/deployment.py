@@ -5,14 +5,24 @@ from dataclasses import dataclass, field
 
 from tests.model_simulator import keys
 from tests.model_simulator.keys import fits_view
+from tests.model_simulator.models import Models
 from tests.model_simulator.oracle.application import Application
 from tests.model_simulator.oracle.definitions import definition_of
 from tests.model_simulator.oracle.functions import expected_documents
 from tests.model_simulator.oracle.retention import PRESENCE, ROWS, Retention, retaining_parts
 from tests.model_simulator.oracle.rows import RowBuilder
 from tests.model_simulator.oracle.views import ViewOracle
-from tests.model_simulator.specs import SUMS, Function, Models, Storage, View, has_mutations, is_consumer
-from tests.model_simulator.values import same, without
+from tests.model_simulator.specs import (
+    SUMS,
+    Function,
+    Storage,
+    View,
+    cases_in,
+    has_mutations,
+    is_consumer,
+    original,
+)
+from tests.model_simulator.values import derived_attributes, same, visible, without
 
 
 @dataclass(frozen=True)
@@ -43,9 +53,15 @@ class Build:
 
 
 class Deployment:
-    """The deployed models, each projection's last build, and the items that stand among their rows."""
+    """The deployed models, each projection's last build, and the items that stand among their rows.
 
-    def __init__(self, scenario):
+    It looks into the `store` only for what the manual leaves open and a reader depends on: the spelling of a
+    key field, the last state of an expired row, and whether a derived field is 0 or not yet written. So a
+    reader is expected to agree with the derived fields as they stand, which are checked in their turn.
+    """
+
+    def __init__(self, scenario, store):
+        self.store = store
         self.scenario = scenario
         self.application = Application()
         self.models = scenario.models
@@ -70,14 +86,15 @@ class Deployment:
     def log_of(self, projection):
         return projection.log or self.scenario.log
 
-    def upstream(self, name):
-        return self.models.upstream(self.models.by_name[name])
+    def views_read(self, name):
+        return self.models.views_read(self.models.by_name[name])
 
     def sees_tampering(self, projection):
         """Whether tailrace can see, in its log, what something else does to the rows."""
         if isinstance(projection, Function):
             return False
-        return not projection.table and self.log_of(projection) == "streams" and not has_mutations(projection)
+        is_in_log = self.models.table_of(projection) in self.models.tables_read(projection)
+        return is_in_log and self.log_of(projection) == "streams" and not has_mutations(projection)
 
     def neighbours(self, view):
         """Returns the keys of the application's items that fit this view's key."""
@@ -145,7 +162,7 @@ class Deployment:
         """Returns a projection's definition as it was built, and as it is deployed."""
         return [definition_of(m, m.by_name[name]) for m in (self.builds[name].models, self.models)]
 
-    # What the projections should hold. `letters` has the keys of each projection's dead letters, by name.
+    # What the projections should hold. `letters` has the places of each projection's dead letters, by name.
 
     def recompute(self, name, letters=None, retentions=None):
         """Returns the oracle of a view as it was built, once it has run."""
@@ -155,16 +172,19 @@ class Deployment:
         if retentions is None:
             retentions = build.retentions
         items = self._source_items(build.models, view, letters)
-        oracle = ViewOracle(
-            build.models, view, items, self.application.history, retentions, letters.get(name, ())
-        )
+        history = self.application.history
+        found = self._found_rows(build.models, view)
+        oracle = ViewOracle(build.models, view, items, history, retentions, letters.get(name, ()), found)
         oracle.run()
+        if view.expiry:
+            oracle.set_aside_lapsed_rows(self.store.now())
         return oracle
 
     def standing_rows(self, name):
         """Returns the copy rows that the table gives now, under the deployed models."""
         view = self.models.by_name[name]
-        return ViewOracle(self.models, view, self._source_items(self.models, view, {})).standing_rows()
+        items = self._source_items(self.models, view, {})
+        return ViewOracle(self.models, view, items, found=self._found_rows(self.models, view)).standing_rows()
 
     def documents(self, name, letters):
         projector = self.models.by_name[name]
@@ -174,10 +194,22 @@ class Deployment:
     def _source_items(self, models, projection, letters):
         """Returns the application's items, and the rows that have sources in the views that it reads."""
         items = dict(self.application.items)
-        for source in projection.sources:
-            if not models.entity(source):
-                items |= self.recompute(source.lower(), letters).expected.rows
+        for table in dict.fromkeys(models.entity(name).table for name, _ in models.derived_read(projection)):
+            for key, item in self.store.items(table).items():
+                if (table.name, key) in items:
+                    items[table.name, key] = items[table.name, key] | derived_attributes(item)
+        for source in filter(models.is_view, projection.sources):
+            oracle = self.recompute(original(source).lower(), letters)
+            rows = oracle.expected.rows | oracle.expected.lapsed
+            items |= {(oracle.table.name, key): row for key, row in rows.items()}
         return items
+
+    def _found_rows(self, models, view):
+        if view.embedded or not (view.expiry or cases_in(view.key)):
+            return {}
+        table = models.table_of(view)
+        items = self.store.items(table).items()
+        return {key: visible(item) for key, item in items if fits_view(models, view, table.name, key)}
 
     # Recording what tailrace has done.
 
@@ -200,7 +232,8 @@ class Deployment:
                 build.had_gap = bool(kept) and previous.had_gap
                 build.tampered = previous.tampered
                 before = previous.models.by_name[name]
-                if (before.key, before.table) != (projection.key, projection.table):
+                moved = previous.models.table_of(before) != self.models.table_of(projection)
+                if moved or before.key != projection.key:
                     self.record_purge(previous.models, before)
         self.builds[name] = build
 
@@ -233,6 +266,8 @@ class Deployment:
         if self.changed(name):
             for retention in kept.values():
                 retention.earlier.append((build.models, build.models.by_name[name]))
+                # The new definition may keep a row that the old one had given up.
+                retention.unknown |= bool(build.models.by_name[name].expiry)
         return kept
 
     def _reshaped_rows(self, name):

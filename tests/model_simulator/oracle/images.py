@@ -1,13 +1,14 @@
-"""An item as an entity: whose it is, and what its fields hold."""
+"""An item as an entity: whose it is, what its fields hold, and what elements it has."""
 
 from tests.model_simulator import keys
-from tests.model_simulator.specs import COLLECTIONS, placeholders
-from tests.model_simulator.values import EXACT, is_number, same
+from tests.model_simulator.specs import COLLECTIONS, LISTS_OF_MAPS, cases_in, placeholders
+from tests.model_simulator.values import EXACT, is_number
 
 FORMULAS = {
     "times": lambda value, constant: value * constant,
     "prefix": lambda value, constant: value[:constant],
     "share": lambda value, constant: 60 * constant // value,  # which raises on 0
+    "split": lambda value, constant: [{"group": piece, "score": constant} for piece in value.split("#") * 2],
 }
 
 
@@ -21,12 +22,13 @@ class Image:
     A field is checked when it is read, since a projection checks only what it reads.
     """
 
-    def __init__(self, entity, key, item, readings):
+    def __init__(self, entity, key, item, readings=(), holder=None):
         self.entity = entity
         self.key = key
         self.item = item
         self._fields = {field.name: field for field in entity.fields}
         self._readings = readings
+        self._holder = holder  # of an element, whose key is its holder's and its place in the list
         self.malformed = False  # it has the entity's tag, look or key, but no projection can use it
         self.doubtful = len(readings) > 1  # it may be used rightly, or be a dead letter
 
@@ -36,7 +38,9 @@ class Image:
             return self._computed(field)
         if field.from_key:
             return self._from_key(name)
-        value = self.item.get(field.attribute)
+        if field.inherits:
+            return self._holder[field.inherits]
+        value = self._stored(field)
         if value is None:
             if field.default is None and not field.optional:
                 raise Invalid(f"{name} is missing")
@@ -49,12 +53,35 @@ class Image:
     def is_sound(self):
         return not self.malformed and not self.doubtful
 
-    def spelled_key(self, table):
+    @property
+    def place(self):
+        return self.entity.table.name, self.key
+
+    def rows(self, source):
+        """Returns the rows that it has as this source: itself, or its elements."""
+        if not source.holder:
+            return [self]
+        maps = self[source.listed_in] or []
+        if not all(isinstance(element, dict) for element in maps):
+            raise Invalid(f"{source.listed_in} holds what is no map")
+        return [Image(source, (self.key, place), element, holder=self) for place, element in enumerate(maps)]
+
+    def spelled_key(self):
         """Returns the key that its fields give, or None."""
         try:
-            return keys.render(table.key, self.entity.key, self)
+            return keys.render(self.entity.table.key, self.entity.key, self)
         except Invalid:
             return None
+
+    def _stored(self, field):
+        value = self.item.get(field.attribute)
+        for step in field.path:
+            if value is None:
+                break
+            if not isinstance(value, dict):
+                raise Invalid(f"the path of {field.name} leads through what is no map")
+            value = value.get(step)
+        return value
 
     def _computed(self, field):
         value = self[field.reads]
@@ -65,14 +92,19 @@ class Image:
         except ZeroDivisionError:
             raise Invalid(f"{field.name} raises") from None
 
+    def _as_in_key(self, field, case):
+        try:
+            value = self._stored(field)
+        except Invalid:
+            return None
+        return keys.text_of(value, case=case) if isinstance(value, str) else value
+
     def _from_key(self, name):
         in_key = [self._fields[slot] for slot in placeholders(self.entity.key)]
         stored = [field for field in in_key if not field.from_key]
-        agreeing = [
-            reading
-            for reading in self._readings
-            if all(reading[field.name] == self.item.get(field.attribute) for field in stored)
-        ]
+        cases = cases_in(self.entity.key)
+        told = {field.name: self._as_in_key(field, cases.get(field.name)) for field in stored}
+        agreeing = [reading for reading in self._readings if told.items() <= reading.items()]
         values = {reading[name] for reading in agreeing or self._readings}
         if len(values) != 1:
             raise Invalid(f"the key does not tell {name}")
@@ -85,9 +117,11 @@ class Image:
         return value
 
 
-def image_of(table, entity, key, item):
+def image_of(entity, place, item):
     """Returns an item as this entity, or None if it is someone else's."""
-    if item is None:
+    table = entity.table
+    table_name, key = place
+    if item is None or table_name != table.name:
         return None
     tag = item.get(entity.tag_attribute) if entity.tag else None
     if tag is not None and tag not in entity.tag_values:
@@ -98,7 +132,7 @@ def image_of(table, entity, key, item):
     image = Image(entity, key, item, readings)
     if entity.tag and tag is None:
         image.malformed = True
-    elif image.spelled_key(table) != key:
+    elif image.spelled_key() != key:
         image.doubtful = True
     return image
 
@@ -134,32 +168,14 @@ def _text_readings(table, entity, key):
     return keys.readings(table, entity.key, dict.fromkeys(placeholders(entity.key), keys.ANY_TEXT), key)
 
 
-def passes(predicate, image):
-    """Whether an image meets a predicate. None is no condition."""
-    if predicate is None:
-        return True
-    if predicate.operator == "&":
-        return all(passes(part, image) for part in predicate.parts)
-    if predicate.operator == "|":
-        return any(passes(part, image) for part in predicate.parts)
-    if predicate.operator == "~":
-        return not passes(predicate.parts[0], image)
-    value = image[predicate.field]
-    outcomes = {
-        "eq": same(value, predicate.value),
-        "ne": not same(value, predicate.value),
-        "truthy": bool(value),
-        "falsy": not value,
-        "exists": value is not None,
-        "not_exists": value is None,
-    }
-    return outcomes[predicate.operator]
-
-
 def _has_type(value, kind):
     if kind in COLLECTIONS:
         container = {"set": set, "list": list}[kind.partition("[")[0]]
         return isinstance(value, container) and all(_has_type(part, COLLECTIONS[kind]) for part in value)
+    if kind in LISTS_OF_MAPS:
+        return isinstance(value, list) and all(
+            kind == "list[Any]" or isinstance(part, dict) for part in value
+        )
     if kind == "int":
         return is_number(value) and value == EXACT.to_integral_value(value)
     if kind == "Decimal":

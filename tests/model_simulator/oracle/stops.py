@@ -64,7 +64,7 @@ def loss_if_forgotten(deployment, name, parts):
     kept = deployment.recompute(name)
     now = len(deployment.application.history)
     fresh = deployment.recompute(name, retentions=build.retentions | {part: Retention(now) for part in parts})
-    if build.tampered or any(build.retentions[part].is_in_doubt for part in parts):
+    if build.tampered or kept.view.expiry or any(build.retentions[part].is_in_doubt for part in parts):
         return Loss(possible=True, certain=False)
     for key in kept.expected.rows.keys() | fresh.expected.rows.keys():
         absent = None

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tests.model_simulator.oracle.expiry import expires_at
 from tests.model_simulator.oracle.history import Write, event_of, is_followed, table_after
 from tests.model_simulator.oracle.images import image_of
 from tests.model_simulator.oracle.retention import PRESENCE, ROWS, retaining_parts
@@ -20,11 +21,12 @@ class Expected:
     optional: set = field(default_factory=set)  # of those, the rows that may also be absent
     unsure: dict = field(default_factory=lambda: defaultdict(set))  # attributes by key, or ROWS for all
     void: set = field(default_factory=set)  # attributes that are unsure in every row
-    left_out: set = field(default_factory=set)  # the keys of the items that must be dead letters
+    left_out: set = field(default_factory=set)  # the places of the items that must be dead letters
     doubtful: set = field(default_factory=set)  # and of those that may be
     retained: dict = field(default_factory=lambda: defaultdict(list))  # by member: what has left the table
     proven: set = field(default_factory=set)  # the aggregate rows that the table alone shows to be due
-    fed_by: dict = field(default_factory=lambda: defaultdict(set))  # the keys of each row's live sources
+    fed_by: dict = field(default_factory=lambda: defaultdict(set))  # the places of each row's live sources
+    lapsed: dict = field(default_factory=dict)  # the rows whose time has passed, as they stand, by key
 
 
 class _Event(NamedTuple):
@@ -38,15 +40,20 @@ class _Event(NamedTuple):
 
 
 class ViewOracle:
-    """Works out one view's rows. `items` are what it reads: the table's items, and other views' rows."""
+    """Works out one view's rows.
 
-    def __init__(self, models, view, items, history=(), retentions=None, letters=()):
+    `items` are what it reads, by place: the tables' items, and other views' rows. `found` are its own rows as
+    they stand, by key.
+    """
+
+    def __init__(self, models, view, items, history=(), retentions=None, letters=(), found=()):
         self.models = models
         self.view = view
         self.retentions = retentions or {}
         self.table = models.table_of(view)
         self.storage = models.storage(view)
-        self.builder = RowBuilder(models, view)
+        self.builder = RowBuilder(models, view, found)
+        self._found = dict(found)
         self.expected = Expected()
         self._items = items
         self._history = history
@@ -60,6 +67,18 @@ class ViewOracle:
             self._expect_aggregated_rows()
         return self.expected
 
+    def set_aside_lapsed_rows(self, now):
+        """Expects nothing more of the rows whose time has passed."""
+        expected = self.expected
+
+        def has_lapsed(key):
+            return expires_at(self.models, self.view, key) <= now
+
+        expected.lapsed = {key: row for key, row in self._found.items() if has_lapsed(key)}
+        for by_key in (expected.rows, expected.fed_by):
+            for key in list(filter(has_lapsed, by_key)):
+                del by_key[key]
+
     def standing_rows(self):
         """Returns the copy rows that the items give as they are now."""
         rows = {}
@@ -69,29 +88,26 @@ class ViewOracle:
 
     # The table as it stands.
 
-    def _image(self, source, key, item):
-        return image_of(self.models.table, self.models.source(source), key, item)
-
     def _live_contributions(self):
         """Returns each item's contributions, and notes which items must or may be dead letters."""
         expected = self.expected
         found = []
-        for source in self.view.sources:
-            for key, item in self._items.items():
-                image = self._image(source, key, item)
+        for holder in self.models.holders(self.view):
+            for place, item in self._items.items():
+                image = image_of(holder, place, item)
                 if image is None:
                     continue
                 contributions, is_dead_letter = self.builder.contributions(image)
                 if is_dead_letter:
-                    expected.left_out.add(key)
+                    expected.left_out.add(place)
                 if image.doubtful:
-                    expected.doubtful.add(key)
-                    if key in self._letters:
-                        self._doubt_as_owner(source, contributions)
+                    expected.doubtful.add(place)
+                    if place in self._letters:
+                        self._doubt_as_owner(holder.name, contributions)
                         continue
                 found.append(contributions)
                 for row_key in contributions:
-                    expected.fed_by[row_key].add(key)
+                    expected.fed_by[row_key].add(place)
         return found
 
     def _doubt_as_owner(self, source, contributions):
@@ -108,26 +124,29 @@ class ViewOracle:
             return {}
         contributions, is_dead_letter = self.builder.contributions(image)
         if is_dead_letter or image.doubtful:
-            self.expected.doubtful.add(image.key)
+            self.expected.doubtful.add(image.place)
         if image.doubtful:
             retention.unsure.update(contributions)
         for models, view in retention.earlier:
-            if image.entity.name in view.sources:
-                image_then = image_of(models.table, models.source(image.entity.name), image.key, image.item)
+            holders = {holder.name: holder for holder in models.holders(view)}
+            if image.entity.name in holders:
+                image_then = image_of(holders[image.entity.name], image.place, image.item)
+                if image_then is None:
+                    continue
                 contributions_then, was_dead_letter = RowBuilder(models, view).contributions(image_then)
                 if was_dead_letter != is_dead_letter:
                     retention.unsure.update(contributions, contributions_then)
         return contributions
 
-    def _events(self, retention, follow, sources):
+    def _events(self, retention, follow, holders):
         """Yields each change since the first backfill, which takes the standing items as just created."""
         standing = table_after(self._history[: retention.since])
-        writes = [(None, Write(key, None, item)) for key, item in standing.items()]
+        writes = [(None, Write(place, None, item)) for place, item in standing.items()]
         writes += list(enumerate(self._history))[retention.since :]
         for place, write in writes:
-            for source in sources:
-                old = self._image(source, write.key, write.old)
-                new = self._image(source, write.key, write.new)
+            for holder in holders:
+                old = image_of(holder, write.place, write.old and write.old | write.derived)
+                new = image_of(holder, write.place, write.new)
                 if old is None and new is None:
                     continue
                 before = self._past_contributions(old, retention)
@@ -149,7 +168,7 @@ class ViewOracle:
         by_row = defaultdict(lambda: defaultdict(list))
         for part, follow in follows.items():
             for key, contribution in self._retained_contributions(part, follow):
-                by_row[key][part].append(contribution)
+                by_row[key][part] += contribution
                 expected.retained[part].append((key, contribution))
             self._note_doubts(part)
         for contributions in live:
@@ -157,7 +176,7 @@ class ViewOracle:
                 for part, contribution in by_member.items():
                     if follows.get(part, Follow()).tracks_table:
                         expected.proven.add(key)
-                        by_row[key][part].append(contribution)
+                        by_row[key][part] += contribution
         for key, by_member in by_row.items():
             if self.storage is not Storage.SPARSE or by_member[PRESENCE.name]:
                 expected.rows[key] = self.builder.row(key, by_member)
@@ -173,8 +192,8 @@ class ViewOracle:
     def _retained_contributions(self, part, follow):
         """Yields the contributions to one part that the table cannot give back, each with its row's key."""
         retention = self.retentions[part]
-        sources = [member.source for member in self.view.maintained if member.attribute == part]
-        for event in self._events(retention, follow, sources or self.view.sources):
+        holders = [self.models.holder(m.source) for m in self.view.maintained if m.attribute == part]
+        for event in self._events(retention, follow, holders or self.models.holders(self.view)):
             retained = {}
             if follow.tracks_table:
                 if event.name == "removed" and not event.followed and not event.missed:
@@ -205,7 +224,7 @@ class ViewOracle:
         retention = self.retentions[ROWS]
         rows = dict(retention.frozen or {})
         unsure = set()
-        for event in self._events(retention, view.follow, view.sources):
+        for event in self._events(retention, view.follow, self.models.holders(view)):
             if event.missed:
                 unsure.update(event.before, event.after)
             else:

@@ -18,7 +18,6 @@ from tailrace.dynamo.tables import create_table
 from tailrace.engine.redrive import redrive
 from tailrace.errors import ModelError
 from tailrace.operators.protocols import LetterStays
-from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import unpack
 from tailrace.runtime.worker import Worker
 from tailrace.settings import Settings
@@ -26,6 +25,7 @@ from tailrace.state.generations import set_disabled
 from tailrace.state.table import state_schema
 from tailrace.testing.memory import MemoryDynamo
 from tests.model_simulator.failures import Failure, Kind
+from tests.model_simulator.specs import START
 from tests.model_simulator.system.client import ModelsClient
 from tests.model_simulator.system.link import Link
 from tests.model_simulator.system.outputs import Outputs
@@ -69,12 +69,13 @@ class System:
     def __init__(self, scenario, folder):
         self._scenario = scenario
         self._folder = folder  # for the models files
-        self._store = MemoryDynamo(virtual_time.wall_clock(), shards=scenario.shards)
+        self._store = MemoryDynamo(virtual_time.wall_clock(START), shards=scenario.shards)
         self._link = Link(self._store)
-        self.tables = Tables(self._store, scenario.models.table)
+        self.tables = Tables(self._store, scenario.real_names)
         self.outputs = Outputs()
         self.client = None
         self._plan = None
+        self._real_names = {}  # of the tables that the settings rename
         self._files_loaded = 0
         self._workers_started = 0
         self._daemon = None
@@ -86,15 +87,19 @@ class System:
 
     # Deploying.
 
-    def load(self, source):
+    def load(self, source, tables):
         """Loads the text of a models file, for every later command and for the client."""
+        for table in tables:
+            self.tables.add(table)
+        if self._scenario.real_names:
+            self._real_names = {table.name: self.tables.real_name(table) for table in tables}
         self._files_loaded += 1
         path = self._folder / f"models{self._files_loaded}.py"
         path.write_text(source, encoding="utf-8")
         linecache.clearcache()
         search_path = list(sys.path)
         try:
-            self._plan = load_plan(path, source=self._scenario.log)
+            self._plan = load_plan(path, tables=self._real_names, source=self._scenario.log)
         except ModelError as error:
             raise Failure(Kind.MODELS_REFUSED, None, str(error)) from None
         finally:
@@ -105,10 +110,9 @@ class System:
 
     async def init(self, state_table=STATE_TABLE):
         app = self._app(state_table=state_table)
-        views = [view for view in self._plan.projections.values() if isinstance(view, ViewPlan)]
-        for table in [self._plan.table, *(view.table for view in views), state_schema(state_table)]:
+        for table in [*self._plan.tables, state_schema(state_table)]:
             if table.name not in self._store.tables:
-                await create_table(app.dynamo, table, stream=table is self._plan.table)
+                await create_table(app.dynamo, table, stream=table.name != state_table)
         await app.state()
         if any(projection.source == "outbox" for projection in self._plan.projections.values()):
             await app.log("outbox")
@@ -183,8 +187,12 @@ class System:
         await set_disabled(await app.state(), name, disabled=False)
 
     async def letters(self, name):
-        """Returns the reason of each dead letter, by the key of its item."""
-        return {unpack(letter.key.encode()): letter.reason for letter in await self._letters(name)}
+        """Returns the reason of each dead letter, by the place of its item."""
+        table = self._plan.projections[name].tables[0].declared
+        return {
+            (getattr(letter, "table", "") or table, unpack(letter.key.encode())): letter.reason
+            for letter in await self._letters(name)
+        }
 
     async def redrive(self, name):
         for letter in await self._letters(name):
@@ -194,6 +202,10 @@ class System:
     async def note(self, name):
         """Returns what `status` says beside a projection's state."""
         return (await read_status(self._app([name]))).projections[0].note
+
+    async def generations(self):
+        """Returns the number of each projection's build, by name."""
+        return {status.name: status.generation for status in (await read_status(self._app())).projections}
 
     def _settings(self, state_table=STATE_TABLE):
         scenario = self._scenario

@@ -1,6 +1,19 @@
 """What projectors and consumers have been given."""
 
+from typing import NamedTuple
+
 from tailrace.testing.memory_sink import MemorySink
+from tests.model_simulator.oracle.functions import mark_of
+from tests.model_simulator.values import from_wire, to_wire
+
+
+class Delivery(NamedTuple):
+    """One call of a consumer."""
+
+    change: tuple  # the event, and the marks of the old and the new image
+    backfill: bool
+    idempotency_key: str
+    raw: tuple | None  # the raw images, if it reads them
 
 
 class _Sink(MemorySink):
@@ -38,6 +51,8 @@ class Outputs:
         """Returns what consumers have got since the last call."""
         taken = []
         for deliveries in self._deliveries:
-            taken += deliveries
+            for event, old, new, *rest in deliveries:
+                marks = [mark_of(from_wire(to_wire(noted))) for noted in (old, new)]
+                taken.append(Delivery((event, *marks), *rest))
             deliveries.clear()
         return taken
