@@ -6,6 +6,7 @@ from collections import Counter
 
 import click
 
+from tests.model_simulator import additions
 from tests.model_simulator.describing import describe
 from tests.model_simulator.runs import run_scenario, run_seed
 from tests.model_simulator.scenarios import invent
@@ -48,12 +49,14 @@ def run_many(seeds, jobs, most_failures):
     """Runs the seeds and prints a summary. Returns how many failed."""
     counts = Counter()
     kinds = Counter()  # of the failures
+    drawn_on = Counter(dict.fromkeys(sorted(additions.ALL), 0))
     ran = 0
     started = time.monotonic()
     with multiprocessing.Pool(jobs) as pool:
         for seed, outcome in zip(seeds, pool.imap(run_seed, seeds, chunksize=5), strict=True):
             ran += 1
             counts += outcome.counts
+            drawn_on.update(outcome.drawn_on)
             if outcome.failure:
                 kinds[outcome.failure.kind.name] += 1
                 click.echo(f"seed {seed}: {outcome.failure}"[:400])
@@ -62,6 +65,7 @@ def run_many(seeds, jobs, most_failures):
             if kinds.total() == most_failures:
                 break
     print_counts("Steps and stops", counts)
+    print_counts("Seeds that drew on", drawn_on)
     if kinds:
         print_counts("Failures", kinds)
     click.echo(f"\n{kinds.total()} of {ran} seeds failed, in {time.monotonic() - started:.0f} s")

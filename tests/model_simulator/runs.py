@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.model_simulator.additions import drawn_on
 from tests.model_simulator.driver.runner import ScenarioRunner
 from tests.model_simulator.failures import Failure, Kind
 from tests.model_simulator.scenarios import invent
@@ -21,6 +22,7 @@ class Outcome:
     step: int  # the place of the last that began
     counts: Counter  # of steps and stops
     trace: int  # a checksum of every request
+    drawn_on: set  # the parts of the language
 
 
 def run_seed(seed):
@@ -56,7 +58,7 @@ def run_scenario(scenario, verbose=False):
     except Exception as error:
         say(traceback.format_exc())
         failures.append(Failure(Kind.CRASHED, None, _describe_crash(error)))
-    return Outcome(next(iter(failures), None), runner.step, runner.counts, system.trace)
+    return Outcome(next(iter(failures), None), runner.step, runner.counts, system.trace, drawn_on(scenario))
 
 
 def _describe_crash(error):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.model_simulator import additions
 from tests.model_simulator.plants import PLANTS, catches_of, shrunk
 from tests.model_simulator.runs import run_seed
 from tests.model_simulator.scenarios import invent
@@ -40,6 +41,11 @@ def packages_imported_by(path):
 def test_invented_models_agree_with_the_oracle(first):
     failures = {seed: run_seed(seed).failure for seed in range(first, first + SEEDS_PER_TEST)}
     assert {seed: str(failure) for seed, failure in failures.items() if failure} == {}
+
+
+def test_the_seeds_that_run_here_draw_on_the_whole_language():
+    drawn_on = set().union(*(additions.drawn_on(invent(seed)) for seed in range(SEEDS)))
+    assert drawn_on == additions.ALL
 
 
 @pytest.mark.parametrize("seed", [75, 126, 334, 347, 618, 1211, 1296, 1742, 1808, 2099])

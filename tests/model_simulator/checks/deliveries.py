@@ -89,9 +89,9 @@ def _expect(models, consumer, write, allowed):
 
 
 def _are_raw_images(delivery, write):
-    """Whether each image that a change has is the whole item."""
+    """Whether each raw image is the whole item. Where that is someone else's, it may be left out."""
     _, *marks = delivery.change
     return all(
-        same(raw, visible(item) if mark else None)
+        same(raw, item and visible(item)) or (raw is None and mark is None)
         for raw, item, mark in zip(delivery.raw, (write.old, write.new), marks, strict=True)
     )

@@ -29,6 +29,9 @@ def add_neighbour(deployment, tables, step):
         key = near_miss(view.key, key)
     if not keys.is_legal(key) or tables.get(table, key) or _is_off_limits(deployment.scenario, table, key):
         return
+    build = deployment.builds.get(step.view)
+    if build and build.tampered and models.storage(view) is Storage.AGGREGATE:
+        return  # it may stand where a row was just deleted, which makes it that row, replaced
     item = dict(_FOREIGN)
     if step.old_handler:
         retaining = retaining_parts(models, view)

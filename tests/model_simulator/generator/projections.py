@@ -70,6 +70,8 @@ def legal_with(models, projection):
 
 def with_new_key(dice, models, view, in_own_table):
     """Returns the view with a table, a key and perhaps an index, or None if that table cannot key it."""
+    if not view.sources:
+        return None
     table, *others = models.tables_read(view)
     own_table = None
     if in_own_table:
