@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 from tests.model_simulator import steps
 from tests.model_simulator.driver.checked_client import CheckedClient
@@ -59,6 +60,8 @@ class Writer:
         async def write_all():
             for pause, step in zip(_PAUSES, writes, strict=False):
                 await asyncio.sleep(pause)
+                if self._uses_client and isinstance(step, steps.Delete):
+                    step = replace(step, ttl=False)  # a build may or may not see what bypasses the client
                 await self.write(step, only_creations)
 
         task = asyncio.create_task(write_all())

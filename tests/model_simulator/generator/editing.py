@@ -32,10 +32,7 @@ _NEAR_VERBS = {
 def edited(dice, models):
     """Returns other legal models, or the same if no edit fits."""
     for _ in range(_ATTEMPTS):
-        if dice.leans_to("tables", 0.15) or dice.chance(
-            0.03
-            * ("tables" not in __import__("tests.model_simulator.generator.dice", fromlist=["x"]).WAITING)
-        ):
+        if dice.chance(0.1):
             result = _gain_table(dice, models)
         elif dice.chance(0.3):
             result = dice.choice(_MODEL_EDITS)(dice, models)

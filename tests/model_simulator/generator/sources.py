@@ -9,8 +9,6 @@ def draw_source(dice, models, views=0.4, elements=0.7):
     """Returns the name of a source. `views` and `elements` are the shares of those, where there are any."""
     name = dice.choice(models.entities).name
     readable = [view.name for view in models.views if not view.embedded and models.source(view.name).fields]
-    if "tables" in __import__("tests.model_simulator.generator.dice", fromlist=["x"]).WAITING:
-        readable = [name for name in readable if not models.by_name[name.lower()].table]
     owners = [view.name for view in models.views if view.embedded]
     if owners and dice.leans_to("derived sources", 0.6):
         name = dice.choice(owners)

@@ -190,7 +190,7 @@ class System:
         """Returns the reason of each dead letter, by the place of its item."""
         table = self._plan.projections[name].tables[0].declared
         return {
-            (getattr(letter, "table", "") or table, unpack(letter.key.encode())): letter.reason
+            (letter.table or table, unpack(letter.key.encode())): letter.reason
             for letter in await self._letters(name)
         }
 
@@ -210,7 +210,11 @@ class System:
     def _settings(self, state_table=STATE_TABLE):
         scenario = self._scenario
         return Settings(
-            **_SETTINGS, state_table=state_table, source=scenario.log, batch_records=scenario.batch_records
+            **_SETTINGS,
+            tables=self._real_names,
+            state_table=state_table,
+            source=scenario.log,
+            batch_records=scenario.batch_records,
         )
 
     def _app(self, only=(), state_table=STATE_TABLE):
