@@ -1,8 +1,7 @@
 """python -m tests.model_simulator.plants: takes one fix at a time out of a copy of the real code.
 
-Each plant brings back a wrong result that the first release gave. The simulator gets no hint: it runs its
-plain seeds in order. A catch is a failure of the kind that the plant expects, on a seed that passes with
-nothing planted.
+Each plant gives a wrong result that people would meet. The simulator gets no hint: it runs its plain seeds in
+order. A catch is a failure of the kind that the plant expects, on a seed that passes with nothing planted.
 """
 
 from contextlib import closing
@@ -131,6 +130,42 @@ PLANTS = {
             "compiler/fingerprints/describing/variables.py",
             "described = describer.value(value)",
             "described = describer.value(0 if type(value) is int else value)",
+        ),
+    ),
+    "an item counts for a like entity of another table": Plant(
+        Kind.WRONG_ROW,
+        ("dynamo/images.py", "if record.table != entity.table.declared:", "if False:"),
+    ),
+    "ge leaves out its bound": Plant(
+        Kind.WRONG_ROW,
+        ("plan/predicates.py", "_in_order(operator.ge)", "_in_order(operator.gt)"),
+    ),
+    "equal maps count once": Plant(
+        Kind.WRONG_ROW,
+        (
+            "dynamo/elements.py",
+            "            yield ElementImage(",
+            "            if element in around[name][:place]:\n                continue\n            yield ElementImage(",
+        ),
+    ),
+    "a key in one case is taken to tell items apart": Plant(
+        Kind.WRONG_ROW,
+        (
+            "compiler/feeds.py",
+            "set(rows.key.fields) <= known",
+            "set(rows.key.fields) <= set(fields.values())",
+        ),
+    ),
+    "an average is rounded to 28 digits": Plant(
+        Kind.WRONG_ROW,
+        ("operators/aggregate/row_state.py", "_STORED.divide(total, count)", "total / count"),
+    ),
+    "a consumer misses the changes to a derived field that it names": Plant(
+        Kind.WRONG_DELIVERY,
+        (
+            "operators/delivery/consumer_changes.py",
+            "        record, old, new, projector.derived_read\n",
+            "        record, old, new, ()\n",
         ),
     ),
 }

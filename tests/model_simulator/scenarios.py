@@ -6,7 +6,7 @@ from dataclasses import replace
 from tests.model_simulator import steps
 from tests.model_simulator.generator.dice import Dice
 from tests.model_simulator.generator.editing import edited
-from tests.model_simulator.generator.pools import pool_of, value_for
+from tests.model_simulator.generator.pools import LONG_AMOUNT, pool_of, value_for
 from tests.model_simulator.generator.projections import draw_models
 from tests.model_simulator.oracle.application import FLAWS, as_stored
 from tests.model_simulator.specs import LISTS_OF_MAPS, SERIAL, placeholders
@@ -81,6 +81,8 @@ class _ScenarioBuilder:
         value = self.rng.choice(pool if self.chance(self.awkward_share) else pool[:3])
         if kind == "str" and self.dice.leans_to("cases", 0.3):
             return value.swapcase()
+        if name == "amount" and not self.dice.uses_client and self.dice.leans_to("averages", 0.3):
+            return LONG_AMOUNT  # the client's sums must fit in 38 digits
         if kind == "Any" and self.dice.leans_to("comparisons", 0.5):
             return self.rng.choice(pool)
         return value

@@ -57,6 +57,23 @@ def draw_elements(dice, entities):
     )
 
 
+def with_fields_from_derived(dice, models):
+    """Returns the models, in which a derived number may feed a computed field, and elements inherit it."""
+    for entity in models.entities:
+        numbers = [f.name for f in models.source(entity.name).fields if f.derived and f.type == "int"]
+        if not numbers:
+            continue
+        added = [
+            (entity, Field("twice", "int", optional=True, formula="times", reads=numbers[0], constant=2))
+        ]
+        inherited = Field("itemDerived", "int", optional=True, inherits=numbers[0])
+        added += [(element, inherited) for element in models.elements if element.holder == entity.name]
+        for source, field in added:
+            if dice.chance(0.5):
+                models = models.having_entity(replace(source, fields=(*source.fields, field)))
+    return models
+
+
 def with_path(dice, field):
     """Returns a field that is stored inside a map, which other fields may share."""
     return replace(field, stored_as=dice.choice(_MAPS), path=(*dice.choice(_PATHS), field.name))
@@ -64,7 +81,8 @@ def with_path(dice, field):
 
 def _draw_in_new_table(dice, first, name, table_name):
     if dice.chance(0.5):
-        return replace(first, name=name, table=replace(first.table, name=table_name))
+        own = [field for field in first.fields if field.name != "twice"]  # it has no derived fields
+        return replace(first, name=name, fields=tuple(own), table=replace(first.table, name=table_name))
     return _draw_entity(dice, draw_table(dice, table_name), name, dice.choice([None, None, "type"]))
 
 

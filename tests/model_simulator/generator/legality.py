@@ -36,7 +36,9 @@ def _rules(models):
     elements = [element for element in models.elements if element.name in map(original, models.sources)]
     for entity in (*models.entities, *elements):
         yield _has_fields(models, entity.name, placeholders(entity.key + entity.index))
-        yield all(models.origins(entity.name, field.name) for field in entity.fields)
+        for field in entity.fields:
+            origins = [origin for _, origin in models.origins(entity.name, field.name)]
+            yield all(origin.type == field.type for origin in origins if origin.derived)
     yield all(models.field(element.holder, element.listed_in) for element in elements)
     for projection in models.projections:
         yield all(models.field(source, name) for source, name in projection.reads())
@@ -58,7 +60,7 @@ def _inputs_by_field(models):
             read = view.reads(member)
             sources = [member.source] if member else view.sources
             node = (view.name, member.name) if member else view.name
-            inputs[node] = [(original(source), name) for source, name in read]
+            inputs[node] = [(owner, field.name) for each in read for owner, field in models.origins(*each)]
             inputs[node] += [original(source) for source in sources if models.is_view(source)]
     return inputs
 

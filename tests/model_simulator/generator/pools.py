@@ -25,6 +25,8 @@ _POOL_OF_TYPE = {
     "list[str]": "labels",
     "Any": "extra",
 }
+LONG_AMOUNT = Decimal("1." + "0" * 36 + "1")
+"""It has all 38 digits, so that an average of two can lie half way between two numbers."""
 
 AWKWARD_NAMES = ("name", "count", "a.b", "#x", ":v", "größe", "with space", "_version", "row", "a[0]", "of")
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tests.model_simulator.generator.dice import FOLLOWS
-from tests.model_simulator.generator.entities import draw_elements, draw_entities
+from tests.model_simulator.generator.entities import draw_elements, draw_entities, with_fields_from_derived
 from tests.model_simulator.generator.legality import is_legal
 from tests.model_simulator.generator.members import VERBS, draw_derived_field, draw_expiry, draw_member
 from tests.model_simulator.generator.predicates import draw_predicate, draw_where
@@ -32,6 +32,7 @@ def draw_models(dice):
         models = Models(entities, projections=(), elements=draw_elements(dice, entities))
         if dice.leans_to("derived sources"):
             models = _with_one_of(dice, models, [_draw_derived_fields])
+            models = with_fields_from_derived(dice, models)
         for _ in range(dice.choice([1, 1, 2, 2, 3])):
             models = with_new_projection(dice, models)
         if models.projections:

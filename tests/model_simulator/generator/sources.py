@@ -23,7 +23,7 @@ def weighted_fields(dice, models, source):
     """Returns the fields to draw from, each as often as it should come."""
     fields = []
     for field in models.source(source).fields:
-        if not field.derived:
+        if not any(origin.derived for _, origin in models.origins(source, field.name)):
             fields.append(field)
         elif dice.leans_to("derived sources"):
             fields += [field] * _DERIVED_WEIGHT

@@ -186,6 +186,15 @@ class Deployment:
         items = self._source_items(self.models, view, {})
         return ViewOracle(self.models, view, items, found=self._found_rows(self.models, view)).standing_rows()
 
+    def bare_rows(self, name):
+        """Returns the keys of the client's copy rows that hold no copied value, and so have none to lose."""
+        view = self.builds[name].models.by_name[name]
+        if not isinstance(view, View) or not view.mutation:
+            return set()
+        copied = {member.attribute for member in view.maintained}
+        rows = self.recompute(name).expected.rows
+        return {key for key, row in rows.items() if copied and copied.isdisjoint(row)}
+
     def documents(self, name, letters):
         projector = self.models.by_name[name]
         items = self._source_items(self.models, projector, letters)
@@ -226,6 +235,12 @@ class Deployment:
             if previous and not invocation.reset:
                 kept = self._kept_retentions(name)
             build.retentions = self._retentions(projection, kept, began_at)
+            if (
+                previous
+                and not invocation.reset
+                and ROWS in previous.retentions.keys() & build.retentions.keys() - kept.keys()
+            ):
+                build.retentions[ROWS].unsure |= self.bare_rows(name)
             if invocation.adopt:
                 self._adopt(projection, build.retentions)
             if previous:

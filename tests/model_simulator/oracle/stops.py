@@ -66,7 +66,7 @@ def loss_if_forgotten(deployment, name, parts):
     fresh = deployment.recompute(name, retentions=build.retentions | {part: Retention(now) for part in parts})
     if build.tampered or kept.view.expiry or any(build.retentions[part].is_in_doubt for part in parts):
         return Loss(possible=True, certain=False)
-    for key in kept.expected.rows.keys() | fresh.expected.rows.keys():
+    for key in (kept.expected.rows.keys() | fresh.expected.rows.keys()) - deployment.bare_rows(name):
         absent = None
         if kept.storage in (Storage.AGGREGATE, Storage.EMBEDDED):
             absent = kept.builder.empty_row(key)
