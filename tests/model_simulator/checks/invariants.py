@@ -124,8 +124,9 @@ def require_no_values_left(deployment, tables, comparisons, letters):
                 texts[f"{table.name} {key}"] = repr(bookkeeping)
                 allowed.append(key)
 
-    permitted = {value for value in _traced_values(allowed) if not value.startswith("~secret")}
-    gone = _traced_values(application.history) - permitted
+    # A key that may stay has its fields in any spelling.
+    permitted = {value.upper() for value in _traced_values(allowed) if not value.startswith("~secret")}
+    gone = {value for value in _traced_values(application.history) if value.upper() not in permitted}
     declared = _traced_values(deployment.scenario.all_models)
     for place, text in texts.items():
         if place.startswith("FLEET WORKER"):

@@ -1,5 +1,6 @@
 """The steps that deploy other models, or take a projection away."""
 
+from tests.model_simulator import steps
 from tests.model_simulator.failures import Failure, Kind
 from tests.model_simulator.keys import fits_view
 from tests.model_simulator.oracle.definitions import definition_of
@@ -104,6 +105,8 @@ class Deployer:
         builds = self._deployment.builds
         if step.by_rebuild or any(build.tampered or build.interrupted for build in builds.values()):
             return {}
+        if any(isinstance(other, steps.Neighbour) for other in self._deployment.scenario.steps):
+            return {}  # a view is built again once a neighbour has left the place of its row
         generations = await self._system.generations()
         return {name: (build, generations[name]) for name, build in builds.items()}
 
