@@ -28,12 +28,15 @@ class Deployer:
 
     async def deploy(self, step):
         deployment = self._deployment
-        if not deployment.builds or self._needs_drain_before(step.models):
+        leaving = [view for view in reversed(deployment.models.views) if self._loses_table(view, step.models)]
+        if not deployment.builds or leaving or self._needs_drain_before(step.models):
             await self._checker.drain()
         await self._system.stop_daemon()
         before = deployment.models
         untouched = await self._untouched_builds(step)
         self._checker.purging = True
+        for view in leaving:
+            await self._retire(before, view.name.lower(), purge=True)
         self._earlier_deploys.append((before, deployment.versions))
         deployment.models = step.models
         self._choose_versions(step)
@@ -41,7 +44,7 @@ class Deployer:
         await self._admin.deploy()
         await self._writer.stock(step.stock)
         for name in reversed(before.by_name):
-            if name not in step.models.by_name:
+            if name not in step.models.by_name and name in deployment.builds:
                 await self._retire(before, name, step.purge)
         if step.killed_after:
             await self._system.kill(self._system.catch_up, step.killed_after)
@@ -117,6 +120,19 @@ class Deployer:
         for name in sorted(kept):
             if generations[name] != untouched[name][1]:
                 raise Failure(Kind.NEEDLESS_REBUILD, name, f"it is now at generation {generations[name]}")
+
+    def _loses_table(self, view, after):
+        """Whether tailrace could not find a view's rows after a deploy, so that they must be purged first."""
+        before = self._deployment.models
+        table = before.table_of(view)
+        if self._deployment.scenario.real_names and table not in after.tables:
+            return True
+        successor = after.by_name.get(view.name.lower())
+        if successor is None or after.table_of(successor) == table:
+            return False
+        return before.tables_read(view) == [table] and after.tables_read(successor) == [
+            after.table_of(successor)
+        ]
 
     def _needs_drain_before(self, models):
         """Whether it matters under which definition an unread change counts, which is not promised."""

@@ -11,6 +11,7 @@ from tests.model_simulator.oracle.definitions import definition_of
 from tests.model_simulator.oracle.functions import expected_documents
 from tests.model_simulator.oracle.retention import PRESENCE, ROWS, Retention, retaining_parts
 from tests.model_simulator.oracle.rows import RowBuilder
+from tests.model_simulator.oracle.stops import loss_if_forgotten
 from tests.model_simulator.oracle.views import ViewOracle
 from tests.model_simulator.specs import (
     SUMS,
@@ -117,6 +118,11 @@ class Deployment:
             return False
         return self.log_of(build.models.by_name[name]) != self.log_of(self.models.by_name[name])
 
+    def changed_tables(self, name):
+        """Whether it reads other tables than it was built from, and so cannot go on from its checkpoints."""
+        before, now = (set(m.tables_read(m.by_name[name])) for m in (self.builds[name].models, self.models))
+        return before != now
+
     def needs_build(self, name):
         build = self.builds.get(name)
         return build is None or build.dropped or self.version(name) > build.version
@@ -133,7 +139,7 @@ class Deployment:
             return bool(parts)
         if self.changed_log(name) or self.redefined_parts(name) or self.reshapes_retained_rows(name):
             return True
-        return bool(parts - build.retentions.keys())
+        return bool(parts - build.retentions.keys() or (parts and self.changed_tables(name)))
 
     def redefined_parts(self, name):
         """Returns the retaining parts that the deployed models cannot go on with."""
@@ -278,6 +284,14 @@ class Deployment:
         if ROWS in kept and self.reshapes_retained_rows(name):
             kept[ROWS].frozen = self._reshaped_rows(name)
             kept[ROWS].frozen_at = len(self.application.history)
+        if kept and self.changed_tables(name):
+            # If it was not refused, and has lost anything, `status` must note a gap.
+            by_daemon = not has_mutations(self.models.by_name[name])
+            is_gap = by_daemon and loss_if_forgotten(self, name, list(kept)).certain
+            build.had_gap |= is_gap
+            for retention in kept.values():
+                retention.unknown = True
+                retention.void |= is_gap
         if self.changed(name):
             for retention in kept.values():
                 retention.earlier.append((build.models, build.models.by_name[name]))

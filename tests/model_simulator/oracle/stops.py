@@ -84,7 +84,7 @@ def _loss_by_redefinition(deployment, name):
     if loss.possible:
         return loss
     possible = False
-    if deployment.reshapes_retained_rows(name):
+    if deployment.reshapes_retained_rows(name) or deployment.changed_tables(name):
         possible = loss_if_forgotten(deployment, name, list(deployment.builds[name].retentions)).possible
     if not possible and ROWS in redefined:
         # A row that the new models do not give looks like one that has outlived its item.
