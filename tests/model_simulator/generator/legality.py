@@ -145,6 +145,10 @@ def _key_rules(models, view):
 def _template_rules(models, view, attributes, templates):
     stored = {part.attribute: part.name for part in (*view.key_fields, *view.members)}
     for (attribute, kind), template in zip(attributes, templates, strict=True):
+        if kind != "S":  # it is one field, or one constant
+            (piece,) = parse_template(template)
+            yield not piece.text if piece.name else kind == "B" or piece.text.isdigit()
+            yield not piece.width
         for _, name, width, case in parse_template(template):
             if name:
                 declared = models.field(view.name, name).type
