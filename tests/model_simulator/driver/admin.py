@@ -108,6 +108,9 @@ class Admin:
                 self.deliveries.begin(deployment.models, projection, began_at)
             elif name in invocation.names:
                 self.deliveries.backfill(deployment.models, projection, began_at)
+                if StopCause.GAP in build.stops:
+                    # Its gap takes in what other rebuilds have written since.
+                    self.deliveries.follow(deployment.models, projection, required=False)
 
     async def _follow_advice(self, invocation, name, cause):
         """Removes the cause of a stop. Returns the command to try next."""
