@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from tests.model_simulator.keys import fits_view
+from tests.model_simulator.oracle.expiry import expires_at
 from tests.model_simulator.oracle.images import image_of
 from tests.model_simulator.oracle.retention import ROWS
 from tests.model_simulator.oracle.views import Expected
@@ -74,6 +75,11 @@ def _compare_rows(oracle, items, extras, result):
         for key, item in items.items()
         if fits_view(oracle.models, oracle.view, table.name, key) and key not in expected.lapsed
     }
+    for key, row in expected.lapsed.items():
+        # TTL goes by this, so the row would stay for as long as an earlier definition said.
+        wanted, held = expires_at(oracle.models, oracle.view, key), row.get(oracle.view.expiry.attribute)
+        if held != wanted:
+            result.wrong[key] = f"the expired row at {key} has the time {held}, not {wanted}"
     if is_aggregate:
         # Only its bookkeeping tells whether an expired row that looks empty still has a source.
         result.hides_sources = any(

@@ -8,7 +8,7 @@ from tests.model_simulator.oracle.expiry import expires_at
 from tests.model_simulator.oracle.images import image_of
 from tests.model_simulator.oracle.retention import ROWS
 from tests.model_simulator.specs import is_consumer
-from tests.model_simulator.values import literal, own_attributes, same, visible
+from tests.model_simulator.values import literal, own_attributes, same, visible, without
 
 _TRACED_VALUE = re.compile(r"~[\w😀]+~")  # text between tildes, as the generator writes it
 _CLOCK_ERROR = 2  # seconds: the service tells its time only to the second
@@ -31,12 +31,16 @@ def require_letters(name, comparison, letters, upstream_neighbours):
 
 
 def require_expired_rows_untouched(models, commits, may_delete):
-    """Checks that tailrace has left each row alone from its time on."""
+    """Checks that tailrace has left each row alone from its time on, but for giving it a new time."""
     for view in models.views:
         for commit in commits if view.expiry else ():
             if not commit.by_tailrace or (may_delete and commit.new is None):
                 continue
-            if fits_view(models, view, *commit.place):
+            old, new = (
+                row and without(visible(row), [view.expiry.attribute]) for row in (commit.old, commit.new)
+            )
+            is_new_time = same(old, new) and not same(visible(commit.old), visible(commit.new))
+            if fits_view(models, view, *commit.place) and not is_new_time:
                 late = commit.at - expires_at(models, view, commit.place[1])
                 if late > _CLOCK_ERROR:
                     problem = f"{literal(commit.old)} became {literal(commit.new)}, {late:.0f} s late"

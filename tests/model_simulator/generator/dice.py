@@ -32,7 +32,7 @@ _LEANINGS = {
     "functions of elements": 1,
 }
 """The share of the seeds that lean to each part of the language. A seed that had them all would test none."""
-WAITING = {"distinct", "expiry", "functions of elements"}
+WAITING = {"functions of elements"}
 
 
 class Dice:

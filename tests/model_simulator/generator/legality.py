@@ -111,6 +111,8 @@ def _retention_rules(models, view):
 def _member_rules(models, view, member, storage):
     bindings = view.bindings(member.source, member)
     yield all(models.bound_type(binding) for binding in bindings.values())
+    if member.verb == "maximum":
+        yield models.field(member.source, member.field).type in SCALARS
     if member.verb == "top":
         yield member.columns
         yield member.mutation == (member.size is None)

@@ -17,10 +17,13 @@ from tests.model_simulator.specs import (
 )
 
 VERBS = ["count"] * 3 + ["total"] * 3 + ["top"] * 2 + ["maximum", "minimum", "latest", "copy", "constant"]
-# The other verbs take any.
-_FIELD_TYPES = dict.fromkeys(["total", "average"], NUMBERS) | dict.fromkeys(
-    ["maximum", "minimum", "distinct"], SCALARS
-)
+_FIELD_TYPES = {  # the other verbs take any
+    "total": NUMBERS,
+    "average": NUMBERS,
+    "maximum": SCALARS,
+    "minimum": SCALARS,
+    "distinct": (*SCALARS, "bool"),
+}
 
 
 def draw_member(dice, models, source, name, verbs=VERBS):
