@@ -114,8 +114,11 @@ def require_no_values_left(deployment, tables, comparisons, letters):
             kept_places |= letters[name].keys()  # such a letter is the only copy of its change
     allowed = [write for write in application.history if write.place in kept_places]
     allowed += [application.neighbours, deployment.extras]
-    for comparison in comparisons.values():
-        allowed += [comparison.expected.rows, comparison.expected.retained, comparison.expected.lapsed]
+    read = {name for projection in models.projections for name in models.views_read(projection)}
+    for name, comparison in comparisons.items():
+        allowed += [comparison.expected.rows, comparison.expected.retained]
+        if name in read:
+            allowed.append(comparison.expected.lapsed)
 
     texts = tables.state_texts()
     for view in models.views:

@@ -78,6 +78,8 @@ class ViewOracle:
         for by_key in (expected.rows, expected.fed_by):
             for key in list(filter(has_lapsed, by_key)):
                 del by_key[key]
+        for part, retained in expected.retained.items():
+            expected.retained[part] = [(key, value) for key, value in retained if not has_lapsed(key)]
 
     def standing_rows(self):
         """Returns the copy rows that the items give as they are now."""
