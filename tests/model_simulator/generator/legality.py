@@ -25,7 +25,7 @@ _FIELD_TYPES = {"S": ("str", "int", "Decimal", "bytes"), "N": ("int", "Decimal")
 def is_legal(models):
     try:
         return all(_rules(models))
-    except (KeyError, ValueError, IndexError, AttributeError):
+    except (KeyError, ValueError, IndexError, AttributeError, RecursionError):
         return False  # something names a field or a source that is not there, or fields make a cycle
 
 
