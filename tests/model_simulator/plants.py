@@ -160,6 +160,18 @@ PLANTS = {
         Kind.WRONG_ROW,
         ("operators/aggregate/row_state.py", "_STORED.divide(total, count)", "total / count"),
     ),
+    "a distinct count counts equal values again": Plant(
+        Kind.WRONG_ROW,
+        (
+            "operators/aggregate/value_counts.py",
+            "self.live + times * (count.items > 0)",
+            "self.live + times * count.items",
+        ),
+    ),
+    "changes reach a row after its time": Plant(
+        Kind.EXPIRED_ROW_CHANGED,
+        ("rows/expiry.py", "self._table.now() + CLOCK_ERROR >= time", "self._table.now() - 600 >= time"),
+    ),
     "a consumer misses the changes to a derived field that it names": Plant(
         Kind.WRONG_DELIVERY,
         (
