@@ -35,7 +35,6 @@ DETAILS = (
     "{field:upper}",
     "element of a stored list",
     "element of a computed list",
-    "element in a function",
     "equal maps",
     "inherit",
     "derived field read by a view",
@@ -100,7 +99,6 @@ def _in_projection(models, projection):
     derived = models.derived_read(projection)
     if isinstance(projection, Function):
         yield f"derived field read by a {'consumer' if is_consumer(projection) else 'mapper'}", derived
-        yield "element in a function", models.element(projection.source)
         yield "raw images", projection.raw
         return
     view = projection

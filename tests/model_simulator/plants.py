@@ -77,8 +77,9 @@ PLANTS = {
         Kind.WRONG_ROW,
         (
             "operators/aggregate/steps.py",
-            "_retaining(place, part))",
-            '_retaining(place, -1 if event == "removed" and not getattr(aggregate, "field", 1) else part))',
+            "_retaining(place, part) for part in (was if",
+            '_retaining(place, -1 if event == "removed" and not getattr(aggregate, "field", 1) else part)'
+            " for part in (was if",
         ),
     ),
     "verify passes an edited member that outlives its source": Plant(

@@ -29,10 +29,9 @@ _LEANINGS = {
     "sparse": 0.3,
     "expiry": 0.2,
     "raw images": 0.5,
-    "functions of elements": 1,
+    "projectors of elements": 0,  # the language does not have them
 }
 """The share of the seeds that lean to each part of the language. A seed that had them all would test none."""
-WAITING = {"functions of elements"}
 
 
 class Dice:
@@ -43,7 +42,7 @@ class Dice:
         self.uses_client = self.chance(0.2)  # the application writes through tailrace.client
         self.retaining_share = rng.choice([0, 0.25, 0.5])  # of the members, which outlive their sources
         self.awkward_share = rng.choice([0, 0.3])  # of the attributes, which have awkward names
-        self._leanings = {name for name, share in _LEANINGS.items() if self.chance(share)} - WAITING
+        self._leanings = {name for name, share in _LEANINGS.items() if self.chance(share)}
 
     def leans_to(self, name, share=1):
         """Whether to draw this part of the language now. A seed that leans to it does in `share` of draws."""
