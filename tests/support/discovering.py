@@ -100,7 +100,7 @@ def discovered(items, table=None, **options):
     source = discover(store, table.name, **options)
     try:
         plan = compiled(source)
-        assert plan.table == table
+        assert plan.tables == (table,)
         return Found(source, plan, [_owner(plan, table, item) for item in store.items(table.name)])
     except BaseException as error:
         error.add_note(source)

@@ -1,10 +1,10 @@
 """The daemon's own views, mappers and consumers, run over tables in memory."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -29,6 +29,7 @@ from tailrace.state.dead_letters import DeadLetterRecord
 from tailrace.state.leases import BuildProgress
 from tailrace.state.mutation_records import mark_used, read_records
 from tailrace.state.table import state_schema
+from tailrace.testing.clock import Clock, run_ttl
 from tailrace.testing.manual_lane import ManualLane, open_lanes
 from tailrace.testing.memory import MemoryDynamo
 from tailrace.testing.memory_sink import MemorySink
@@ -56,11 +57,15 @@ class Harness(Tables):
 
     `models` is a module, its name or path, or a list of entities, views, projectors and consumers.
     A read first applies what has been written. In an async test, `await harness.drain()` does that.
+    `now` stops the tables' clock at that time, so that only `advance` moves it.
     """
 
-    def __init__(self, models: str | Path | ModuleType | Iterable[object]) -> None:
+    def __init__(
+        self, models: str | Path | ModuleType | Iterable[object], *, now: datetime | float | None = None
+    ) -> None:
         plan = load_plan(models)
-        super().__init__(plan, MemoryDynamo(time.time))
+        self._clock = Clock(now)
+        super().__init__(plan, MemoryDynamo(self._clock))
         settings = Settings(state_table=_STATE_TABLE if len(plan.source_tables) > 1 else None)
         # With no patience, a consumer's transient failure fails the test instead of hanging it.
         self._app = App(plan, settings, Dynamo(self._store, patience=-1))
@@ -117,6 +122,17 @@ class Harness(Tables):
         finally:
             self._draining = False
         self._has_new_writes = False
+
+    def advance(self, by: timedelta | float, *, ttl: bool = True) -> None:
+        """Applies what has been written, and moves the tables' clock on by so many seconds.
+
+        TTL then deletes the rows whose `tr.expires` has passed. With `ttl=False` it has yet to find them.
+        """
+        with self._lock.held():
+            self._before_reading()
+            self._clock.advance(by)
+            if ttl:
+                run_ttl(self._store, self._plan)
 
     def replay(self) -> None:
         """Delivers everything since the last read again, as a worker does that crashed before its checkpoint.

@@ -3,14 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
+from tailrace.client.errors import InvalidWrite
+from tailrace.client.paths import as_attributes
 from tailrace.compiler.problems import suggest
-from tailrace.dynamo.codec import decode_key, encode_item, encode_key
+from tailrace.dynamo.codec import decode_key, encode, encode_item, encode_key
 from tailrace.dynamo.images import image_of
 from tailrace.dynamo.tables import table_specification
 from tailrace.errors import BadRecord, UsageError
 from tailrace.model.entities import Entity
 from tailrace.model.lookup import rows_of, values_of
 from tailrace.model.rows import Row
+from tailrace.model.views import View
 from tailrace.plan.entities import TablePlan, tables_of
 from tailrace.plan.projections import Plan
 from tailrace.plan.values import Item, Scalar, Value, sortable
@@ -19,6 +22,7 @@ from tailrace.testing.memory import MemoryDynamo, ServiceError
 
 R = TypeVar("R", bound=Row)
 Written: TypeAlias = Entity | Mapping[str, Value]
+Removed: TypeAlias = Written | View
 
 
 def create_tables(store: MemoryDynamo, plan: Plan, *others: TablePlan) -> None:
@@ -61,8 +65,8 @@ class Tables:
         for row in rows:
             self._store.delete(*self._address(row, table))
 
-    def expire(self, *rows: Written, table: str | None = None) -> None:
-        """Deletes as TTL would."""
+    def expire(self, *rows: Removed, table: str | None = None) -> None:
+        """Deletes as TTL would. It takes the row of a view too."""
         for row in rows:
             self._store.expire(*self._address(row, table))
 
@@ -120,8 +124,11 @@ class Tables:
         tables = self._entity_tables
         return _only_one([table for table in tables if _has_key(table, item)] or tables)
 
-    def _address(self, row: Written, name: str | None) -> tuple[str, Item]:
+    def _address(self, row: Removed, name: str | None) -> tuple[str, Item]:
         """Returns a row's table and key."""
+        if isinstance(row, View):
+            rows = rows_of(self._plan, type(row))
+            return rows.table.name, encode_key(rows.table, rows.key.render(values_of(row)))
         item = self._item(row)
         table = self._table_for(row, item, name)
         if not _has_key(table, item):
@@ -135,26 +142,23 @@ class Tables:
         try:
             if isinstance(row, Mapping):
                 return encode_item(row)
-            return encode_item(self._attributes(row))
-        except BadRecord as error:
+            return self._attributes(row)
+        except (BadRecord, InvalidWrite) as error:
             raise UsageError(str(error)) from None
 
-    def _attributes(self, row: Entity) -> dict[str, Value]:
+    def _attributes(self, row: Entity) -> Item:
         """Returns what an application would store for an entity: its fields, its tag and its keys."""
         entity = rows_of(self._plan, type(row))
         values = values_of(row)
-        stored = {
-            field.attribute: values[name]
-            for name, field in entity.fields.items()
-            if field.attribute and not field.derived
-        }
+        names = [name for name, field in entity.fields.items() if field.attribute and not field.derived]
         # DynamoDB has no empty set, so an application leaves one out.
-        attributes = {name: value for name, value in stored.items() if value is not None and value != set()}
+        wires = {name: None if values[name] in (None, set()) else encode(values[name]) for name in names}
+        attributes = {name: wire for name, wire in as_attributes(entity, wires, {}).items() if wire}
         if entity.tag:
             tag_attribute, default_tag = entity.tag
-            if attributes.get(tag_attribute) not in entity.tag_values:
-                attributes[tag_attribute] = default_tag
+            if attributes.get(tag_attribute, {}).get("S") not in entity.tag_values:
+                attributes[tag_attribute] = encode(default_tag)
         for shape in (*entity.indexes.values(), entity.key):
             if all(values[name] is not None for name in shape.fields):
-                attributes |= zip(shape.attributes, shape.render(values), strict=True)
+                attributes |= zip(shape.attributes, map(encode, shape.render(values)), strict=True)
         return attributes
