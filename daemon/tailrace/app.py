@@ -29,7 +29,7 @@ from tailrace.sinks.custom import open_guarded_sink
 from tailrace.sinks.protocol import Destination, Sink
 from tailrace.sources.log import Log
 from tailrace.sources.log_ids import joint_id, logs_in
-from tailrace.sources.outbox_attributes import attributes_read
+from tailrace.sources.outbox_attributes import attributes_read, reads_raw
 from tailrace.sources.streams import open_stream
 from tailrace.state.dead_letters import DeadLetterQueue
 from tailrace.state.followed_logs import FollowedLogs, RegisteredLog
@@ -159,7 +159,8 @@ class App:
         reading = None
         if projection := self.plan.projections.get(name):
             attributes = {entity: attributes_read(projection, entity) for entity in projection.entities}
-            reading = AttributesRead({source.declared: source for source in projection.tables}, attributes)
+            tables = {source.declared: source for source in projection.tables}
+            reading = AttributesRead(tables, attributes, reads_raw(projection))
         return DeadLetterQueue(table, name, self.settings.flood_rows, reading)
 
     def operators(self, projection: Projection, state: ProjectionState, table: StateTable) -> Operators:

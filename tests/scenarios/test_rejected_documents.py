@@ -17,7 +17,7 @@ def absent(*amounts):
 
     def image(amount):
         return amount and SourceItem(
-            ("SALE#1", "SALE"), msgspec.json.encode(encode_item(bad_sale(1, amount=amount)))
+            "sales", ("SALE#1", "SALE"), msgspec.json.encode(encode_item(bad_sale(1, amount=amount)))
         )
 
     async def expected():

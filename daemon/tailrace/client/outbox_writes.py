@@ -14,6 +14,7 @@ from tailrace.plan.projections import Plan
 from tailrace.plan.values import Key
 from tailrace.sources import outbox_rows
 from tailrace.sources.outbox import Head, Outbox
+from tailrace.sources.outbox_attributes import is_carried_whole
 from tailrace.state.outbox_opening import open_outbox
 from tailrace.state.table import StateTable
 
@@ -24,6 +25,7 @@ _ROW_ADVICE = "it holds the old and the new value of each attribute that project
 class OutboxHeads:
     """The heads of the buckets that a transaction appends to, as they were read."""
 
+    plan: Plan
     outbox: Outbox
     by_bucket: dict[int, Head]
 
@@ -36,8 +38,9 @@ class OutboxHeads:
             bucket = outbox_rows.bucket_of(change.key, outbox.buckets)
             numbers[bucket] += 1
             carry = self.by_bucket[bucket].carry
+            carried = None if is_carried_whole(self.plan, carry, change.table, change.key) else carry
             table = outbox.tables.name_in_row(change.table)
-            content = outbox_rows.row_content(table, change.old, change.new, carry, dynamo.clock.now())
+            content = outbox_rows.row_content(table, change.old, change.new, carried, dynamo.clock.now())
             row = outbox_rows.row_key(bucket, numbers[bucket]) | content
             require_storable(f"the outbox row for {change.name}", row, _ROW_ADVICE)
             writes.append(actions.put(outbox.state_table, row))
@@ -75,7 +78,7 @@ class OutboxConnection:
             gained_tables = not outbox.named_tables and any(head.tables for head in heads.values())
             as_opened = all(_is_as_opened(outbox, head) for head in heads.values())
             if as_opened and (just_opened or not gained_tables):
-                return OutboxHeads(outbox, heads)
+                return OutboxHeads(self._plan, outbox, heads)
         except SetupError:
             if just_opened:
                 self._outbox = None

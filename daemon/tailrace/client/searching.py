@@ -15,7 +15,7 @@ from tailrace.app import App, sink_is_off
 from tailrace.client.sending import NO_RETRIES
 from tailrace.dynamo import reads
 from tailrace.dynamo.codec import encode_key
-from tailrace.dynamo.images import as_created, image_of
+from tailrace.dynamo.images import as_created
 from tailrace.errors import BadRecord, TailraceError, UsageError
 from tailrace.operators.delivery.mapping import DocumentMapper
 from tailrace.plan.entities import TablePlan
@@ -149,22 +149,20 @@ class Searcher:
         if key not in items:
             return None
         record = as_created(table.declared, key, msgspec.Raw(msgspec.json.encode(items[key])))
-        mapped = mapper.of(record)[0]
-        if mapped is None or mapped.id != candidate.id:
+        mapped = mapper.documents(record)
+        document = mapped.by_id.get(candidate.id)
+        if document is None:
             return None
-        entity = mapper.projector.entity
-        image = image_of(entity, key, items[key])
-        if image is None:
-            return None
-        expected = mapped.document
+        expected = document
         if isinstance(sink, Verifiable):
             try:
-                expected = sink.stored_form(mapped.document)
+                expected = sink.stored_form(document)
             except BadRecord:
                 return None
         if not same(expected, candidate.document):
             return None
-        return Hit(candidate.score, candidate.key, mapped.document, row=entity.instantiate(image))
+        row = mapper.projector.rows.instantiate(mapped.rows[candidate.id])
+        return Hit(candidate.score, candidate.key, document, row)
 
     async def _store_counts(self) -> None:
         """Adds the counts to the state table, never at the cost of a search.
@@ -189,7 +187,7 @@ def _source_key(table: TablePlan, candidate: Candidate) -> Key:
 
 
 def _by_source_key(table: TablePlan, candidates: list[Candidate]) -> list[Candidate]:
-    return sorted(candidates, key=lambda candidate: sortable(*_source_key(table, candidate)))
+    return sorted(candidates, key=lambda candidate: (sortable(*_source_key(table, candidate)), candidate.id))
 
 
 async def _take(candidates: AsyncIterator[Candidate], most: int) -> list[Candidate]:

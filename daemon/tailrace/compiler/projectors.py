@@ -33,20 +33,21 @@ def lower_projector(resolver: Resolver, declared: Declared[Any, Any]) -> Project
         problems.check_options(label, options, ConsumerOptions.__annotations__)
     else:
         problems.check_options(label, options, ["sink", *ProjectorOptions.__annotations__])
-    entity = resolver.rows(declared.entity)
-    if entity.element_of:
-        raise DeclarationError(f"{entity.name} is an element of a list; name {entity.item.name}, or a view")
+    rows = resolver.rows(declared.entity)
     identity = resolver.identity(label, options)
-    plan = ProjectorPlan(identity.name, identity.schema_version, identity.source, entity)
+    plan = ProjectorPlan(identity.name, identity.schema_version, identity.source, rows)
+    if rows.element_of:
+        plan = replace(plan, entity=rows.item, element=rows)
     with problems.at(label):
-        plan = replace(plan, where=resolver.where(options, entity))
+        plan = replace(plan, where=resolver.where(options, rows))
     if not takes_one(declared.function):
         problems.add(label, "it is called with one argument; give it exactly one parameter")
     if isinstance(declared, Consumer):
         plan = _with_consumer(resolver, declared, plan)
     else:
         plan = _with_mapper(resolver, declared, plan)
-    plan = replace(plan, entity=resolver.original(entity))
+    element = resolver.original(rows) if plan.element else None
+    plan = replace(plan, entity=resolver.original(plan.entity), element=element)
     resolver.check_log(label, plan.source, plan.inputs[WHOLE])
     return plan
 
@@ -66,14 +67,27 @@ def _with_consumer(resolver: Resolver, declared: Declared[Any, Any], plan: Proje
         plan = replace(plan, backfill=flag("backfill", options.get("backfill", True)))
     with problems.at(label):
         references = several(options.get("fields", ()))
-        watched = {resolver.field(field, plan.entity, role="fields=").name for field in references}
+        watched = {resolver.field(field, plan.rows, role="fields=").name for field in references}
         plan = replace(plan, watched=tuple(sorted(watched)))
+        if plan.element:
+            _require_possible_updates(plan, plan.element)
     with problems.at(label):
         raw = options.get("raw")
         if raw is None:
             raw = names_raw_images(declared.function, UserModules([declared.declared_in]))
         plan = replace(plan, reads_raw=flag("raw", raw))
     return replace(plan, consumer=declared.function)
+
+
+def _require_possible_updates(plan: ProjectorPlan, element: EntityPlan) -> None:
+    """Refuses a consumer that waits for an element's own fields to be updated, which they never are."""
+    why = f"a {element.name} has no key, so an edited one is removed and created"
+    for name in plan.watched:
+        if element.fields[name].attribute:
+            raise DeclarationError(f"{why}; leave {element.name}.{name} out of fields=")
+    inherits = any(field.inherited for field in element.fields.values())
+    if set(plan.follows.events) == {"updated"} and not inherits:
+        raise DeclarationError(f'{why}; write on=("created", "removed")')
 
 
 def _with_mapper(resolver: Resolver, declared: Declared[Any, Any], plan: ProjectorPlan) -> ProjectorPlan:
@@ -86,6 +100,8 @@ def _with_mapper(resolver: Resolver, declared: Declared[Any, Any], plan: Project
         plan = replace(plan, sink=plain_name("sink", options["sink"]))
     if options.get("key") is not None:
         with problems.at(label):
+            if plan.element:
+                raise DeclarationError("an element's id is its item's key and its place; leave key= out")
             plan = replace(plan, key=_key(resolver, plan.entity, options["key"]))
     sink_options = options.get("options", {})
     if isinstance(sink_options, Mapping):
@@ -95,7 +111,7 @@ def _with_mapper(resolver: Resolver, declared: Declared[Any, Any], plan: Project
     with problems.at(label):
         plan = replace(plan, columns=_columns(resolver, declared))
     model = aliased(cast(type[Row], declared.entity))
-    mapper = lower_function(declared, _mapper(declared.function, plan.entity), model, plan.entity)
+    mapper = lower_function(declared, _mapper(declared.function, plan.rows), model, plan.rows)
     return replace(plan, mapper=mapper, code=code_of(declared.source, model))
 
 

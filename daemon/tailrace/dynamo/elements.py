@@ -1,35 +1,33 @@
 """The maps in an item's list, as images of their own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from copy import deepcopy
 
 from tailrace.dynamo.codec import encode_item
 from tailrace.dynamo.images import Image
 from tailrace.errors import BadRecord
 from tailrace.plan.entities import EntityPlan
-from tailrace.plan.values import Item, Key, Value
+from tailrace.plan.values import Item, Key, Value, Values
 
 
 class ElementImage(Image):
     """One map's fields. Its key is that of its item, followed by its place in each list around it."""
 
-    __slots__ = ("_around",)
+    __slots__ = ("around",)
 
-    def __init__(self, entity: EntityPlan, key: Key, item: Item, around: Image) -> None:
+    def __init__(self, entity: EntityPlan, key: Key, item: Item, around: Mapping[EntityPlan, Values]) -> None:
         super().__init__(entity, key, item)
-        self._around = around
+        self.around = around  # its item, and any elements that it lies within
 
     def private_copy(self) -> Image:
-        return ElementImage(self.entity, self.key, self.item, self._around)
+        return ElementImage(self.entity, self.key, self.item, self.around)
 
     def __missing__(self, name: str) -> Value:
         inherited = self.entity.fields[name].inherited
         if inherited is None:
             return super().__missing__(name)
-        around = self._around
-        while isinstance(around, ElementImage) and around.entity is not inherited.rows:
-            around = around._around
-        value = deepcopy(around[inherited.name])  # a user's function may change what it reads
+        value = deepcopy(self.around[inherited.rows][inherited.name])  # a user's function may change it
         self[name] = value
         return value
 
@@ -40,8 +38,30 @@ def source_rows(rows: EntityPlan, item: Image) -> Iterator[Image]:
         yield item
         return
     holder, name = rows.element_of
-    for around in source_rows(holder, item):
-        for place, element in enumerate(around[name] or ()):
+    for outer in source_rows(holder, item):
+        around: dict[EntityPlan, Values] = {holder: outer}
+        if isinstance(outer, ElementImage):
+            around |= outer.around
+        for place, element in enumerate(outer[name] or ()):
             if not isinstance(element, dict):
                 raise BadRecord(f"{holder.name}.{name} has an element that is no map, and so no {rows.name}")
-            yield ElementImage(rows, (*around.key, place), encode_item(element), around)
+            yield ElementImage(rows, (*outer.key, place), encode_item(element), around)
+
+
+def inherited_values(element: Image) -> dict[str, Value]:
+    """Returns its inherited fields, but for any at fault: those harm only a function that reads them."""
+    values = {}
+    for name, field in element.entity.fields.items():
+        if field.inherited:
+            with suppress(BadRecord):
+                values[name] = element[name]
+    return values
+
+
+def apart_from_its_item(rows: EntityPlan, key: Key, item: Item, inherited: Values) -> ElementImage:
+    """Returns an element again, from its map and its `inherited_values`."""
+    around: dict[EntityPlan, dict[str, Value]] = {}
+    for name, field in rows.fields.items():
+        if field.inherited and name in inherited:
+            around.setdefault(field.inherited.rows, {})[field.inherited.name] = inherited[name]
+    return ElementImage(rows, key, item, around)

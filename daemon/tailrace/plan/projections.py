@@ -496,9 +496,7 @@ class ProjectorPlan:
     follows: Follows = Follows()
     watched: tuple[str, ...] = ()  # an update reaches the consumer only if one of these changed
     backfill: bool = True
-    reads_raw: bool = (
-        False  # the consumer reads undeclared attributes, so its letters and outbox rows keep all
-    )
+    reads_raw: bool = False  # undeclared attributes too, so its letters and outbox rows keep all
     element: EntityPlan | None = None  # it is given each of these maps in an item, and not the item
 
     streamed = True
@@ -604,4 +602,5 @@ class Plan:
         return {view.rows: view.name for view in views}
 
     def depth(self, projection: Projection) -> int:
+        """Returns how many builds come before this one's. Sorting by it gives an order to build in."""
         return self.dependencies.depth(projection.name)

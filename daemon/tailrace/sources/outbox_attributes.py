@@ -1,7 +1,12 @@
 """Which attributes projections read, and so which ones an outbox row must carry."""
 
-from tailrace.plan.entities import REVISION, STAMP, EntityPlan
-from tailrace.plan.projections import Plan, Projection, ViewPlan
+from collections.abc import Collection
+
+from tailrace.plan.entities import REVISION, STAMP, EntityPlan, TablePlan
+from tailrace.plan.projections import Plan, Projection, ProjectorPlan, ViewPlan
+from tailrace.plan.values import Key
+
+_WHOLE_PREFIX = "_tr_whole:"  # in `carry`, before an entity's name; no attribute may begin so
 
 
 def outbox_readers(plan: Plan) -> list[Projection]:
@@ -18,11 +23,24 @@ def carried_attributes(plan: Plan) -> frozenset[str]:
     for projection in outbox_readers(plan):
         for entity in projection.entities:
             names |= attributes_read(projection, entity)
+        if reads_raw(projection):
+            names.update(_WHOLE_PREFIX + entity.name for entity in projection.entities)
         if isinstance(projection, ViewPlan) and not projection.storage.owns_items:
             fields = projection.rows.fields.values()
             names |= {STAMP, REVISION}
             names |= {field.attribute or "" for field in fields if field.derived}
     return frozenset(names)
+
+
+def reads_raw(projection: Projection) -> bool:
+    """Whether it reads attributes that no model declares."""
+    return isinstance(projection, ProjectorPlan) and projection.reads_raw
+
+
+def is_carried_whole(plan: Plan, carry: Collection[str], table: TablePlan, key: Key) -> bool:
+    """Whether a head asks for every attribute of the item with this key."""
+    asked = (entity for entity in plan.entities.values() if _WHOLE_PREFIX + entity.name in carry)
+    return any(entity.table == table and entity.key.fits(key) for entity in asked)
 
 
 def attributes_read(projection: Projection, entity: EntityPlan) -> set[str]:

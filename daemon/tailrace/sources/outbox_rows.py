@@ -74,14 +74,20 @@ def _bytes(part: Scalar) -> bytes:
     return plain(part).encode()
 
 
-def row_content(table: str, old: Item | None, new: Item | None, carried: Collection[str], at: float) -> Item:
-    """Returns a row for one change, without its key. The images keep only the carried attributes."""
+def row_content(
+    table: str, old: Item | None, new: Item | None, carried: Collection[str] | None, at: float
+) -> Item:
+    """Returns a row for one change, without its key. The images keep the carried attributes, or else all."""
     row = {"v": encode(FORMAT), "at": {"N": f"{at:.3f}"}}
+    if carried is None:
+        row["whole"] = encode(True)
     if table:
         row |= {"v": encode(NAMED_TABLE_FORMAT), "table": encode(table)}
     for side, image in (("old", old), ("new", new)):
         if image:
-            row[side] = {"M": {name: wire for name, wire in image.items() if name in carried}}
+            row[side] = {
+                "M": {name: wire for name, wire in image.items() if carried is None or name in carried}
+            }
     return row
 
 
@@ -109,7 +115,8 @@ def read_record(raw: msgspec.Raw, number: int, tables: RowTables, bucket: Bucket
     except (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError):
         reason = "it is not in DynamoDB's JSON form"
     else:
-        return LogRecord(str(number), number, written_at(row, now), table, key, old, new)
+        partial = row.get("whole") != encode(True)
+        return LogRecord(str(number), number, written_at(row, now), table, key, old, new, partial=partial)
     fault = BadRecord(f"row {number} of outbox bucket {bucket.number} is malformed: {reason}")
     return LogRecord(
         str(number), number, written_at(row, now), table="", key=(), old=NO_IMAGE, new=raw, fault=fault

@@ -170,6 +170,7 @@ class DeadLetterQueue:
             old=payloads.as_image(images.old),
             new=payloads.as_image(images.new),
             expired=letter.expired,
+            partial=not images.whole,
         )
 
     # Filing.

@@ -27,6 +27,7 @@ class Images(msgspec.Struct):
 
     old: str
     new: str
+    whole: bool = False  # they have every attribute that the item had
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,12 @@ class AttributesRead:
 
     tables: Mapping[str, TablePlan]  # by declared name
     attributes: Mapping[EntityPlan, Collection[str]]
+    raw: bool = False  # it reads all of them
 
     def change(self, record: LogRecord) -> Images:
         """Returns what to keep of a failed change: both images."""
+        if self.raw:
+            return whole(record)
         old = _only(self._names_in(record, Side.OLD), record.old)
         return Images(old=_text(old), new=self.row(record).new)
 
@@ -85,7 +89,7 @@ class AttributesRead:
 
 def whole(record: LogRecord) -> Images:
     """Returns both images with all of their attributes."""
-    return Images(bytes(record.old).decode(), bytes(record.new).decode())
+    return Images(bytes(record.old).decode(), bytes(record.new).decode(), whole=not record.partial)
 
 
 def _only(names: Collection[str], image: msgspec.Raw) -> Item:

@@ -3,18 +3,18 @@
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple
 
+from tailrace.dynamo.images import NO_IMAGE, Side, as_created
 from tailrace.errors import BadRecord
 from tailrace.operators.comparison import Coverage, Difference, Row, difference_from_all
 from tailrace.operators.delivery.sink import SinkWriter
-from tailrace.operators.delivery.source_items import as_record, source_record
+from tailrace.operators.delivery.source_items import SourceElement, SourceItem
 from tailrace.operators.protocols import OperatorContext, ReceiveRows
-from tailrace.plan.changes import LogRecord
 from tailrace.plan.values import Key, same
 from tailrace.sinks.protocol import Document, Verifiable
 
 
 class _Expected(NamedTuple):
-    """What the mapper makes of one source item."""
+    """What the mapper makes of one source row."""
 
     document: Document | None = None  # None if the item is left out
     form: Document | None = None  # as the sink would store it; None if it never can
@@ -45,14 +45,14 @@ class SinkComparer:
         if row.found:
             forms = (expected.form async for expected in self._states(row))
             return await difference_from_all({"id": row.key[0]}, forms, row.found[0])
-        source = await source_record(row)
+        source = await row.only_contribution()
         if source is None:
             return None
         return await self._why_absent(row, source)
 
-    async def _why_absent(self, row: Row, source: LogRecord) -> Difference | None:
-        failed = await self._context.dead_letters.failed_image(source)
-        refused = (await self._expected(failed)).document
+    async def _why_absent(self, row: Row, source: SourceItem | SourceElement) -> Difference | None:
+        failed = await self._context.dead_letters.failed_image(as_created(source.table, source.key, NO_IMAGE))
+        refused = (await self._expected(row, SourceItem.of(failed, Side.NEW) if failed else None)).document
         latest = _Expected()
         was_ever_rejected = False
         async for latest in self._states(row):
@@ -82,20 +82,20 @@ class SinkComparer:
 
     async def _states(self, row: Row) -> AsyncIterator[_Expected]:
         """Yields what the row should be at the cut, and after each later change."""
-        async for item in row.states():
-            yield await self._expected(as_record(item))
+        async for source in row.states():
+            yield await self._expected(row, source)
 
-    async def _expected(self, record: LogRecord | None) -> _Expected:
-        if record is None:
+    async def _expected(self, row: Row, source: SourceItem | SourceElement | None) -> _Expected:
+        if source is None:
             return _Expected()
-        return await self._context.derive(lambda: self._map(record))
+        return await self._context.derive(lambda: self._map(source, str(row.key[0])))
 
-    def _map(self, record: LogRecord) -> _Expected:
+    def _map(self, source: SourceItem | SourceElement, name: str) -> _Expected:
         """Runs off the event loop, since `stored_form` may be a user's code too."""
-        mapped, _ = self._writer.mapper.of(record)
-        if mapped is None:
+        document = self._writer.mapper.document_from(source, name)
+        if document is None:
             return _Expected()
         try:
-            return _Expected(mapped.document, self._sink.stored_form(mapped.document))
+            return _Expected(document, self._sink.stored_form(document))
         except BadRecord:
-            return _Expected(mapped.document)
+            return _Expected(document)

@@ -1,7 +1,8 @@
 """Calling a consumer function: with each change at least once, and in order for each item."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -9,14 +10,15 @@ from tailrace.dynamo.codec import decode_item
 from tailrace.dynamo.images import Image, Side, images_of, undecoded
 from tailrace.errors import BadRecord, TailraceError
 from tailrace.operators.comparison import Row
-from tailrace.operators.delivery.consumer_changes import change_for, is_followed
+from tailrace.operators.delivery.consumer_changes import changes_for, is_followed
 from tailrace.operators.delivery.identity import backfill_key, change_key
+from tailrace.operators.delivery.raw_items import RecordedItem
 from tailrace.operators.delivery.retrying import with_retries
 from tailrace.operators.delivery.source_items import SourceItem, source_record
 from tailrace.operators.protocols import Contribution, LetterStays, OperatorContext
-from tailrace.plan.changes import LogRecord, ordinal_of
+from tailrace.plan.changes import Change, LogRecord, ordinal_of
 from tailrace.plan.projections import ProjectorPlan
-from tailrace.plan.values import Item, Key
+from tailrace.plan.values import Item, Key, same
 from tailrace.sources.log import Position
 from tailrace.state.dead_letters import DeadLetterRecord
 from tailrace.state.failures import BatchFailures, detached
@@ -74,8 +76,7 @@ class ConsumerCaller:
         self, letter: DeadLetterRecord, failed: LogRecord, current: LogRecord, force: bool
     ) -> None:
         since = msgspec.structs.replace(undecoded(current), old=failed.new)
-        then, now = images_of(self.projector.entity, since)
-        if _declared(then) != _declared(now) and is_followed(self.projector, since) and not force:
+        if self._differs(since, failed.partial) and is_followed(self.projector, since) and not force:
             raise LetterStays(
                 "the row has changed since, and this would undo that; discard it, or redrive with --force"
             )
@@ -83,6 +84,13 @@ class ConsumerCaller:
             await self._call(failed, letter.idempotency_key)
         except BadRecord as fault:
             raise LetterStays(str(fault)) from None
+
+    def _differs(self, change: LogRecord, declared_only: bool) -> bool:
+        if declared_only:
+            old, new = images_of(self.projector.entity, change)
+            return _declared(old) != _declared(new)
+        item = RecordedItem(self.projector.entity.table, change)
+        return not same(item.old, item.new)
 
     async def deliver(self, calls: list[_Call], fence: Fence) -> None:
         """Calls for different items run side by side."""
@@ -104,15 +112,33 @@ class ConsumerCaller:
         await fence.report(failures)
 
     async def _call(self, record: LogRecord, idempotency_key: str) -> None:
-        """Raises `BadRecord` if the change is a dead letter."""
-        await with_retries(lambda: self._call_once(record, idempotency_key), self._dynamo)
+        """Raises `BadRecord` if the change is a dead letter, once each of its elements has had its call."""
+        derive = partial(self._context.derive, lambda: self._changes(record, idempotency_key))
+        unused = dict(enumerate(await with_retries(derive, self._dynamo)))
 
-    async def _call_once(self, record: LogRecord, idempotency_key: str) -> None:
+        async def attempt(index: int) -> None:
+            # A retry gets a new change, since the function may have altered the last one's values.
+            change = unused.pop(index, None) or (await derive())[index]
+            await self._call_once(change, record)
+
+        faults = []
+        for index in list(unused):
+            try:
+                await with_retries(partial(attempt, index), self._dynamo)
+            except BadRecord as fault:
+                faults.append(str(fault))
+        if faults:
+            raise BadRecord(faults[0])
+
+    def _changes(self, record: LogRecord, idempotency_key: str) -> list[Change[Any]]:
+        try:
+            return changes_for(self.projector, record, idempotency_key)
+        finally:
+            record.images.clear()  # or each would stay decoded until its whole batch is done
+
+    async def _call_once(self, change: Change[Any], record: LogRecord) -> None:
         function = self.projector.consumer
-        change = await self._context.derive(lambda: change_for(self.projector, record, idempotency_key))
-        record.images.clear()  # or each would stay decoded until its whole batch is done
-        if function is None or change is None:
-            return
+        assert function is not None
         try:
             await call_async(self.projector.name, lambda: function(change))
         except Raised as raised:

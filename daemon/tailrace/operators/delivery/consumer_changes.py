@@ -4,51 +4,59 @@ from typing import Any
 
 from tailrace.dynamo.images import Image, images_of
 from tailrace.errors import BadRecord
+from tailrace.operators.delivery.element_changes import RowChange, element_changes
+from tailrace.operators.delivery.identity import element_key
 from tailrace.operators.delivery.raw_items import RecordedItem
 from tailrace.operators.delivery.source_items import event_between, fault_of_change
-from tailrace.plan.changes import Change, Event, LogRecord
+from tailrace.plan.changes import EVENTS, Change, Event, LogRecord
 from tailrace.plan.projections import ProjectorPlan
-from tailrace.plan.values import same
+from tailrace.plan.values import pack, same
 from tailrace.rows.source_items import is_own_write, usable
 
 
-def change_for(projector: ProjectorPlan, record: LogRecord, idempotency_key: str) -> Change[Any] | None:
-    """None if the function does not follow this change. Raises `BadRecord` if the item is at fault."""
-    old, new = images_of(projector.entity, record)
-    if fault := fault_of_change(record, old, new):
-        if _might_follow(projector, record, old, new):
-            raise BadRecord(*fault.args)
-        return None
-    old = usable(old)
-    event = event_between(old, new)
-    if old is None and new is None:
-        return None
-    if not projector.follows.wants(event, record.expired) or is_own_write(
-        record, old, new, projector.derived_read
-    ):
-        return None
-    if not _passes_filters(projector, old, new):
-        return None
-    return Change(
-        event,
-        _instance(old),
-        _instance(new),
-        idempotency_key,
-        expired=record.expired,
-        backfill=not record.token,
-        raw=RecordedItem(projector.entity.table, record),
-    )
+def changes_for(projector: ProjectorPlan, record: LogRecord, idempotency_key: str) -> list[Change[Any]]:
+    """Those of the record's changes that the function follows. Raises `BadRecord` if the item is at fault."""
+    changes: list[Change[Any]] = []
+    item = None
+    for old, new in _followed(projector, record):
+        event = event_between(old, new)
+        key = idempotency_key
+        if projector.element:
+            place = next(row.key for row in (new, old) if row is not None)
+            key = element_key(idempotency_key, f"{event} {pack(place).decode()}")
+        item = item or RecordedItem(projector.entity.table, record)
+        changes.append(
+            Change(event, _instance(old), _instance(new), key, record.expired, not record.token, raw=item)
+        )
+    return changes
 
 
 def is_followed(projector: ProjectorPlan, record: LogRecord) -> bool:
     """Whether the record leads to a call, or to a dead letter in its place."""
     try:
-        return change_for(projector, record, idempotency_key="") is not None
+        return bool(_followed(projector, record))
     except BadRecord:
         return True
 
 
-def _passes_filters(projector: ProjectorPlan, old: Image | None, new: Image | None) -> bool:
+def _followed(projector: ProjectorPlan, record: LogRecord) -> list[RowChange]:
+    old, new = images_of(projector.entity, record)
+    if fault := fault_of_change(record, old, new):
+        if _might_follow(projector, record, old, new):
+            raise BadRecord(*fault.args)
+        return []
+    old = usable(old)
+    if (old is None and new is None) or is_own_write(record, old, new, projector.derived_read):
+        return []
+    changes = element_changes(projector, old, new) if projector.element else [RowChange(old, new)]
+    return [change for change in changes if _passes_filters(projector, record, *change)]
+
+
+def _passes_filters(
+    projector: ProjectorPlan, record: LogRecord, old: Image | None, new: Image | None
+) -> bool:
+    if not projector.follows.wants(event_between(old, new), record.expired):
+        return False
     images = [image for image in (new, old) if image is not None]
     if projector.where and not any(projector.where.holds(image) for image in images):
         return False
@@ -70,4 +78,6 @@ def _might_follow(projector: ProjectorPlan, record: LogRecord, old: Image | None
         events.append("removed")
     if new is not None and not is_own_write(record, old, new, projector.derived_read):
         events.append("created" if old is None else "updated")
+    if events and projector.element:
+        events = list(EVENTS)  # any change to the item can add and remove elements
     return any(projector.follows.wants(event, record.expired) for event in events)

@@ -47,6 +47,11 @@ def backfill_key(projection: str, record: LogRecord) -> str:
     return digest(projection, msgspec.json.encode(item, order="sorted"))
 
 
+def element_key(item_key: str, which: str) -> str:
+    """Returns the idempotency key of one element's part in a change, given that of the item's change."""
+    return digest(item_key, which)
+
+
 def for_the_public(record: Record, projection: str, secret: bytes) -> Record:
     """Returns the record for a public sink, with nothing that tells the item's key.
 

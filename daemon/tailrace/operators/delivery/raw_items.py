@@ -33,8 +33,8 @@ class RecordedItem:
             return None
         if self._partial:
             raise UsageError(
-                "the outbox row or the dead letter of this change kept only the declared attributes; "
-                "give the consumer raw=True, so that later ones keep all"
+                "the outbox row or the dead letter of this change kept only the declared attributes; so that "
+                "later ones keep all, give the consumer raw=True, and upgrade any older writers of the outbox"
             )
         item = msgspec.json.decode(image)
         return decode_item(

@@ -84,7 +84,9 @@ class SinkWriter:
         records, fault, _ = self.mapper.records(change, version, letter.idempotency_key, self.every_change)
         rejected: dict[int, str] = {}
         # If the document has changed since, the log brings that change.
-        if self.every_change or same(self.mapper.of(failed)[0], self.mapper.of(current)[0]):
+        if self.every_change or same(
+            self.mapper.documents(failed).by_id, self.mapper.documents(current).by_id
+        ):
             rejected = await self.write(records, checkpoint=None)
         if fault:
             raise LetterStays(str(fault))
@@ -109,7 +111,9 @@ class _Outgoing(NamedTuple):
     """A record, with the change that it came from."""
 
     record: Record
-    change: LogRecord  # for its dead letter, should the sink reject it
+    # For its dead letter, should the sink reject it:
+    change: LogRecord
+    idempotency_key: str
 
 
 class OutgoingRecords:
@@ -133,21 +137,24 @@ class OutgoingRecords:
         if mapped.clears_failure and not self._every_change:
             # Unless the sink goes on to reject it.
             self.weight += self._failures.add_resolved(change, version)
+        if mapped.records:
+            change = detached(change)
+            self.weight += len(change.old) + len(change.new)
         for record in mapped.records:
             slot = (record.id, version) if self._every_change else record.id
             self._outgoing.pop(slot, None)  # so that records stay in the order of their versions
-            self._outgoing[slot] = _Outgoing(record, detached(change))
-            self.weight += _RECORD_WEIGHT + len(change.old) + len(change.new)
-            self.weight += _DOCUMENT_COPIES * value_weight(record.document)
+            self._outgoing[slot] = _Outgoing(record, change, idempotency_key)
+            self.weight += _RECORD_WEIGHT + _DOCUMENT_COPIES * value_weight(record.document)
 
     async def send(self, fence: Fence, checkpoint: Checkpoint | None) -> None:
         outgoing = list(self._outgoing.values())
         rejected = await self._writer.write([one.record for one in outgoing], checkpoint)
-        for index, reason in rejected.items():
-            record, change = outgoing[index]
-            reason = f"the sink rejected it: {reason}"
-            self._failures.add(self._letter_kind, reason, change, record.version, record.idempotency_key)
-        self._failures.good_records -= len(rejected)
+        failed_changes = {outgoing[index].idempotency_key: index for index in rejected}  # each change once
+        for index in failed_changes.values():
+            record, change, idempotency_key = outgoing[index]
+            reason = f"the sink rejected it: {rejected[index]}"
+            self._failures.add(self._letter_kind, reason, change, record.version, idempotency_key)
+        self._failures.good_records -= len(failed_changes)
         # The letter comes first: once the deletion stands, a replay is refused as old, not as invalid.
         await fence.report(self._failures)
         if not self._every_change:

@@ -1,14 +1,17 @@
 """A source item as both delivery operators see it: its event, its fault, and its form in a backfill."""
 
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
 
+from tailrace.dynamo.elements import inherited_values, source_rows
 from tailrace.dynamo.images import Image, Side, as_created
 from tailrace.errors import BadRecord
 from tailrace.operators.comparison import Row
 from tailrace.plan.changes import Event, LogRecord
-from tailrace.plan.values import Key
+from tailrace.plan.projections import MAX_ELEMENTS, ProjectorPlan
+from tailrace.plan.values import Item, Key, Values
 from tailrace.rows.source_items import usable
 
 
@@ -25,15 +28,43 @@ class SourceItem(NamedTuple):
         return cls(record.table, record.key, bytes(image))
 
 
-def as_record(item: SourceItem | None) -> LogRecord | None:
-    if item is None:
-        return None
+class SourceElement(NamedTuple):
+    """An element's contribution: enough to map it again, since a copy of the item for each would be huge."""
+
+    table: str
+    key: Key  # the item's
+    place: Key
+    map: Item
+    inherited: Values
+    item: SourceItem | None  # only one element of each item has it, and a load sends all of them from that
+
+    @classmethod
+    def of(cls, record: LogRecord, element: Image, item: SourceItem | None) -> "SourceElement":
+        place = element.key[len(record.key) :]
+        return cls(record.table, record.key, place, element.item, inherited_values(element), item)
+
+
+def as_record(item: SourceItem) -> LogRecord:
     return as_created(item.table, item.key, msgspec.Raw(item.json))
 
 
 async def source_record(row: Row) -> LogRecord | None:
-    """The row's source item as of the cut, as the record that would have created it."""
-    return as_record(await row.only_contribution())
+    """The item to load for a row, as of the cut, as the record that would have created it."""
+    source = await row.only_contribution()
+    if isinstance(source, SourceElement):
+        source = source.item
+    return as_record(source) if source else None
+
+
+def rows_in(projector: ProjectorPlan, item: Image) -> list[Image]:
+    """The item, or its elements if the projector is given those. Raises `BadRecord` if they are at fault."""
+    rows = list(islice(source_rows(projector.rows, item), MAX_ELEMENTS + 1))
+    if len(rows) > MAX_ELEMENTS:
+        raise BadRecord(
+            f"this {projector.entity.name} has more than {MAX_ELEMENTS:,} {projector.rows.name} elements, "
+            "which is the most for one item"
+        )
+    return rows
 
 
 def event_between(old: Image | None, new: Image | None) -> Event:
