@@ -1,11 +1,15 @@
 """Keys that hold a field in one case."""
 
+import pytest
+
 import tailrace as tr
+from tailrace.admin.drop import drop
 from tailrace.compiler.loading import load_plan
 from tailrace.plan.projections import Storage
 from tailrace.testing import Harness
 from tests.language.support import differ, holds_every_way, problem_of, table, view
-from tests.support.world import virtual
+from tests.support.clients import ClientWorld
+from tests.support.world import World, virtual
 
 
 class User(tr.Entity, table=table, pk="user#{name:lower}", sk="user"):
@@ -81,3 +85,45 @@ def test_a_misuse_names_the_fix():
     assert "both cases" in problem_of(view({"pk": "V#{a:lower}", "sk": "{a:upper}"}, **members()))
     bare = view({"pk": "{PK:lower}"}, PK=tr.key(Note.author), n=tr.count(Note))
     assert "store the field under another name" in problem_of(bare)
+
+
+class Login(tr.Entity, table=table, pk="login#{name:lower}", sk="{at}"):
+    name: tr.Attr[str]
+    at: tr.Attr[str]
+
+
+def logins(pk, version=1, **options):
+    options |= {"pk": pk, "schema_version": version}
+    return view(options, name=tr.key(Login.name), n=tr.count(Login))
+
+
+def counts(world):
+    return {item["PK"]: item["n"] for item in world.raw() if item["SK"] == "V"}
+
+
+@virtual
+async def test_the_client_reaches_a_row_by_any_spelling():
+    world = ClientWorld([Login])
+    client = world.client()
+    await client.put(Login(name="Ann", at="1"))
+    await client.put(Login(name="ANN", at="1"))
+    assert [item["name"] for item in world.raw()] == ["ANN"]
+    await client.delete(Login, {"name": "ann", "at": "1"})
+    assert world.raw() == []
+
+
+@pytest.mark.parametrize("mode", ["stream", "mutation"])
+@virtual
+async def test_rows_move_to_another_case_and_can_be_purged(mode):
+    world = World([logins("V#{name:upper}", mode=mode)])
+    world.put(Login(name="Ann", at="1"), Login(name="ann", at="2"))
+    await world.rebuild()
+    assert counts(world) == {"V#ANN": 2}
+
+    world.use([logins("V#{name:lower}", version=2, mode=mode)])
+    await world.rebuild()
+    assert counts(world) == {"V#ann": 2}
+
+    world.use([Login])
+    await drop(world.app(), "v", purge=True)
+    assert counts(world) == {}

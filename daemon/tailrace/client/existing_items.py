@@ -38,8 +38,8 @@ def require_key_matches_fields(image: Image) -> None:
     if spelled != image.key:
         raise InvalidWrite(
             f"this {entity.name}'s key is not what {', '.join(entity.key.fields)} give in {entity.key}, so "
-            "the client cannot write it back. If keys hold them in another form, such as lower case, "
-            "put a computed field that gives that form in the template"
+            "the client cannot write it back. If keys hold a field in one case, write it as {id:lower} or "
+            "{id:upper}; for another form, put a computed field that gives it in the template"
         )
 
 
@@ -51,7 +51,7 @@ def require_key_fields(image: Image, wanted: Values) -> None:
     if not _has_key_fields(image):
         return
     for name, value in wanted.items():
-        if image[name] != value:
+        if not image.entity.key.same_spelling(name, image[name], value):
             raise InvalidWrite(
                 f"another {image.entity.name}, with a different {name}, has the same key, since a field "
                 f"holds the delimiter of {image.entity.key}; give the fields of the row that is stored"

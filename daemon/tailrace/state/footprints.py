@@ -8,7 +8,7 @@ import msgspec
 
 from tailrace.plan.definitions import StoredDefinition
 from tailrace.plan.entities import TablePlan
-from tailrace.plan.keys import KeyShape, Slot, Template
+from tailrace.plan.keys import Case, KeyShape, Slot, Template
 from tailrace.plan.projections import Storage, ViewPlan
 from tailrace.state.stored_tables import in_same_table, may_share_table, stored_table_names
 
@@ -27,6 +27,7 @@ class StoredSlot(msgspec.Struct, frozen=True, omit_defaults=True):
     width: int = 0
     excludes: str = ""
     kind: str = "text"
+    case: Case = ""
 
 
 StoredTemplate: TypeAlias = tuple[str | StoredSlot, ...]
@@ -82,7 +83,7 @@ def _without_field_names(key: tuple[StoredTemplate, ...]) -> list[list[object]]:
     def numbered(part: str | StoredSlot) -> object:
         if isinstance(part, str):
             return part
-        return numbers.setdefault(part.field, len(numbers)), part.width
+        return numbers.setdefault(part.field, len(numbers)), part.width, part.case
 
     return [list(map(numbered, template)) for template in key]
 
@@ -90,13 +91,13 @@ def _without_field_names(key: tuple[StoredTemplate, ...]) -> list[list[object]]:
 def _loaded_part(part: str | StoredSlot) -> str | Slot:
     if isinstance(part, str):
         return part
-    return Slot(part.field, part.width, part.excludes, part.kind)
+    return Slot(part.field, part.width, part.excludes, part.kind, part.case)
 
 
 def _stored_part(part: str | Slot) -> str | StoredSlot:
     if isinstance(part, str):
         return part
-    return StoredSlot(part.field, part.width, part.excludes, part.kind)
+    return StoredSlot(part.field, part.width, part.excludes, part.kind, part.case)
 
 
 def footprint_of(view: ViewPlan) -> Footprint:
@@ -155,7 +156,9 @@ def _parse_template(template: str) -> StoredTemplate:
         for literal, field, format_spec, _ in Formatter().parse(template):
             if literal:
                 parts.append(literal)
-            if field is not None:
+            if field is not None and format_spec in ("lower", "upper"):
+                parts.append(StoredSlot(field, case="lower" if format_spec == "lower" else "upper"))
+            elif field is not None:
                 width = (format_spec or "0").removesuffix("d")
                 parts.append(StoredSlot(field, int(width)))
     except ValueError:

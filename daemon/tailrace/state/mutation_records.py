@@ -11,7 +11,7 @@ from tailrace.dynamo.actions import Action, Expression
 from tailrace.dynamo.errors import ConditionFailed
 from tailrace.plan.definitions import StoredDefinition
 from tailrace.plan.entities import EntityPlan, KeyAttribute, TablePlan
-from tailrace.plan.keys import KeyShape, KeyType, Slot, Template
+from tailrace.plan.keys import Case, KeyShape, KeyType, Slot, Template
 from tailrace.plan.values import Item, Key
 from tailrace.state.keys import (
     DROPPED_MUTATIONS,
@@ -39,6 +39,7 @@ class StoredSlot(msgspec.Struct, frozen=True):
 
     attribute: str
     width: int = 0
+    case: Case = ""
 
 
 class StoredKey(msgspec.Struct, frozen=True):
@@ -54,7 +55,7 @@ class StoredKey(msgspec.Struct, frozen=True):
         def stored(part: str | Slot) -> str | StoredSlot:
             if isinstance(part, str):
                 return part
-            return StoredSlot(entity.fields[part.field].attribute or part.field, part.width)
+            return StoredSlot(entity.fields[part.field].attribute or part.field, part.width, part.case)
 
         templates = tuple(
             (template.attribute, template.type, tuple(map(stored, template.parts)))
@@ -69,7 +70,7 @@ class StoredKey(msgspec.Struct, frozen=True):
         def loaded(part: str | StoredSlot) -> str | Slot:
             if isinstance(part, str):
                 return part
-            return Slot(part.attribute, part.width)
+            return Slot(part.attribute, part.width, case=part.case)
 
         templates = [
             Template(attribute, key_type, tuple(map(loaded, parts)))
