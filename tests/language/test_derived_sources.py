@@ -1,5 +1,9 @@
 """Derived fields as the sources of other projections, and of each other."""
 
+from typing import Any
+
+import pytest
+
 import tailrace as tr
 from tailrace.compiler.loading import load_plan
 from tailrace.testing import Harness
@@ -99,6 +103,42 @@ def test_a_cycle_is_judged_field_by_field():
     assert harness.get(node, id="x").b == 1
     assert "cycle (Node.b -> Sums -> Node.b)" in problem_of(*models("b"))
     assert "cycle (Sums -> Node.b -> Sums)" in problem_of(*reversed(models("b")))
+
+
+def test_a_field_whose_type_would_be_its_own_is_a_cycle():
+    class Node(tr.Entity, table=table, pk="N#{id}", sk="N"):
+        id: tr.Attr[str]
+        most: tr.Derived[int] = tr.derived(lambda: tr.maximum(Node.most))
+
+    assert "cycle (Node.most -> Node.most)" in problem_of(Node)
+
+
+@pytest.mark.parametrize("element_first", [False, True])
+def test_an_inherited_field_is_in_a_cycle_only_where_it_is_read(element_first):
+    def models(read):
+        class Cart(tr.Entity, table=table, pk="C#{id}", sk="C"):
+            id: tr.Attr[str]
+            lines: tr.Attr[list[Any]]
+            units: tr.Derived[int] = tr.derived(lambda: tr.total(getattr(Line, read)))
+            most: tr.Derived[int] = tr.derived(lambda: tr.maximum(Line.doubled))
+
+        class Line(tr.Element, of=Cart.lines):
+            n: tr.Attr[int]
+            id = tr.inherit(Cart.id)
+            units = tr.inherit(Cart.units)
+
+            @tr.computed
+            def doubled(self) -> int:
+                return 2 * (self.units or 0)
+
+        return (Line, Cart) if element_first else (Cart, Line)
+
+    harness = Harness(models("n"))
+    harness.put({"PK": "C#c", "SK": "C", "id": "c", "lines": [{"n": 2}, {"n": 3}]})
+    (cart,) = harness.items()
+    assert (cart["units"], cart["most"]) == (5, 10)
+    for read in ("units", "doubled"):
+        assert "cycle (Cart.units -> Cart.units)" in problem_of(*models(read))
 
 
 def test_a_misuse_names_the_fix():

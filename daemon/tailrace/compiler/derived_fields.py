@@ -147,8 +147,7 @@ def _binding(
         if name in given:
             found = key_source(resolver, given[name])
         elif name in source.fields and not source.fields[name].derived:
-            resolver.settle(resolver.original(source), source.derived_behind([name]))
-            found = KeySource(source, name, source.fields[name].kind, each=False)
+            found = KeySource(source, name, resolver.settled_field(source, name).kind, each=False)
         else:
             raise DeclarationError(
                 f"{source.name} has no {name} to find the {owner.name} by; "

@@ -1,5 +1,8 @@
 """Checks and lowers an element: each map of a list, as a source row."""
 
+from dataclasses import replace
+from typing import cast
+
 from tailrace.compiler.classes import check_class
 from tailrace.compiler.fields import check_computed_cycles, check_places, fingerprint_computed, lower_field
 from tailrace.compiler.problems import DeclarationError
@@ -51,7 +54,8 @@ def _list(resolver: Resolver, reference: object) -> FieldOf:
 
 
 def _inherited(resolver: Resolver, name: str, reference: object, holder: EntityPlan) -> FieldPlan:
-    field = resolver.field(reference)
+    """The field is not read yet. If it is a derived one, its kind comes with `renew_inherited`."""
+    field = resolver.declared_field(reference)
     owner = resolver.original(resolver.owner(reference))
     around = holder
     while around is not owner:
@@ -59,3 +63,11 @@ def _inherited(resolver: Resolver, name: str, reference: object, holder: EntityP
             raise DeclarationError(f"{reference} is from another entity; inherit a field of {holder.name}")
         around = around.element_of.rows
     return FieldPlan(name, field.kind, None, field.optional, inherited=FieldOf(owner, field.name))
+
+
+def renew_inherited(element: EntityPlan) -> None:
+    """Gives each inherited field the kind that its origin has by now."""
+    fields = cast(dict[str, FieldPlan], element.fields)
+    for name, field in fields.items():
+        if field.inherited:
+            fields[name] = replace(field, kind=field.origin.kind)

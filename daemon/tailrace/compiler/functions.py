@@ -77,6 +77,8 @@ def lower_function(
             return None
         if found.derived:
             return ["derived", name] if name in reads.names else None
+        if found.origin.derived:  # whose kind may not be known yet
+            return ["inherited", found.origin.name]
         if found.compute:
             return [str(found.kind), found.optional]
         return describe_field(entity, name)

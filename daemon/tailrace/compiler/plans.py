@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tailrace.compiler.collisions import check_collisions
 from tailrace.compiler.derived_fields import DerivedFields
-from tailrace.compiler.elements import lower_element
+from tailrace.compiler.elements import lower_element, renew_inherited
 from tailrace.compiler.entities import lower_entity
 from tailrace.compiler.limits import check_limits
 from tailrace.compiler.options import SOURCES, one_of
@@ -72,6 +72,7 @@ class _PlanBuilder(Resolver):
         # Derived fields wait, since they may read models that refer back to their entity.
         self._awaiting_derived: list[EntityPlan] = []
         self._derived: dict[EntityPlan, DerivedFields] = {}
+        self._elements: dict[EntityPlan, list[EntityPlan]] = {}  # by the entity whose items hold them
         self._originals: dict[EntityPlan, EntityPlan] = {}  # by the copy that an alias has
         self._under_way: dict[object, str] = {}  # the models and derived fields that wait for the last one
 
@@ -130,6 +131,8 @@ class _PlanBuilder(Resolver):
         for name in sorted(derived):
             with self._working_on((rows, name), f"{rows.name}.{name}"):
                 self._derived[rows].check(name)
+            for element in self._elements.get(rows, ()):
+                renew_inherited(element)
 
     @contextmanager
     def _working_on(self, part: object, label: str) -> Iterator[None]:
@@ -171,7 +174,9 @@ class _PlanBuilder(Resolver):
             self._originals[role] = original
             return role
         if issubclass(model, Element):
-            return lower_element(self, model)
+            element = lower_element(self, model)
+            self._elements.setdefault(element.item, []).append(element)
+            return element
         if issubclass(model, Entity):
             entity = lower_entity(self, model)
             self._derived[entity] = DerivedFields(self, model, entity)

@@ -58,11 +58,21 @@ class Resolver(ABC):
         entity = self.owner(reference)
         if of is not None and entity is not of:
             raise DeclarationError(f"{role} {reference} is from another entity; use a field of {of.name}")
+        return self.settled_field(entity, self.declared_field(reference).name)
+
+    def declared_field(self, reference: object) -> FieldPlan:
+        """Returns a field without reading it, so a derived one may still be a placeholder."""
+        fields = self.owner(reference).fields
         name = cast(Field[Any, Any], reference).name
-        if name not in entity.fields:
+        if name not in fields:
             raise AlreadyReported
-        self.settle(self.original(entity), entity.derived_behind([name]))
-        return entity.fields[name]
+        return fields[name]
+
+    def settled_field(self, rows: EntityPlan, name: str) -> FieldPlan:
+        """Returns a field, once the derived fields that it comes from are checked."""
+        for holder, behind in list(rows.fields_behind([name])):
+            self.settle(self.original(holder), holder.derived_behind([behind]))
+        return rows.fields[name]
 
     def owner(self, reference: object) -> EntityPlan:
         """Returns the entity or view that a field belongs to."""

@@ -100,6 +100,13 @@ class FieldPlan:
     path: tuple[str, ...] = ()  # the keys that lead from `attribute` to its value, through maps
     inherited: "FieldOf | None" = None  # of an element: the field of its item, or of an element around it
 
+    @property
+    def origin(self) -> "FieldPlan":
+        """The field that it is inherited from, however far out, or else itself."""
+        if self.inherited is None:
+            return self
+        return self.inherited.rows.fields[self.inherited.name].origin
+
 
 class FieldOf(NamedTuple):
     """A field, with the entity, view or element that it belongs to."""
