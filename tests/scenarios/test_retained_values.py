@@ -7,6 +7,7 @@ import pytest
 
 import tailrace as tr
 from tailrace import Attr
+from tailrace.admin.commands import Command
 from tailrace.admin.preview.stream_rows import preview_stream_rows
 from tailrace.admin.preview.wording import describe_rows
 from tailrace.backfill.options import BuildOptions
@@ -410,3 +411,19 @@ async def test_a_reset_forgets_what_its_dry_run_said_and_then_retains_again(work
     await world.rebuild()
     await catch_up_and_verify(world)
     assert shown() == (100, {"1": 100}, [100])
+
+
+@virtual
+async def test_a_repair_does_not_retain_an_edit_of_a_derived_field_that_never_had_a_source():
+    class Store(tr.Entity, table=table, pk="SHOP#{shop}", sk="STORE", source="outbox"):
+        shop: Attr[str]
+        ever: tr.Derived[int] = tr.derived(lambda: tr.count(Sale, lifetime=True))
+
+    world = ClientWorld([Store])
+    world.put(Store(shop="s"))
+    assert await world.catch_up()
+    world.put(world.raw_row("SHOP#s", "STORE") | {"ever": 7})
+
+    assert await Command(world.app()).repair(list((await world.verify()).values())) == {"store": None}
+    assert not world.get(Store, shop="s").ever
+    assert not await world.drift()

@@ -16,8 +16,10 @@ from tailrace.operators.aggregate.rows import AggregateRows
 from tailrace.operators.aggregate.shares import TopEntry
 from tailrace.operators.aggregate.whole_values import split_retained, stored_whole
 from tailrace.operators.comparison import Row
+from tailrace.operators.view_rows import found_item
 from tailrace.plan.projections import Aggregate, Sum, Top, member_of
 from tailrace.plan.values import EXACT, same
+from tailrace.rows.stamps import epoch_of
 
 
 async def with_retained(
@@ -44,6 +46,8 @@ async def with_retained(
         loaded = await _across_a_gap(rows, row, carried, loaded, old)
 
     whole = [member for member in stored_whole(rows, row) if member in kept]
+    if _lacks_shadow(rows, row):
+        whole = [member for member in whole if member.attribute in state.last_build.introduced]
     if whole:
         loaded = replace(loaded, retained=await split_retained(rows, row, whole, loaded))
         if not rows.layout.fold_item(row) or old.foreign:
@@ -53,6 +57,16 @@ async def with_retained(
     if old.retained.overflowed and any(isinstance(member, Top) for member in kept):
         return without_lists(replace(loaded, retained=replace(retained, overflowed=True)))
     return replace(loaded, retained=retained)
+
+
+def _lacks_shadow(rows: AggregateRows, row: Row) -> bool:
+    """Whether a row that lanes have kept has no shadow, and so has retained nothing, whatever it shows."""
+    state = rows.state
+    had_lanes = state.last_build.continuous_from < state.generation or bool(state.loss)  # unless dropped
+    if not rows.layout.shadowed or rows.layout.fold_item(row) or not had_lanes:
+        return False
+    is_owner = not rows.view.storage.owns_items
+    return is_owner or epoch_of(found_item(row) or {}) == rows.context.table.epoch
 
 
 def _carried(retaining: tuple[Aggregate, ...], carried: list[Aggregate], old: Retained) -> Retained:
