@@ -113,3 +113,8 @@ def test_the_policy_allows_the_commands_and_no_write_to_a_table_that_is_only_rea
 )
 def test_a_mistake_in_the_names_is_refused(shop, environment, advice):
     assert advice in shop.tailrace.call("check", expect=2, **environment).stderr
+
+
+def test_a_drop_takes_the_name_of_a_table_that_has_left_the_models(shop):
+    shop.tailrace.call("init", "--create-table")
+    shop.tailrace.call("drop", "balance", TAILRACE_TABLES__WIDGETS="Widget-x1")

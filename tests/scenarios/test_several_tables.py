@@ -11,6 +11,7 @@ from tailrace.admin.commands import Command
 from tailrace.admin.dead_letters import letter_table
 from tailrace.admin.drop import drop
 from tailrace.admin.verify.operations import all_is_right
+from tests.support.clients import ClientWorld
 from tests.support.shopfront import MODELS, balances, order, recount, refund, shop, table
 from tests.support.world import DAY, HOUR, SLEEPY, World, refusal, until, virtual
 
@@ -416,6 +417,35 @@ async def test_a_purge_takes_the_rows_of_one_table_by_its_real_name():
     assert (result.purge.deleted.count, result.purge.unknown.count) == (1, 0)
     assert [item["PK"] for item in world.items("left")] == ["ITEM#1"]
     assert world.get(right_count).items == 2
+
+
+@virtual
+async def test_a_purge_finds_a_table_that_has_left_the_models_by_the_settings():
+    left, _, right, right_count = models = twins()
+    world = World(models, tables={"left": "Left-x1", "right": "Right-x1"})
+    world.put(left(id="1"))
+    assert await world.catch_up()
+
+    world.use([right, right_count])
+    await drop(world.app(), "left_count", purge=True)
+    assert [item["PK"] for item in world.raw("Left-x1")] == ["ITEM#1"]
+
+
+@virtual
+async def test_the_client_does_not_count_an_item_for_its_twin_in_another_table():
+    left, _, right, _ = twins()
+
+    class Both(tr.View, table=table("both"), pk="BOTH", mode="mutation"):
+        lefts = tr.count(left)
+        rights = tr.count(right)
+
+    world = ClientWorld([Both])
+    world.put(left(id="1"), right(id="2"), right(id="3"))
+    await world.rebuild()
+    assert (world.get(Both).lefts, world.get(Both).rights) == (1, 2)
+
+    await world.client().put(right(id="1"))
+    assert (world.get(Both).lefts, world.get(Both).rights) == (1, 3)
 
 
 @virtual

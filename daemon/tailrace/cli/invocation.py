@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
+import click
 import structlog
 
 from tailrace.admin.table_roles import tables_read
@@ -31,6 +32,7 @@ COMMAND_PATIENCE: float = 10
 
 IF_INTERRUPTED = "it is safe to run this again"
 
+_PURGING_COMMANDS = ("drop", "rebuild")
 _TIDYING_SECONDS = 8  # from a signal to the exit, at most
 _LONG_PATIENCE = 60  # hours of work should outlast a short outage
 
@@ -93,13 +95,17 @@ def with_invocation(command: Callable[..., None]) -> Callable[..., None]:
     @global_options
     @functools.wraps(command)
     def invoked(**arguments: Any) -> None:
-        command(load_invocation(given_flags()), **arguments)
+        purges = click.get_current_context().command.name in _PURGING_COMMANDS
+        command(load_invocation(given_flags(), purges), **arguments)
 
     return invoked
 
 
-def load_invocation(flags: dict[str, Any]) -> Invocation:
-    """Reads the settings, with these flags over them, and then the models."""
+def load_invocation(flags: dict[str, Any], purges: bool = False) -> Invocation:
+    """Reads the settings, with these flags over them, and then the models.
+
+    A command that `purges` the rows of former models may be given the real name of a table that has left.
+    """
     only = flags.pop("only", ())
     config = flags.pop("config", None)
     settings = load_settings(config, flags)
@@ -110,7 +116,9 @@ def load_invocation(flags: dict[str, Any]) -> Invocation:
         raise UsageError("no models are set; give their file or module in TAILRACE_MODELS, or with --models")
     plan = load_plan(settings.models, table=settings.table, tables=settings.tables, source=settings.source)
     select_projections(plan, only)  # refuses an unknown name
-    _require_known_tables(plan, settings)
+    all_named = all(setting_name(table.declared) in settings.tables for table in plan.tables)
+    if not (purges and all_named):
+        _require_known_tables(plan, settings)
     _require_own_state_table(plan, state_table_of(plan, settings))
     return Invocation(settings, plan, only)
 

@@ -84,7 +84,7 @@ class _Sample:
 
     def add(self, table: TablePlan, key: Key, item: Item) -> bool:
         """Takes in a scanned item, which may be a source, a row, both or neither. Says if it is a source."""
-        contributions = self.rows.contributions(key, item)
+        contributions = self.rows.contributions(table.declared, key, item)
         for row_key, contribution in contributions.items():
             if isinstance(contribution, Share):
                 self.tallies.setdefault(row_key, Tally(self.rows.members)).add(contribution)

@@ -217,9 +217,7 @@ def _not_built_error(name: str, problem: Problem) -> NeedsRebuild:
 def _reaches_view(rows: MutationRows, change: ItemChange) -> bool:
     """Returns whether the item is one of the view's sources, or an owner that comes or goes."""
     versions = change.versions
-    for source in rows.definition.sources:
-        if source.table != change.table:
-            continue
+    for source in rows.sources_in(change.table.declared):
         if any(image_of(source, change.key, item) is not None for item in versions):
             return True
     return owner_comes_or_goes(rows, change)

@@ -63,7 +63,7 @@ def aggregate_changes(rows: MutationRows, changed: Sequence[ItemChange]) -> dict
 
 def owner_comes_or_goes(rows: MutationRows, change: ItemChange) -> bool:
     """Returns whether the item owns the view's derived fields on one side of the change only."""
-    if not rows.is_embedded:
+    if not rows.is_embedded or change.table != rows.view.table:
         return False
     owners = [item for item in change.versions if rows.is_row(change.key, item)]
     return len(owners) == 1
@@ -74,7 +74,7 @@ def _source_changes(rows: MutationRows, item: ItemChange) -> Iterator[_SourceCha
 
     An old image that does not fit the models gave nothing. A new one that does not is an error.
     """
-    for entity in rows.definition.sources:
+    for entity in rows.sources_in(item.table.declared):
         old = _image(entity, item.key, item.old)
         new = _image(entity, item.key, item.new)
         if old is None:

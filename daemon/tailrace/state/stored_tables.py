@@ -1,8 +1,9 @@
 """Which table a stored record means, where it names none or names it as the models once did."""
 
+from collections.abc import Mapping
 from typing import Protocol
 
-from tailrace.plan.entities import TablePlan
+from tailrace.plan.entities import TablePlan, setting_name
 from tailrace.plan.projections import Plan, ViewPlan
 from tailrace.sources.log_ids import table_in
 
@@ -39,12 +40,17 @@ def may_share_table(one: InTable, other: InTable) -> bool:
     return len(names) == 1 or "" in names
 
 
-def table_of_rows(footprint: InTable, plan: Plan, view: str) -> str | None:
-    """Returns the real name of the table with a view's rows, or None if only `first_table` can tell."""
+def table_of_rows(footprint: InTable, plan: Plan, view: str, real_names: Mapping[str, str]) -> str | None:
+    """Returns the real name of the table with a view's rows, or None if only `first_table` can tell.
+
+    `real_names` are those of the settings, which may name a table that has left the models.
+    """
     declared = footprint.table or footprint.home
     for table in plan.tables:
         if table.declared == declared:
             return table.name
+    if real := real_names.get(setting_name(declared)):
+        return real
     current = plan.projections.get(view)
     if not footprint.table and isinstance(current, ViewPlan) and len(current.tables) == 1:
         renamed = current.tables[0]

@@ -125,8 +125,6 @@ class Deployer:
         """Whether tailrace could not find a view's rows after a deploy, so that they must be purged first."""
         before = self._deployment.models
         table = before.table_of(view)
-        if self._deployment.scenario.real_names and table not in after.tables:
-            return True
         successor = after.by_name.get(view.name.lower())
         if successor is None or after.table_of(successor) == table:
             return False

@@ -92,7 +92,7 @@ class System:
         for table in tables:
             self.tables.add(table)
         if self._scenario.real_names:
-            self._real_names = {table.name: self.tables.real_name(table) for table in tables}
+            self._real_names |= {table.name: self.tables.real_name(table) for table in tables}
         self._files_loaded += 1
         path = self._folder / f"models{self._files_loaded}.py"
         path.write_text(source, encoding="utf-8")

@@ -11,7 +11,6 @@ from tailrace.dynamo import reads
 from tailrace.dynamo.reads import ScanPage
 from tailrace.dynamo.tables import describe_table
 from tailrace.plan.entities import TablePlan
-from tailrace.plan.projections import Plan
 from tailrace.state.leases import BuildProgress
 from tailrace.state.mutation_records import MutationFootprint
 from tailrace.state.stored_tables import table_of_rows
@@ -26,15 +25,15 @@ async def find_tables(app: App, scans: Sequence[ViewScan]) -> dict[str, TablePla
         tables |= {table.name: table for table in (*view.tables, view.table)}
     for scan in scans:
         for former in scan.former:
-            name = _table_of(app.plan, scan, former)
+            name = _table_of(app, scan, former)
             if name not in tables and await describe_table(app.dynamo, name):
                 tables[name] = former.key.layout(name)
     return tables
 
 
-def _table_of(plan: Plan, scan: ViewScan, former: MutationFootprint) -> str:
+def _table_of(app: App, scan: ViewScan, former: MutationFootprint) -> str:
     view = scan.rows.view
-    return table_of_rows(former, plan, view.name) or view.table.name
+    return table_of_rows(former, app.plan, view.name, app.settings.tables) or view.table.name
 
 
 async def scan_anchors(table: StateTable, scans: Sequence[ViewScan], segments: int) -> None:
@@ -61,7 +60,7 @@ async def scan_rows(
             await scan.add_sources(layout, page)
             scan.add_rows(layout, page)
             for former in scan.former:
-                if _table_of(app.plan, scan, former) == layout.name:
+                if _table_of(app, scan, former) == layout.name:
                     scan.add_leftovers(former, layout, page)
             await anyio.lowlevel.checkpoint()
         progress.done += len(page)

@@ -185,7 +185,6 @@ class ViewScan:
                 yield contribution
 
     def _contributions_of(self, table: str, key: Key, image: msgspec.Raw) -> dict[Key, MutationPart]:
-        sources = self.rows.definition.sources
-        if not image or not any(one.table.declared == table and one.key.fits(key) for one in sources):
+        if not image or not any(source.key.fits(key) for source in self.rows.sources_in(table)):
             return {}
-        return self.rows.contributions(key, msgspec.json.decode(image))
+        return self.rows.contributions(table, key, msgspec.json.decode(image))

@@ -159,7 +159,7 @@ def finder_for(app: App, table: StateTable, fleet: Fleet, name: str) -> RowFinde
     """Returns a finder of one projection's rows, which leaves those of all others alone."""
 
     def table_of(footprint: InTable) -> str:
-        if found := table_of_rows(footprint, app.plan, name):
+        if found := table_of_rows(footprint, app.plan, name, app.settings.tables):
             return found
         if first := first_table(app.plan, table.name, fleet.first_release_logs):
             return first.name

@@ -12,7 +12,7 @@ from tailrace.dynamo.images import Image, image_of
 from tailrace.errors import BadRecord
 from tailrace.operators.aggregate.shares import Share, shares
 from tailrace.operators.copy.derive import copy_rows
-from tailrace.plan.entities import BOOKKEEPING_PREFIX, STAMP
+from tailrace.plan.entities import BOOKKEEPING_PREFIX, STAMP, EntityPlan
 from tailrace.plan.projections import (
     Aggregate,
     Follows,
@@ -205,11 +205,15 @@ class MutationRows:
         encoder = SharingEncoder()
         return {key: encoder.encode_item(row) | encode_key(view.table, key) for key, row in rows.items()}
 
-    def contributions(self, key: Key, item: Item | None) -> dict[Key, MutationPart]:
-        """Returns what any item gives each row. One that does not fit the models gives nothing."""
+    def sources_in(self, table: str) -> list[EntityPlan]:
+        """Returns the sources in a table, by its declared name. Other tables may hold the same shapes."""
+        return [entity for entity in self.definition.sources if entity.table.declared == table]
+
+    def contributions(self, table: str, key: Key, item: Item | None) -> dict[Key, MutationPart]:
+        """Returns what any item of a table gives each row. One that does not fit the models gives nothing."""
         if not item:
             return {}
-        for entity in self.definition.sources:
+        for entity in self.sources_in(table):
             image = image_of(entity, key, item)
             if image is None:
                 continue
