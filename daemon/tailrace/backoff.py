@@ -1,9 +1,11 @@
 """Retry delays, random tokens, and the one source of randomness behind them."""
 
+import os
 import random
 
 # Ours alone: a user's `random.seed` must not give two workers one name, and the simulator seeds it.
 chance = random.Random()
+os.register_at_fork(after_in_child=chance.seed)  # or forked writers would retry in step
 
 FIRST_DELAY = 0.025
 LONGEST_DELAY = 5.0
