@@ -10,6 +10,7 @@ import pytest
 import tailrace as tr
 from tailrace.admin.drop import drop
 from tailrace.dynamo.codec import encode_item
+from tailrace.runtime.worker import Worker
 from tailrace.testing import Harness
 from tests.language.support import differ, holds_every_way, problem_of, table, view
 from tests.support.world import World, until, virtual
@@ -198,6 +199,29 @@ async def test_a_new_function_gives_every_row_its_time_even_one_that_has_expired
     assert await world.drift() == {}
 
 
+@pytest.mark.parametrize("kind", ["aggregate", "sparse"])
+@virtual
+async def test_a_new_function_is_never_only_accepted_and_the_old_times_sweep_nothing(kind):
+    world = World([rows_of_kind(kind)])
+    end = in_seconds(world, 100)
+    world.put(Hit(id="a", end=end))
+    assert await world.catch_up()
+    world.use([rows_of_kind(kind, a_day_later, schema_version=2)])
+    assert await world.catch_up(accept=["v"])
+    assert [row["expiresAt"] for row in stored(world)] == [a_day_later(end)]
+    kept = bookkeeping(world)
+    await anyio.sleep(200)
+    assert await world.catch_up()
+    assert bookkeeping(world) == kept
+    assert await world.drift() == {}
+
+    world.use([rows_of_kind(kind, function=None, schema_version=3)])
+    assert await world.catch_up()
+    assert world.state_rows("EXPIRY#") == []
+    await drop(world.app(), "v", purge=True, reset=True)
+    assert (stored(world), bookkeeping(world)) == ([], [])
+
+
 @every_kind
 @virtual
 async def test_someone_elses_item_at_an_expired_key_is_in_nobodys_way(kind):
@@ -246,10 +270,18 @@ def test_the_function_runs_in_a_thread_with_the_fields_as_the_key_spells_them():
     model = view(
         {"pk": "V#{end}#{name:lower}"}, **keys, n=tr.count(Hit), t=tr.expires(off_the_loop, stored_as="ttl")
     )
-    harness = Harness([model])
-    harness.put(Hit(id="aB", end=FAR), Hit(id="Ab", end=FAR))
-    assert harness.dead_letters() == []
-    assert [(row["n"], row["ttl"]) for row in harness.items() if "ttl" in row] == [(2, FAR + 1)]
+
+    async def build_and_follow():
+        world = World.in_real_time(
+            [model], settle_seconds=0, poll_seconds=0.05, empty_pages=2, lease_seconds=1
+        )
+        world.put(Hit(id="aB", end=FAR))
+        assert await Worker(world.app(), "a").run(until_caught_up=True)
+        world.put(Hit(id="Ab", end=FAR), Hit(id="AB", end=FAR + 1))
+        assert await Worker(world.app(), "b").run(until_caught_up=True)
+        assert sorted((row["n"], row["ttl"]) for row in stored(world)) == [(1, FAR + 2), (2, FAR + 1)]
+
+    anyio.run(build_and_follow)
 
 
 def test_a_misuse_names_the_fix_and_an_edit_is_noticed():

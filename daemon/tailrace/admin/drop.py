@@ -108,6 +108,10 @@ async def _retained_by_daemon(
     at_stake = to_purge
     if not to_purge and state.rows and state.rows.storage.has_shadows:
         at_stake = [state.rows]  # shadows go with the projection's state, even where its rows stay
+    elif not to_purge and state.rows and state.phase != "new":
+        at_stake = [
+            msgspec.structs.replace(state.rows, retaining=state.rows.retaining_apart, keeps_rows=False)
+        ]
     return _most_rows([await find_retaining_rows(finder, state.name, footprint) for footprint in at_stake])
 
 

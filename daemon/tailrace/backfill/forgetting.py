@@ -21,6 +21,7 @@ from tailrace.state.keys import (
 )
 from tailrace.state.projection_state import ProjectionState
 from tailrace.state.table import StateTable
+from tailrace.state.value_keys import expiry_partition, values_prefix
 
 _SCAN_SEGMENTS = 4
 
@@ -41,7 +42,7 @@ async def find_retaining_rows(finder: RowFinder, name: str, footprint: Footprint
 
 
 async def forget_state(table: StateTable, name: str) -> ProjectionState:
-    """Removes a projection's lanes, dead letters, top index, shadows, receipts and results.
+    """Removes a projection's lanes, dead letters, receipts and results, and its rows' bookkeeping.
 
     Returns the state that is left.
     """
@@ -51,12 +52,13 @@ async def forget_state(table: StateTable, name: str) -> ProjectionState:
     async for letter in letters.letters():
         await letters.close(letter)
     await letters.tallies.remove()
-    prefixes = (top_index_prefix(name), shadow_prefix(name), receipts_prefix(name))
+    prefixes = (top_index_prefix(name), shadow_prefix(name), values_prefix(name), receipts_prefix(name))
+    lists = (empty_shadows_partition(name), expiry_partition(name))
 
     async def remove(page: ScanPage) -> None:
         keys = []
         for (partition, sort), _ in page:
-            if str(partition).startswith(prefixes) or partition == empty_shadows_partition(name):
+            if str(partition).startswith(prefixes) or partition in lists:
                 keys.append(state_key(str(partition), str(sort)))
         await table.remove(keys)
 

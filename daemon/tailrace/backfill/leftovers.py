@@ -7,12 +7,19 @@ from tailrace.dynamo.errors import ServiceError
 from tailrace.operators.aggregate.derive import AGGREGATE_ROWS
 from tailrace.operators.aggregate.layout import shadow_of
 from tailrace.operators.aggregate.top_index import TOP_INDEX
+from tailrace.operators.aggregate.value_counts import needs_notes
 from tailrace.operators.copy.derive import COPY_ROWS
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Plan, ViewPlan
 from tailrace.plan.values import Item, Key
 from tailrace.rows.purging import Purge
 from tailrace.state.footprints import Footprint, footprint_of
+from tailrace.state.value_keys import (
+    expiry_partition,
+    member_values_prefix,
+    retaining_rows_prefix,
+    values_prefix,
+)
 
 
 def moved_from(view: ViewPlan, former: tuple[Footprint, ...]) -> list[Footprint]:
@@ -55,13 +62,21 @@ def rows_in_former_home(view: ViewPlan, before: Footprint | None, plan: Plan) ->
 
 
 async def remove_old_bookkeeping(purge: Purge, staged: StagedProjection, view: ViewPlan) -> None:
-    """Deletes the shadows and the items of the top index that the load would not come across."""
+    """Deletes the bookkeeping in the state table that the load would not come across."""
     former = staged.state.former
     if not any(footprint.storage.is_folded for footprint in former):
         return
     moved = bool(moved_from(view, former))
+    kept_values = tuple(member_values_prefix(view.name, name) for name in view.distincts)
+    if needs_notes(view) and not moved:
+        kept_values += (retaining_rows_prefix(view.name),)
 
     def is_wanted(key: Key, item: Item) -> bool:
+        partition = str(key[0])
+        if partition == expiry_partition(view.name):
+            return False  # its time may be an earlier function's. The load marks each row anew
+        if partition.startswith(values_prefix(view.name)):
+            return partition.startswith(kept_values)
         if "of" not in item:
             return staged.expects(TOP_INDEX, key)
         return view.storage.has_shadows and (not moved or staged.expects(AGGREGATE_ROWS, shadow_of(item)))

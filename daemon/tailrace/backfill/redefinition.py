@@ -5,7 +5,7 @@ from enum import Enum
 
 import msgspec
 
-from tailrace.plan.definition_text import part_name
+from tailrace.plan.definition_text import EXPIRY_PART, part_name
 from tailrace.plan.definitions import changed_parts, changes_kind
 from tailrace.plan.projections import ViewPlan, attributes_of
 from tailrace.sources.log_ids import table_in
@@ -20,6 +20,7 @@ class RebuildCause(Enum):
     NEW_MEMBER = "a new member would take back items that it never counted, so it is rebuilt"
     OTHER_KIND = "a member gets another kind, size, direction or events, so it is rebuilt"
     OTHER_RETENTION = "it begins or ceases to keep what has left the table, so it is rebuilt"
+    OTHER_EXPIRY = "its rows may expire at other times, so it is rebuilt"
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Redefinition:
     continued: frozenset[str] = frozenset()  # the attributes that mean what they did
     reinterprets_rows: bool = False  # copy rows that outlived their source would change meaning, or go
     changes_kind: bool = False  # some member does, as when a maximum becomes a minimum
+    changes_expiry: bool = False
 
     @property
     def discarded(self) -> list[str]:
@@ -60,6 +62,8 @@ class Redefinition:
             return RebuildCause.NEW_MEMBER
         if self.changes_kind:
             return RebuildCause.OTHER_KIND
+        if self.changes_expiry:
+            return RebuildCause.OTHER_EXPIRY
         after = footprint_of(self.view)
         if before.retaining != after.retaining or before.keeps_rows != after.keeps_rows:
             return RebuildCause.OTHER_RETENTION
@@ -109,4 +113,5 @@ def redefinition(view: ViewPlan, state: ProjectionState) -> Redefinition:
         continued=frozenset(attributes_of(unchanged)),
         reinterprets_rows=before.keeps_rows and (moved or view.copy is None or changes_meaning),
         changes_kind=changes_kind(built_from, view),
+        changes_expiry=EXPIRY_PART in changes,
     )

@@ -23,6 +23,7 @@ from tailrace.state.keys import shadow_prefix, top_index_prefix
 from tailrace.state.mutation_records import MutationFootprint
 from tailrace.state.stored_tables import InTable, may_share_table
 from tailrace.state.table import StateTable
+from tailrace.state.value_keys import expiry_partition, values_prefix
 
 Receive: TypeAlias = Callable[[TablePlan, list[tuple[Key, Item]]], Awaitable[None]]
 
@@ -54,13 +55,14 @@ class RowFinder:
         await reads.scan(self.state.dynamo, table, self.segments, receive_page)
 
     async def scan_bookkeeping(self, name: str, receive: Receive) -> None:
-        """Passes on a view's shadows and the items of its top index."""
-        prefixes = (shadow_prefix(name), top_index_prefix(name))
+        """Passes on a view's shadows, value counts and expiry marks, and the items of its top index."""
+        prefixes = (shadow_prefix(name), top_index_prefix(name), values_prefix(name))
+        marks = expiry_partition(name)
         table = self.state.schema
 
         async def receive_page(page: ScanPage) -> None:
-            items = [(key, msgspec.json.decode(raw)) for key, raw in page if str(key[0]).startswith(prefixes)]
-            await receive(table, items)
+            its_own = [(key, raw) for key, raw in page if str(key[0]).startswith(prefixes) or key[0] == marks]
+            await receive(table, [(key, msgspec.json.decode(raw)) for key, raw in its_own])
 
         await reads.scan(self.state.dynamo, table, self.segments, receive_page)
 

@@ -60,7 +60,7 @@ class Housekeeping:
         await self._trim_outbox()
         with suppress(SetupError):
             fleet = await read_fleet(await self._app.state())
-            await self._view_upkeep.sweep_shadows(fleet)
+            await self._view_upkeep.sweep(fleet)
 
     async def _keep_views_tidy(self) -> None:
         interval = min(_LEASES_BETWEEN_VIEW_UPKEEP * self._lease_seconds, _MAX_SECONDS_BETWEEN_VIEW_UPKEEP)
@@ -68,7 +68,7 @@ class Housekeeping:
             await anyio.sleep(interval)
             if self.leading:
                 with suppress(SetupError):
-                    await self._view_upkeep.sweep_shadows(self.fleet)
+                    await self._view_upkeep.sweep(self.fleet)
                 with suppress(SetupError):
                     await self._view_upkeep.retry_rows(self.fleet)
 

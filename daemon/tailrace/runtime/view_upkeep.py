@@ -1,10 +1,11 @@
-"""A view's upkeep beside its lanes: removing empty shadows, and retrying rows that it could not write."""
+"""A view's upkeep beside its lanes: removing spent bookkeeping, and retrying rows that it could not write."""
 
 from contextlib import suppress
 
 from tailrace.app import App
 from tailrace.engine.redrive import redrive
 from tailrace.errors import Superseded
+from tailrace.operators.aggregate.expiry_sweep import sweep_expired
 from tailrace.operators.aggregate.layout import layout_of
 from tailrace.operators.aggregate.shadows import sweep
 from tailrace.operators.protocols import LetterStays
@@ -28,10 +29,13 @@ class ViewUpkeep:
         self._retry_at: dict[str, float] = {}
         self._retry_delays: dict[str, float] = {}
 
-    async def sweep_shadows(self, fleet: Fleet) -> None:
+    async def sweep(self, fleet: Fleet) -> None:
+        """Removes the bookkeeping of expired rows, and empty shadows."""
         table = await self._app.state()
         for view in self._running_views(fleet):
             layout = layout_of(view, table)
+            if view.expiry and view.storage.is_folded:
+                await sweep_expired(layout, fleet.state(view.name))
             # The first release's workers would start a removed shadow's revisions anew.
             if layout.shadowed and not older_workers(fleet.workers.values(), view.name):
                 await sweep(layout, fleet.state(view.name))

@@ -44,6 +44,7 @@ class Footprint(msgspec.Struct, frozen=True, omit_defaults=True):
     attributes: tuple[str, ...] = ()
     lingering: tuple[str, ...] = ()  # those of earlier definitions, on rows that outlived their source
     retaining: tuple[str, ...] = ()  # the attributes that hold more than the table gives
+    retaining_apart: tuple[str, ...] = ()  # those of them that hold it in the state table's value counts
     keeps_rows: bool = False  # its copy rows hold more than the table gives
     built_from: StoredDefinition | None = None  # kept here once the projection is dropped
 
@@ -116,6 +117,7 @@ def footprint_of(view: ViewPlan) -> Footprint:
         tag=tag,
         attributes=view.written_attributes,
         retaining=tuple(sorted(retaining)),
+        retaining_apart=tuple(sorted(view.retaining_distincts)),
         keeps_rows=view.copy is not None and view.remembers,
     )
 

@@ -125,11 +125,15 @@ async def row_changes(staged: StagedProjection, view: ViewPlan) -> RowChanges:
 
 
 async def others_rows(staged: StagedProjection, view: ViewPlan) -> dict[Origin, Examples]:
-    """Returns the rows that were found and that this deployment did not write, by their origin."""
+    """Returns the rows that were found and that this deployment did not write, by their origin.
+
+    One at an expired key is in nobody's way.
+    """
     found: dict[Origin, Examples] = {}
     async for output, row in staged.found_rows():
         assert output.locator
-        if origin := output.locator.origin(row):
+        origin = output.locator.origin(row)
+        if origin and not (output.has_expired and await output.has_expired(row)):
             found.setdefault(origin, Examples()).add(view.table, row.key)
     return found
 
