@@ -90,8 +90,7 @@ class Verification:
             records = await read_records(table)
         fleet = Fleet()
         if table.epoch:
-            names = [projection.name for projection in self.projections if self.app.can_verify(projection)]
-            fleet = await wait_for_builds(table, names, unless_stuck=self._others_wait)
+            fleet = await wait_for_builds(table, self._with_what_they_read(), unless_stuck=self._others_wait)
         audits = []
         for projection in self.projections:
             state = fleet.state(projection.name)
@@ -109,6 +108,17 @@ class Verification:
             else:
                 audits.append(Audit(StagedProjection(projection, state, operators, spill), spill))
         return audits
+
+    def _with_what_they_read(self) -> set[str]:
+        """Returns the names of those to compare, and of the views and derived fields behind them."""
+        names: set[str] = set()
+        waiting = [projection.name for projection in self.projections if self.app.can_verify(projection)]
+        while waiting:
+            name = waiting.pop()
+            if name not in names:
+                names.add(name)
+                waiting += self.app.plan.dependencies.reads(name)
+        return names
 
     async def _examine(self, table: StateTable, spill: Spill, audits: list[Audit]) -> None:
         catch_up = await open_catch_up(self.app, table, self.projections[0])
