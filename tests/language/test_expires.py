@@ -302,3 +302,15 @@ def test_a_misuse_names_the_fix_and_an_edit_is_noticed():
         return rows_of_kind("sum", lambda end: end + seconds)
 
     assert differ(after(1), after(2))
+
+
+@virtual
+async def test_the_key_of_a_sparse_row_goes_with_it_before_its_time():
+    members = {"id": tr.key(Hit.id), "end": tr.key(Hit.end), "most": tr.maximum(Hit.size)}
+    world = World([view({"pk": "V#{end}", "sk": "{id}", "sparse": True}, **members, at=tr.expires(at_end))])
+    world.put(Hit(id="private", end=FAR))
+    assert await world.catch_up()
+    assert "private" in repr(bookkeeping(world))
+    world.delete(Hit(id="private", end=FAR))
+    assert await world.catch_up()
+    assert "private" not in repr(world.state_rows())

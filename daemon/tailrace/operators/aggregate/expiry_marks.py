@@ -14,10 +14,10 @@ from tailrace.dynamo.codec import encode
 from tailrace.operators.comparison import Row
 from tailrace.operators.expiring import write_each
 from tailrace.plan.projections import Top
-from tailrace.plan.values import Item, Key, pack
+from tailrace.plan.values import Item, Key
 from tailrace.rows.layout import RowLayout
 from tailrace.state.fence import Fence
-from tailrace.state.keys import state_key
+from tailrace.state.keys import state_key, top_index_partition
 from tailrace.state.table import ABSENT
 from tailrace.state.value_keys import expiry_partition, expiry_sort_key
 
@@ -37,11 +37,15 @@ class ExpiryMarks:
     def __init__(self, layout: RowLayout) -> None:
         self._layout = layout
         self._table = layout.state_table
+        tops = [top for top in layout.view.stream_aggregates if isinstance(top, Top)]
+        self._indexed = [top.attribute for top in tops if top.refill_from != "none"]
         self._marked: set[Key] = set()  # by this worker, lately
         self._load_began = 0.0
 
     def mark(self, key: Key, time: int, condition: Expression | None = None) -> Action:
-        item = self._address(key, time) | {"of": encode(pack(key)), "token": encode(backoff.token())}
+        """It holds only digests of the key, since it may outlast a sparse row and the items behind that."""
+        indexes = [top_index_partition(self._layout.view.name, name, key) for name in self._indexed]
+        item = self._address(key, time) | {"indexes": encode(indexes), "token": encode(backoff.token())}
         return actions.put(self._table.name, item, condition)
 
     async def claim(self, key: Key, time: int) -> Claim:
@@ -71,10 +75,8 @@ class ExpiryMarks:
 
     async def before_load(self, rows: Sequence[Row], fence: Fence) -> None:
         """Marks the rows that were found, and those that the load has given any bookkeeping."""
-        view = self._layout.view
-        tops = [top for top in view.stream_aggregates if isinstance(top, Top) and top.refill_from != "none"]
         keys = [row.key for row in rows if row.found]
-        if tops or view.distincts:
+        if self._indexed or self._layout.view.distincts:
             times = await self._layout.expiry.times(row.key for row in rows if not row.found)
             keys += [key for key, time in times.items() if time and time >= self._load_began]
         await self._write(keys, fence)

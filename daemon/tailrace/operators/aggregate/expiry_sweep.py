@@ -5,19 +5,24 @@ from contextlib import suppress
 
 from tailrace.dynamo import actions, reads
 from tailrace.dynamo.actions import TRANSACTION_ACTIONS, Action, Expression
-from tailrace.dynamo.codec import encode_key
+from tailrace.dynamo.codec import decode, encode_key
 from tailrace.dynamo.errors import ConditionFailed
 from tailrace.dynamo.guarded import send_each
 from tailrace.operators.aggregate.expiry_marks import same_token
-from tailrace.operators.aggregate.layout import AggregateLayout, shadow_of
+from tailrace.operators.aggregate.layout import AggregateLayout
 from tailrace.operators.aggregate.shadows import raise_revision_floor
 from tailrace.operators.aggregate.value_counts import needs_notes
-from tailrace.plan.projections import Top
-from tailrace.plan.values import Item, Key, digest
+from tailrace.plan.values import Item
 from tailrace.state.generations import read_projection, while_ready
-from tailrace.state.keys import empty_shadows_partition, state_key, top_index_partition
+from tailrace.state.keys import empty_shadows_partition, shadow_key, state_key
 from tailrace.state.projection_state import ProjectionState
-from tailrace.state.value_keys import expiry_partition, expiry_sort_key, retaining_row_key, values_partition
+from tailrace.state.value_keys import (
+    expiry_partition,
+    expiry_sort_key,
+    retaining_row_key,
+    row_digest_in,
+    values_partition,
+)
 from tailrace.tasks import chunked
 
 _MARKS_PER_PASS = 1000
@@ -47,23 +52,22 @@ async def _deletes(layout: AggregateLayout, marks: list[Item]) -> AsyncIterator[
     """Yields each mark's delete after those of its row, so that an interrupted sweep can go on."""
     table = layout.state_table
     for mark in marks:
-        async for address in _bookkeeping(layout, shadow_of(mark)):
+        async for address in _bookkeeping(layout, mark):
             yield actions.delete(table.name, address)
         yield actions.delete(table.name, {"PK": mark["PK"], "SK": mark["SK"]}, same_token(mark))
 
 
-async def _bookkeeping(layout: AggregateLayout, row: Key) -> AsyncIterator[Item]:
+async def _bookkeeping(layout: AggregateLayout, mark: Item) -> AsyncIterator[Item]:
     view = layout.view
     table = layout.state_table
+    row = row_digest_in(mark["SK"]["S"])
     if layout.shadowed:
-        yield layout.fold_key(row)
-        yield state_key(empty_shadows_partition(view.name), digest(*row))
+        yield encode_key(table.schema, shadow_key(view.name, row))
+        yield state_key(empty_shadows_partition(view.name), row)
     if needs_notes(view):
         yield encode_key(table.schema, retaining_row_key(view.name, row))
     partitions = [values_partition(view.name, name, row) for name in view.distincts]
-    for top in view.stream_aggregates:
-        if isinstance(top, Top) and top.refill_from != "none":
-            partitions.append(top_index_partition(view.name, top.attribute, row))
+    partitions += decode(mark["indexes"])
     for partition in partitions:
         async for address in table.query(partition, ProjectionExpression="PK, SK", Limit=_KEYS_IN_A_PAGE):
             yield address

@@ -14,7 +14,7 @@ from tailrace.operators.aggregate.store import Joint
 from tailrace.operators.aggregate.value_counts import needs_notes, recounted, retaining_row_note
 from tailrace.operators.comparison import Row
 from tailrace.operators.view_rows import found_item, may_replace
-from tailrace.plan.values import Key, Values
+from tailrace.plan.values import Key, Values, digest
 from tailrace.rows.keys import fields_of_row
 from tailrace.rows.stamps import another_deployment
 from tailrace.state.fence import Fence
@@ -85,7 +85,7 @@ class AggregateLoader:
             return row
         if retains:
             return Joint(row, [actions.put(table.name, retaining_row_note(layout, listed.key))])
-        address = encode_key(table.schema, retaining_row_key(layout.view.name, listed.key))
+        address = encode_key(table.schema, retaining_row_key(layout.view.name, digest(*listed.key)))
         return Joint(row, [actions.delete(table.name, address)])
 
     def _is_loaded(self, row: RowState) -> bool:

@@ -20,7 +20,7 @@ from tailrace.operators.view_rows import Found, fetch_items, found_item, named_k
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import HIDDEN_COUNT, Sum, ViewPlan
-from tailrace.plan.values import Item, Key, pack
+from tailrace.plan.values import Item, Key, digest, pack
 from tailrace.rows.content import EXPIRES
 from tailrace.rows.expiry import time_on
 from tailrace.rows.layout import RowLayout
@@ -82,7 +82,7 @@ class Totals(NamedTuple):
 
 
 def count_key(view: ViewPlan, row: Key, value: ValueId) -> Key:
-    return values_partition(view.name, value.attribute, row), value.digest
+    return values_partition(view.name, value.attribute, digest(*row)), value.digest
 
 
 def count_in(item: Item | None) -> ValueCount:
@@ -98,7 +98,7 @@ def count_item(address: Item, count: ValueCount, expires: int | None) -> Item:
 
 def retaining_row_note(layout: RowLayout, row: Key) -> Item:
     """Returns the item by which a load finds a row's retained values, should something delete the row."""
-    address = encode_key(layout.state_table.schema, retaining_row_key(layout.view.name, row))
+    address = encode_key(layout.state_table.schema, retaining_row_key(layout.view.name, digest(*row)))
     return address | {"of": encode(pack(row))}
 
 
@@ -111,7 +111,7 @@ async def recounted(layout: RowLayout, key: Key, row: RowState) -> RowState:
     """Returns the row with its distinct counts as its value counts give them."""
     for name, member in layout.view.distincts.items():
         totals = Totals()
-        partition = values_partition(layout.view.name, name, key)
+        partition = values_partition(layout.view.name, name, digest(*key))
         async for item in layout.state_table.query(partition, Limit=_COUNTS_IN_A_PAGE):
             totals = totals.plus(count_in(item))
         row = totals.put_in(row, member)
