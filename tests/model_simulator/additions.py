@@ -37,6 +37,8 @@ DETAILS = (
     "element of a computed list",
     "equal maps",
     "inherit",
+    "element read by a mapper",
+    "element read by a consumer",
     "derived field read by a view",
     "derived field read by a derived field",
     "derived field read by one of its own entity",
@@ -98,7 +100,9 @@ def _in_projection(models, projection):
         yield "comparison with a value", predicate.operator in COMPARISONS and not with_field
     derived = models.derived_read(projection)
     if isinstance(projection, Function):
-        yield f"derived field read by a {'consumer' if is_consumer(projection) else 'mapper'}", derived
+        reader = "consumer" if is_consumer(projection) else "mapper"
+        yield f"derived field read by a {reader}", derived
+        yield f"element read by a {reader}", models.element(projection.source)
         yield "raw images", projection.raw
         return
     view = projection

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from tests.model_simulator.specs import (
     COLLECTIONS,
+    SERIAL,
     Entity,
     Field,
     Function,
@@ -150,6 +151,12 @@ class Models:
         read = projection.reads(member) if member else projection.reads()
         origins = [origin for source, name in read for origin in self.origins(source, name)]
         return sorted({(source, field.name) for source, field in origins if field.derived})
+
+    def noted_by(self, consumer):
+        """Returns the fields by which the simulator knows a consumer's images. Elements have no serial."""
+        if element := self.element(consumer.source):
+            return [field.name for field in element.fields if field.name in ("group", "score")]
+        return [SERIAL, *(name for _, name in self.derived_read(consumer))]
 
     def views_read(self, projection):
         """Returns the names of the views that a projection reads, and of those that they read in turn."""

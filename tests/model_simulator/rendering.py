@@ -2,7 +2,7 @@
 
 import re
 
-from tests.model_simulator.specs import ALIAS, EXPIRY_TIMES, SERIAL, Function, Other, original, placeholders
+from tests.model_simulator.specs import ALIAS, EXPIRY_TIMES, Function, Other, original, placeholders
 from tests.model_simulator.values import literal
 
 INDEX = "byRank"
@@ -347,7 +347,7 @@ def _projector(models, projector, versions):
 
 
 def _consumer(models, consumer, versions):
-    """Returns a consumer that notes each change: of an image, its serial and the derived fields named."""
+    """Returns a consumer that notes some fields of each image, and for an element its item's key."""
     owner = consumer.source
     options = {
         "where": _predicate(owner, consumer.where),
@@ -356,7 +356,9 @@ def _consumer(models, consumer, versions):
         "backfill": _unless_default(consumer.backfill, True),
         **_identity(consumer, versions),
     }
-    noted = _field_list("row", [SERIAL, *(name for _, name in models.derived_read(consumer))])
+    noted = _field_list("row", models.noted_by(consumer)) or "[]"
+    if models.element(owner):
+        noted = f"[*change.key.values(), *{noted}]"
     raw = "None"
     if consumer.raw:
         raw = "(change.raw_old, change.raw_new)"

@@ -1,10 +1,23 @@
 """What a consumer must get, and what it may."""
 
+from collections import Counter
+from functools import reduce
+from operator import and_
+from typing import NamedTuple
+
 from tests.model_simulator.failures import Failure, Kind
 from tests.model_simulator.oracle.functions import expected_changes
 from tests.model_simulator.oracle.history import Write, table_after
 from tests.model_simulator.specs import SERIAL
 from tests.model_simulator.values import literal, same, visible
+
+
+class _Owed(NamedTuple):
+    """Calls that must come."""
+
+    changes: set  # any of which will do
+    from_backfill: bool | None  # None for either
+    calls: int = 1
 
 
 class Deliveries:
@@ -15,7 +28,7 @@ class Deliveries:
         self._read_to = 0
         self._log_changes = {}  # those that it may get from the log, each with the writes that give it
         self._backfill_changes = {}  # and from a backfill, until the next check
-        self._owed = []  # the changes of which one must come, and whether from a backfill; None for either
+        self._owed = []
         self._idempotency_keys = {}
 
     def begin(self, models, consumer, began_at):
@@ -37,15 +50,19 @@ class Deliveries:
             writes = [Write(place, None, item) for item in items]
             expected = [_expect(models, consumer, write, self._backfill_changes) for write in writes]
             if all(expected) and len({item[SERIAL] for item in items}) == 1:
-                self._owed.append((set().union(*expected), True))
+                self._owed.append(_Owed(set().union(*expected), True))
+                self._owe(reduce(and_, expected), from_backfill=True)
 
     def follow(self, models, consumer, from_backfill=False, required=True):
         """Expects the writes since the last look."""
         for write in _to_items(self._commits[self._read_to :]):
             owed = _expect(models, consumer, write, self._log_changes)
-            if owed and required:
-                self._owed.append((owed, from_backfill))
+            if required:
+                self._owe(owed, from_backfill)
         self._read_to = len(self._commits)
+
+    def _owe(self, counts, from_backfill):
+        self._owed += [_Owed({change}, from_backfill, calls) for change, calls in counts.items()]
 
     def skip(self):
         """Passes over the writes since the last look, which are lost in a gap."""
@@ -68,9 +85,12 @@ class Deliveries:
                 used.add(delivery.idempotency_key)
                 if len(used) > len(writes):
                     raise Failure(Kind.WRONG_DELIVERY, name, f"it got {change} under two idempotency keys")
-        for changes, from_backfill in self._owed:
-            if not any(got.change in changes and from_backfill in (None, got.backfill) for got in delivered):
-                raise Failure(Kind.WRONG_DELIVERY, name, f"it never got {min(changes)}")
+        for changes, from_backfill, calls in self._owed:
+            fitting = [
+                got for got in delivered if got.change in changes and from_backfill in (None, got.backfill)
+            ]
+            if len({got.idempotency_key for got in fitting}) < calls:
+                raise Failure(Kind.WRONG_DELIVERY, name, f"it lacks one of {calls} calls with {min(changes)}")
         self._owed.clear()
         self._backfill_changes.clear()
 
@@ -81,11 +101,11 @@ def _to_items(commits):
 
 
 def _expect(models, consumer, write, allowed):
-    """Allows the changes that a write may give, and returns those that it must."""
+    """Allows the changes that a write may give, and returns those that it must, with their numbers."""
     changes = expected_changes(models, consumer, write)
-    for change in changes:
+    for change, _ in changes:
         allowed.setdefault(change, []).append(write)
-    return {change for change, must in changes.items() if must}
+    return Counter(change for change, must in changes if must)
 
 
 def _are_raw_images(delivery, write):

@@ -134,13 +134,19 @@ def require_no_values_left(deployment, tables, comparisons, letters):
     # A key that may stay has its fields in any spelling.
     permitted = {value.upper() for value in _traced_values(allowed) if not value.startswith("~secret")}
     gone = {value for value in _traced_values(application.history) if value.upper() not in permitted}
-    declared = _traced_values(deployment.scenario.all_models)
+    # For a reader of raw images, letters and outbox rows keep undeclared attributes too.
+    versions = deployment.scenario.all_models
+    reads_raw = any(is_consumer(one) and one.raw for models in versions for one in models.projections)
+    undeclared = _traced_values(allowed) if reads_raw else set()
+    declared = _traced_values(versions)
     for place, text in texts.items():
         if place.startswith("FLEET WORKER"):
             continue  # a killed worker's last refusal names keys, until its heartbeat is forgotten
         left = {value for value in gone if value in text}
         if place.startswith(("FLEET PROJECTION", "FLEET#MUTATION")):
             left -= declared  # a stored definition holds the values of its predicates
+        if place.startswith(("PAYLOAD#", "LETTER#", "OUTBOX#")):
+            left -= undeclared
         if left:
             raise Failure(Kind.VALUE_LEFT_BEHIND, None, f"{min(left)} is in {place}")
 

@@ -140,6 +140,12 @@ class Deployer:
         retired = deployment.models.by_name.keys() - models.by_name.keys()
         if "notify" in retired or any(map(after.restarts_retention, staying)):
             return True
+        for consumer in filter(is_consumer, deployment.models.projections):
+            # What an element holds and inherits decides its changes, and is no part of the definition.
+            if deployment.models.element(consumer.source) and _declared(deployment.models) != _declared(
+                models
+            ):
+                return True
         if any(view.expiry for view in (*models.views, *deployment.models.views)):
             return True
         spoiled = any(build.tampered or build.damaged for build in deployment.builds.values())
@@ -232,3 +238,7 @@ class Deployer:
                 is_left = fits_view(models, view, table.name, key) and key not in neighbours
             if is_left:
                 raise Failure(Kind.STRAY_ROW, view.name.lower(), f"after a purge: {literal(visible(item))}")
+
+
+def _declared(models):
+    return models.entities, models.elements, [view for view in models.views if view.embedded]

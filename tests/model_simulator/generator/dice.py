@@ -29,7 +29,7 @@ _LEANINGS = {
     "sparse": 0.3,
     "expiry": 0.2,
     "raw images": 0.5,
-    "projectors of elements": 0,  # the language does not have them
+    "functions of elements": 0.8,
 }
 """The share of the seeds that lean to each part of the language. A seed that had them all would test none."""
 

@@ -14,6 +14,7 @@ from tests.model_simulator.specs import (
     Function,
     Storage,
     has_mutations,
+    is_consumer,
     original,
     parse_template,
     placeholders,
@@ -45,6 +46,8 @@ def _rules(models):
         yield projection.log == "streams" or not models.upstream(projection)
         if isinstance(projection, Function):
             yield models.source(projection.source)
+            if element := models.element(projection.source):
+                yield from _rules_for_function_of(element, projection)
         else:
             yield from _view_rules(models, projection)
     views = [models.source(view.name) for view in models.views if not view.embedded]
@@ -67,6 +70,14 @@ def _inputs_by_field(models):
 
 def _has_fields(models, source, names):
     return all(models.field(source, name) for name in names)
+
+
+def _rules_for_function_of(element, function):
+    """A map has no key, so only what it inherits is ever updated."""
+    if is_consumer(function):
+        stored = {field.name for field in element.fields if not field.formula and not field.inherits}
+        yield stored.isdisjoint(function.fields)
+        yield function.follow.events != ("updated",) or any(field.inherits for field in element.fields)
 
 
 def _view_rules(models, view):

@@ -177,7 +177,7 @@ def free_name(dice, view):
 
 
 def _draw_projector(dice, models):
-    source = draw_source(dice, models, elements=0.7 * dice.leans_to("projectors of elements"))
+    source = draw_source(dice, models, elements=0.7 * dice.leans_to("functions of elements"))
     mappable = [field.name for field in weighted_fields(dice, models, source) if field.type != "set[str]"]
     return Function(
         "Mirror",
@@ -192,7 +192,7 @@ def _draw_projector(dice, models):
 
 
 def _draw_consumer(dice, models):
-    source = draw_source(dice, models, views=0, elements=0)
+    source = draw_source(dice, models, views=0, elements=0.7 * dice.leans_to("functions of elements"))
     follow = dice.choice([Follow(), *(follow for follow in FOLLOWS if follow.lifetime is None)])
     watched = ()
     if "updated" in follow.events and (dice.chance(0.3) or dice.leans_to("derived sources", 0.6)):

@@ -1,11 +1,13 @@
 """What a projector's sink should hold, and what a consumer should get."""
 
+from contextlib import suppress
+
 from tests.model_simulator.oracle.history import event_of, is_followed
 from tests.model_simulator.oracle.images import Invalid, image_of
 from tests.model_simulator.oracle.predicates import passes
 from tests.model_simulator.oracle.views import Expected
 from tests.model_simulator.specs import SERIAL
-from tests.model_simulator.values import literal, own_attributes, same
+from tests.model_simulator.values import from_wire, literal, own_attributes, same, to_wire
 
 
 def expected_documents(models, projector, items, letters):
@@ -38,40 +40,101 @@ def _documents(models, projector, image):
 
 
 def mark_of(values):
-    """Returns what tells a consumer's images apart: the serial, and the derived fields that it names."""
-    return values and tuple(map(literal, values))
+    """Returns what tells a consumer's images apart: the values that it notes of one."""
+    return values and tuple(literal(from_wire(to_wire(value))) for value in values)
 
 
 def expected_changes(models, consumer, write):
     """Returns the changes that a consumer may get for anyone's write, each with whether it must.
 
-    A change is an event, with the marks of its old and new images.
+    A change is an event, with the marks of its old and new images. Equal elements repeat one.
     """
-    entity = models.source(consumer.source)
+    entity = models.holder(consumer.source)
     old = image_of(entity, write.place, write.old)
     new = image_of(entity, write.place, write.new)
-    images = [image for image in (new, old) if image is not None]
-    if not images:
-        return {}
-    noted = [SERIAL, *(models.field(*derived).attribute for derived in models.derived_read(consumer))]
-    old_mark, new_mark = (image and mark_of([image.item.get(name) for name in noted]) for image in (old, new))
+    if old is None and new is None:
+        return []
+    derived = [models.field(*read).attribute for read in models.derived_read(consumer)]
+    marks = [image and mark_of([image.item.get(name) for name in (SERIAL, *derived)]) for image in (old, new)]
     only_derived = old and new and same(own_attributes(old.item), own_attributes(new.item))
-    if only_derived and old_mark == new_mark:
-        return {}
+    if only_derived and marks[0] == marks[1]:
+        return []
+    if models.element(consumer.source):
+        return _changes_of_elements(models, consumer, write, old, new)
+    images = [image for image in (new, old) if image is not None]
     if any(image.malformed for image in images):
         # The change is a dead letter, or the coming or going of its one valid image.
-        return {("created", None, new_mark): False, ("removed", old_mark, None): False}
+        return [(("created", None, marks[1]), False), (("removed", marks[0], None), False)]
     event = event_of(old, new)
     if not is_followed(consumer.follow, event, write):
-        return {}
-    change = (event, old_mark, new_mark)
+        return []
+    change = (event, *marks)
     try:
-        # Lists, so that every field is read and an invalid one shows.
-        passing = [passes(consumer.where, image) for image in images]
-        unchanged = [same(old[name], new[name]) for name in consumer.fields if old and new]
         [image[name] for image in images for _, name in models.derived_read(consumer)]
+        if not _passes_filters(consumer, old, new):
+            return []
     except Invalid:
-        return {change: False}
-    if not any(passing) or (unchanged and all(unchanged)):
-        return {}
-    return {change: not any(image.doubtful for image in images)}
+        return [(change, False)]
+    return [(change, not any(image.doubtful for image in images))]
+
+
+def _passes_filters(consumer, old, new):
+    # Lists, so that every field is read and an invalid one shows.
+    passing = [passes(consumer.where, image) for image in (old, new) if image is not None]
+    unchanged = [same(old[name], new[name]) for name in consumer.fields if old and new]
+    return any(passing) and not (unchanged and all(unchanged))
+
+
+def _changes_of_elements(models, consumer, write, old, new):
+    """If anything is invalid, the item's change may be a dead letter, with any of its calls made or not."""
+    element = models.source(consumer.source)
+    is_sound = all(image.is_sound for image in (old, new) if image is not None)
+    lists = []
+    for image in (old, new):
+        try:
+            lists.append(image.rows(element) if image and not image.malformed else [])
+        except Invalid:
+            is_sound = False
+            lists.append([])
+    changes = []
+    for pair in _paired(element, *lists):
+        event = event_of(*pair)
+        if not is_followed(consumer.follow, event, write):
+            continue
+        try:
+            passing = _passes_filters(consumer, *pair)
+        except Invalid:
+            is_sound = False
+            passing = True
+        if not passing:
+            continue
+        try:
+            noted = [
+                row and [*write.place[1], *(row[name] for name in models.noted_by(consumer))] for row in pair
+            ]
+        except Invalid:
+            is_sound = False
+        else:
+            changes.append((event, *map(mark_of, noted)))
+    return [(change, is_sound) for change in changes]
+
+
+def _paired(element, before, after):
+    """Yields each map that comes, goes, or stays while what it inherits changes, as (old, new)."""
+    gone = list(before)
+    for new in after:
+        old = next((row for row in gone if same(row.item, new.item)), None)
+        if old is not None:
+            gone.remove(old)
+        if old is None or not same(_inherited(element, old), _inherited(element, new)):
+            yield old, new
+    yield from ((old, None) for old in gone)
+
+
+def _inherited(element, row):
+    values = {}
+    for field in element.fields:
+        with suppress(Invalid):
+            if field.inherits and row[field.name] != set():
+                values[field.name] = row[field.name]
+    return values

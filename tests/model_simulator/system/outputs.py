@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from tailrace.testing.memory_sink import MemorySink
 from tests.model_simulator.oracle.functions import mark_of
-from tests.model_simulator.values import from_wire, to_wire
 
 
 class Delivery(NamedTuple):
@@ -52,7 +51,6 @@ class Outputs:
         taken = []
         for deliveries in self._deliveries:
             for event, old, new, *rest in deliveries:
-                marks = [mark_of(from_wire(to_wire(noted))) for noted in (old, new)]
-                taken.append(Delivery((event, *marks), *rest))
+                taken.append(Delivery((event, mark_of(old), mark_of(new)), *rest))
             deliveries.clear()
         return taken
