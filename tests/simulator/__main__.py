@@ -13,7 +13,11 @@ from tests.support.seeds import print_counts, relax_garbage_collector
 @click.command()
 @click.option("--seeds", default=200, help="How many seeds to run.")
 @click.option("--first", default=0, help="The first seed.")
-@click.option("--step", default=1, help="From one seed to the next. Several tables have 2, 7, 12 and on.")
+@click.option(
+    "--step",
+    default=1,
+    help="From one seed to the next. Several tables have 2, 7, 12 and on; metering has 0, 10, 20.",
+)
 @click.option("--jobs", default=1, help="Processes to run them in.")
 @click.option("--replay", type=int, help="Run this one seed, with its logs.")
 @click.option("--most-failures", default=10, help="Stop after this many.")

@@ -32,6 +32,7 @@ class Application:
         self.ranks = rng.sample(["1", "2", "3", "4", "4 x", "5", "55"], rng.randint(2, 7))
         self.serial = 0
         self.has_several_tables = False
+        self.deadlines = []  # of which each entry gets one, if there are any
         self.may_remove = False
         self.owners_read = []
         self.expired_groups = []
@@ -70,6 +71,8 @@ class Application:
             row["st"] = rng.choice(["open", "closed"])
         if tags := set(rng.sample("xyz", rng.randint(0, 2))):
             row["tags"] = tags
+        if self.deadlines:
+            row["until"] = rng.choice(self.deadlines)
         await self.put(self.spoil(row))
 
     async def write_extra(self):

@@ -1,9 +1,10 @@
 """Invariants that must hold once the log is drained."""
 
+from base64 import b64decode
 from collections import Counter
 from decimal import Decimal
 
-from tests.simulator import models
+from tests.simulator import metering, models
 from tests.simulator.oracle import Oracle, history_row, is_entry
 from tests.simulator.world import STATE_TABLE
 
@@ -49,6 +50,8 @@ def require_exact(world, lossless):
         _require_notifications(world, lossless)
     if "lifetime" in world.names and lossless:
         _require_lifetime(world, oracle)
+    if "seen" in world.names and lossless:
+        _require_seen(world, oracle)
     if "both" in world.names and lossless:
         ever = Counter({row["group"]: row["ever"] for row in oracle.found("both").values()})
         assert ever == world.monitor.extras_created, (ever, world.monitor.extras_created)
@@ -68,6 +71,40 @@ def require_tidy(world):
         floor = int(stamp.get("f", {}).get("N", 0))
         watermarks = stamp.get("w", {}).get("M", {})
         assert all(int(shard) >= floor for shard in watermarks), "a stale watermark is left"
+
+
+def require_no_spent_bookkeeping(world):
+    """Checks that the state table holds what the rows that are kept need, and nothing for any other."""
+    oracle = Oracle(world.store)
+    for name, members in metering.DISTINCTS.items():
+        if name not in world.names:
+            continue
+        kept = [
+            row
+            for key, row in getattr(oracle, name)().items()
+            if name not in metering.EXPIRING or not metering.may_have_expired(key, oracle.now)
+        ]
+        values = sum(row[member] for row in kept for member in members)
+        assert len(_state_items(world, f"VALUE#{name}#")) == values, f"{name} has other value counts"
+    for name, entries in (("bucket", oracle.with_amount), ("window", oracle.entries)):
+        if name not in world.names:
+            continue
+        listed = [row for row in entries if row["until"] == metering.NEVER]
+        assert len(_state_items(world, f"MEMBER#{name}#")) == len(listed), f"{name} has another top index"
+        for item in _state_items(world, f"SHADOW#{name}#") + _state_items(world, f"EXPIRY#{name}"):
+            assert str(metering.NEVER).encode() in b64decode(item["of"]["B"]), (
+                f"{item['PK']} outlived its row"
+            )
+
+
+def _require_seen(world, oracle):
+    """Checks a distinct count that keeps the values of removed entries."""
+    removed = [old for old, new, _ in world.monitor.changes if not new and is_entry(old)]
+    expected = Counter(
+        author for author, _ in {(row["author"], row["rank"]) for row in oracle.entries + removed}
+    )
+    found = Counter({row["author"]: row["ever"] for row in oracle.found("seen").values()})
+    assert found == expected, (found, expected)
 
 
 def _state_items(world, prefix):

@@ -3,6 +3,7 @@
 from decimal import Decimal
 
 from tests.simulator.application import wire
+from tests.simulator.metering import EXPIRING
 from tests.simulator.oracle import PREFIXES
 
 _SUMS = {  # a count or a total of each view that has one
@@ -14,6 +15,7 @@ _SUMS = {  # a count or a total of each view that has one
     "extra_count": "extras",
     "both": "entries",
     "overall": "votes",
+    "variety": "ranks",
 }
 _LISTS = {"group_stats": "newest", "author_stats": "largest", "podium": "largest", "leaders": "leaders"}
 _STRAYS = {
@@ -40,6 +42,8 @@ def plant_drift(world):
     # The table cannot tell what an old version in a history should hold.
     if name == "doc_history" or name not in PREFIXES:
         return None
+    if name == "seen" or name in EXPIRING:
+        return None  # what is retained, or has expired, is not compared
     rows = [item for item in world.store.items("sim") if item["PK"]["S"].startswith(PREFIXES[name])]
     return _plant_in_row(world, name, "sim", ["PK", "SK"], rows)
 

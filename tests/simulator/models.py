@@ -30,6 +30,7 @@ class Entry(tr.Entity, table=table, pk="G#{group}", sk="E#{rank}#{id}"):
     amount: Attr[Decimal]
     status: Attr[str] = tr.attr("st", default="open")
     tags: Attr[set[str] | None] = tr.attr(default=None)
+    until: Attr[int | None] = tr.attr(default=None)
 
     @tr.computed
     def large(self) -> bool:

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
+from tests.simulator import metering
 from tests.simulator.application import ANNEX
 from tests.simulator.oracle import EMPTY, PREFIXES, is_entry, plain
 from tests.support.virtual_time import current_process
@@ -30,6 +31,7 @@ class WriteMonitor:
         self.violations = []
         self.changes = []
         self.extras_created = Counter()  # by group
+        self.taken_by_ttl = set()  # the keys of derived rows
         self.backfilled = False  # every projection has been ready
 
     def _on_write(self, table, old, new):
@@ -40,6 +42,9 @@ class WriteMonitor:
             self._on_entity_write(partition, old, new)
         elif table == ANNEX and not old:
             self.extras_created[new["group"]["S"]] += 1
+        elif partition.startswith(tuple(metering.EXPIRING.values())):
+            if new and (partition, new["SK"]["S"]) in self.taken_by_ttl:
+                self.violations.append(f"the expired row {partition} came back")
         elif partition.startswith(_AGGREGATE_PREFIXES) and current_process():
             self._on_aggregate_write(partition, old, new)
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from boto3.dynamodb.types import TypeDeserializer
 
-from tests.simulator import several_tables
+from tests.simulator import metering, several_tables
 
 _deserialize = TypeDeserializer().deserialize
 PREFIXES = {  # of each view's partition keys
@@ -22,6 +22,10 @@ PREFIXES = {  # of each view's partition keys
     "extra_count": "EXTRAS#",
     "both": "BOTH#",
     "overall": "OVERALL",
+    "variety": "VARIETY#",
+    "spread": "SPREAD#",
+    "seen": "SEEN#",
+    **metering.EXPIRING,
 }
 # What an aggregate row holds besides its key fields once its last source has gone.
 EMPTY = {
@@ -36,6 +40,8 @@ EMPTY = {
     "both": {"entries": 0, "last": []},
     "sums": {"entries": 0, "extra": 0, "votes": 0, "largest": []},
     "overall": {"extra": 0, "votes": 0},
+    "variety": {"ranks": 0, "amounts": 0},
+    "seen": {"now": 0},
 }
 
 
@@ -75,11 +81,11 @@ class Oracle:
     """A snapshot of the tables. The method named after a projection returns its right rows, by key."""
 
     def __init__(self, store):
+        self.now = store.clock()
         self.rows = [plain(item) for item in store.items("sim")]
-        self.side = [plain(item) for item in store.items("side")]
-        self.extras, self.votes, self.sums_rows = (
+        self.side, self.extras, self.votes, self.sums_rows = (
             [plain(item) for item in store.items(table)] if table in store.tables else []
-            for table in (several_tables.REAL_NAMES["annex"], "far", "sums")
+            for table in ("side", several_tables.REAL_NAMES["annex"], "far", "sums")
         )
         self.entries = [row for row in self.rows if is_entry(row)]
         # The application spoils some entries. A projection leaves out those that are spoiled for it.
@@ -102,6 +108,13 @@ class Oracle:
                 found = {"now": found.get("now")}
             if name == "both" and found:  # likewise
                 found = _without(found, "ever")
+            if name == "seen" and found:  # likewise
+                found = _without(found, "ever")
+            if name in metering.EXPIRING:
+                if metering.may_have_expired(key, self.now):
+                    continue
+                if name == "bucket" and expected is None:
+                    expected = metering.bucket(found["until"], [])
             if expected != found:
                 wrong[key] = (expected, found)
         return wrong
@@ -232,6 +245,53 @@ class Oracle:
 
     def overall(self):
         return several_tables.overall(self.sums_rows)
+
+    def variety(self):
+        return {
+            (f"VARIETY#{author}", "ALL"): {
+                "author": author,
+                "ranks": metering.distinct(rows, "rank"),
+                "amounts": metering.distinct(rows, "amount"),
+                "mean": metering.mean(rows),
+            }
+            for author, rows in _grouped(self.with_amount, "author")
+        }
+
+    def spread(self):
+        closed = [row for row in self.entries if row.get("st") == "closed"]
+        return {
+            (f"SPREAD#{author}", "ALL"): {"author": author, "ranks": metering.distinct(rows, "rank")}
+            for author, rows in _grouped(closed, "author")
+        }
+
+    def seen(self):
+        return {
+            (f"SEEN#{author}", "ALL"): {"author": author, "now": len(rows)}
+            for author, rows in _grouped(self.entries, "author")
+        }
+
+    def bucket(self):
+        return {
+            (f"BUCKET#{until}", "ALL"): metering.bucket(until, rows)
+            | {"largest": _top(rows, "amount", "id", "amount")}
+            for until, rows in _grouped(self.with_amount, "until")
+        }
+
+    def window(self):
+        return {
+            (f"WINDOW#{until}", "ALL"): metering.timed(until)
+            | {"authors": metering.distinct(rows, "author"), "last": max(row["serial"] for row in rows)}
+            for until, rows in _grouped(self.entries, "until")
+        }
+
+    def slip(self):
+        return {
+            (f"SLIP#{row['until']}", f"{row['group']}#{row['rank']}#{row['id']}"): metering.timed(
+                row["until"]
+            )
+            | _only(row, "group", "rank", "id", "serial")
+            for row in self.with_right_key
+        }
 
     def mirror(self):
         return {

@@ -7,7 +7,8 @@ from functools import partial
 from tailrace.admin.commands import Command
 from tailrace.errors import Superseded, Transient
 from tailrace.runtime.worker import Worker
-from tests.simulator.checks import require_exact, require_tidy
+from tests.simulator import metering
+from tests.simulator.checks import require_exact, require_no_spent_bookkeeping, require_tidy
 from tests.simulator.world import SETTLE_SECONDS, pause_reasons_of
 from tests.support.virtual_time import Stalled
 
@@ -38,6 +39,9 @@ class Simulation:
         world = self.world
         await world.create_tables()
         self._delay_records()
+        if world.has_metering:
+            world.application.deadlines = metering.draw_deadlines(self.rng, world.store.clock())
+            world.start("ttl", world.run_ttl)
         for _ in range(self.rng.choice([0, 5, 15])):
             await world.application.write()
         if self.kind in ("verify", "repair"):
@@ -90,7 +94,7 @@ class Simulation:
         """Makes the writes of one of the application's processes."""
         world = self.world
         rng = self.rng
-        world.application.may_remove = {"lifetime", "both"}.isdisjoint(world.names)
+        world.application.may_remove = {"lifetime", "both", "seen"}.isdisjoint(world.names)
         if self.kind == "brawl":
             pause = rng.choice([0.1, 0.3])
         else:
@@ -171,10 +175,21 @@ class Simulation:
             if wakes_a_rebuild or not world.ready or {"leaders", "overall"}.intersection(world.names):
                 await self.drain()
             require_exact(world, self.lossless)
+        if world.has_metering:
+            await self._outlast_deadlines()
         for rebuild in self.rebuilds:
             if not rebuild.alive:
                 with suppress(Superseded, Transient):
                     await rebuild.wait()  # raises whatever ended it
+
+    async def _outlast_deadlines(self):
+        world = self.world
+        if not metering.EXPIRING.keys().isdisjoint(world.names):
+            last = max(time for time in world.application.deadlines if time != metering.NEVER)
+            await asyncio.sleep(max(0, last + 3 - world.store.clock()))
+        await self.drain()
+        require_exact(world, self.lossless)
+        require_no_spent_bookkeeping(world)
 
 
 def _is_at_rest(process):

@@ -14,7 +14,7 @@ from tailrace.runtime.worker import Worker
 from tailrace.settings import Settings
 from tailrace.state.table import state_schema
 from tailrace.testing.memory import MemoryDynamo
-from tests.simulator import models, several_tables
+from tests.simulator import metering, models, several_tables
 from tests.simulator.application import Application, ClientApplication
 from tests.simulator.faults import Faults
 from tests.simulator.link import Link
@@ -30,6 +30,9 @@ _PLANS = {source: load_plan(models, source=source) for source in ("streams", "ou
 _PLANS_OF_SEVERAL = {
     source: load_plan(several_tables.DECLARATIONS, source=source, tables=several_tables.REAL_NAMES)
     for source in ("streams", "outbox")
+}
+_PLANS_OF_METERING = {
+    source: load_plan(metering.DECLARATIONS, source=source) for source in ("streams", "outbox")
 }
 
 
@@ -51,6 +54,9 @@ class World:
         self.source = self.rng.choice(["streams", "streams", "streams", "outbox"])
         self.has_several_tables = seed % 5 == 2
         self.plan = (_PLANS_OF_SEVERAL if self.has_several_tables else _PLANS)[self.source]
+        self.has_metering = seed % 10 == 0
+        if self.has_metering:
+            self.plan = _PLANS_OF_METERING[self.source]
         self.names = self._draw_projections()
         self.settings = self._draw_settings()
         self.store = MemoryDynamo(wall_clock(), shards=self.rng.choice([1, 2, 2, 3]), seed=seed)
@@ -72,6 +78,8 @@ class World:
     def _draw_projections(self):
         # Only the client can keep `tally`, and it writes only where the source is the outbox.
         names = [name for name in self.plan.projections if self.source == "outbox" or name != "tally"]
+        if self.has_metering:
+            names.remove("group")
         chosen = set(self.rng.sample(names, self.rng.choice([1, 2, 2, 3])))
         if "leaders" in chosen:
             chosen.add("author_stats")
@@ -113,6 +121,8 @@ class World:
         self.names = (self.rng.choice(["podium", "podium", "closer", "author_stats"]),)
         if self.has_several_tables:
             self.names = ("sums",)
+        if self.has_metering:
+            self.names = (self.rng.choice(["variety", "bucket"]),)
         self.application.authors = "u"
         self.application.groups = "ab"
         self.application.ranks = ["1", "2", "3"]
@@ -131,6 +141,18 @@ class World:
         await create_table(dynamo, state_schema(STATE_TABLE))
         if self.streamed_tables:
             await self.stream_faults.live_a_past(self._some_stream())
+
+    async def run_ttl(self):
+        """Deletes each expired row of the main table, at once or some time later."""
+        eagerness = self.rng.choice([0.1, 1])
+        for _ in range(2 * (max(metering.LIFETIMES) + 20)):
+            await asyncio.sleep(0.5)
+            for item in self.store.items("sim"):
+                is_due = "expiresAt" in item and int(item["expiresAt"]["N"]) <= self.store.clock()
+                if is_due and self.rng.random() < eagerness:
+                    self.monitor.taken_by_ttl.add((item["PK"]["S"], item["SK"]["S"]))
+                    self.store.expire("sim", {"PK": item["PK"], "SK": item["SK"]})
+                    self.count("derived row deleted by TTL")
 
     # Processes.
 
