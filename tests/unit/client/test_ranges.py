@@ -116,6 +116,34 @@ async def test_a_range_gives_what_a_filter_does(kind, key_type, template, index)
     assert found
 
 
+@pytest.mark.parametrize("index", [None, "single"])
+@pytest.mark.parametrize("template", ["{v:lower}", "R#{v:lower}#{id}", "R#{v:upper}#{id}"])
+@virtual
+async def test_a_field_in_one_case_is_listed_and_ranged_as_its_key_spells_it(template, index):
+    chance = random.Random(template)
+    spell = str.upper if "upper" in template else str.lower
+    model = declare(str, "S", template, index)
+    world = ClientWorld([model])
+
+    def text():  # with letters that lie between the cases, grow, or change at the end of a word
+        return "".join(chance.choices("aAbBZ_ßΣσİ", k=chance.randint(1, 3)))
+
+    world.put(*(model(group="g", id=f"i{number:02}", v=text()) for number in range(60)))
+    client = world.client()
+    rows = await every_page(client, model, {"group": "g"}, index=index, limit=7)
+    assert sorted(row.id for row in rows) == sorted(row.id for row in world.rows(model))
+    assert [spell(row.v) for row in rows] == sorted(spell(row.v) for row in rows)
+    for _ in range(25):
+        low, high = (chance.choice([None, text(), text()]) for _ in "lh")
+        expected = [row for row in rows if spell(low or row.v) <= spell(row.v) <= spell(high or row.v)]
+        got = await every_page(client, model, {"group": "g"}, index=index, between=(low, high), limit=3)
+        assert got == expected, (low, high)
+        given = spell(chance.choice(rows).v)
+        given = given.swapcase() if given.isascii() else given
+        got = await every_page(client, model, {"group": "g", "v": given}, index=index, limit=1)
+        assert got == [row for row in rows if spell(row.v) == spell(given)] != []
+
+
 def post(created, id="p"):
     return Post(threadId="t", postId=id, authorId="a", body="b" * 4000, createdAt=created, score=Decimal(1))
 
