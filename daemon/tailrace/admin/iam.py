@@ -15,6 +15,7 @@ from botocore.regions import EndpointResolver
 
 from tailrace.admin.sink_settings import require_valid_sink_settings
 from tailrace.admin.table_roles import streamed_tables, tables_of_read_views, tables_read, tables_used
+from tailrace.admin.ttl import expiry_attributes
 from tailrace.app import select_projections, sink_is_off, state_table_of
 from tailrace.dynamo.region import region_of
 from tailrace.errors import UsageError
@@ -175,6 +176,8 @@ def _grant_client(policy: Policy, plan: Plan, state_table: str, searches: bool) 
 def _grant_table_creation(policy: Policy, plan: Plan, projections: Sequence[Projection]) -> None:
     for table in tables_used(plan, projections):
         policy.allow_on_table(table.name, "CreateTable", "DescribeTable")
+        if expiry_attributes(plan.projections.values(), table):
+            policy.allow_on_table(table.name, "DescribeTimeToLive", "UpdateTimeToLive")
     for table in tables_of_read_views(plan, projections):
         policy.allow_on_table(table.name, "UpdateTable")  # to turn its stream on
 

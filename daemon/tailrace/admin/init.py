@@ -5,9 +5,17 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tailrace.admin.table_roles import streamed_tables, tables_of_read_views, tables_used
+from tailrace.admin.ttl import expiry_attributes, fields_that_ttl_reads, ttl_problems
 from tailrace.app import App
 from tailrace.backfill.mutation.build import record_if_empty
-from tailrace.dynamo.tables import create_table, describe_table, enable_stream, key_mismatch
+from tailrace.dynamo.tables import (
+    create_table,
+    describe_table,
+    enable_stream,
+    enable_ttl,
+    key_mismatch,
+    ttl_attribute,
+)
 from tailrace.errors import SetupError, Transient
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Plan
@@ -38,6 +46,14 @@ class StreamEnabled:
 
 
 @dataclass(frozen=True)
+class TtlEnabled:
+    """A new table that holds a view whose rows expire."""
+
+    name: str
+    attribute: str
+
+
+@dataclass(frozen=True)
 class SetupWarning:
     """Something that does not stop the initialization, and that a worker will need put right."""
 
@@ -51,21 +67,25 @@ class RebuildNeeded:
     views: list[str]
 
 
-InitStep: TypeAlias = TableCreated | TableExists | StreamEnabled | SetupWarning | RebuildNeeded
+InitStep: TypeAlias = TableCreated | TableExists | StreamEnabled | TtlEnabled | SetupWarning | RebuildNeeded
 
 
 async def initialize(app: App, *, all_tables: bool = False) -> AsyncIterator[InitStep]:
     """Creates the state table, and yields each step once it is done.
 
     With `all_tables` it first creates the models' tables, and gives a stream to that of a view that is read.
+    A table that it creates also gets the TTL that its views need.
     """
     sources = {projection.source for projection in app.plan.projections.values()}
     if all_tables:
         read_views = tables_of_read_views(app.plan, app.projections)
         for table in tables_used(app.plan, app.projections):
-            yield await _ensure_table(app, table, stream=_starts_with_stream(app.plan, table))
+            step = await _ensure_table(app, table, stream=_starts_with_stream(app.plan, table))
+            yield step
             if table in read_views and await enable_stream(app.dynamo, table.name):
                 yield StreamEnabled(table.name)
+            for ttl_step in await _ensure_ttl(app, table, is_new=isinstance(step, TableCreated)):
+                yield ttl_step
     yield await _ensure_table(app, state_schema(app.state_table_name))
     await app.state()  # gives it its epoch
 
@@ -93,6 +113,19 @@ def _starts_with_stream(plan: Plan, table: TablePlan) -> bool:
     projections = list(plan.projections.values())
     readers = [projection for projection in projections if table in projection.tables]
     return table in plan.source_tables and {one.source for one in readers or projections} != {"outbox"}
+
+
+async def _ensure_ttl(app: App, table: TablePlan, is_new: bool) -> list[InitStep]:
+    """Turns TTL on only where it can delete nothing but expired rows. An older table may hold anything."""
+    wanted = list(expiry_attributes(app.plan.projections.values(), table))
+    if not wanted:
+        return []
+    if is_new and len(wanted) == 1 and not fields_that_ttl_reads(app.plan, table, wanted[0]):
+        await enable_ttl(app.dynamo, table.name, wanted[0])
+        return [TtlEnabled(table.name, wanted[0])]
+    present = await ttl_attribute(app.dynamo, table.name)
+    problems = ttl_problems(app.plan, app.plan.projections.values(), table, present)
+    return [SetupWarning(SetupError(problem)) for problem in problems]
 
 
 async def _ensure_table(app: App, table: TablePlan, stream: bool = False) -> TableCreated | TableExists:

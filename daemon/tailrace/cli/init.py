@@ -9,6 +9,7 @@ from tailrace.admin.init import (
     StreamEnabled,
     TableCreated,
     TableExists,
+    TtlEnabled,
     initialize,
 )
 from tailrace.cli.invocation import Invocation, run_to_end, with_invocation
@@ -39,6 +40,8 @@ def _print_step(step: InitStep) -> None:
             say(f"table {name} exists")
         case StreamEnabled(name):
             say(f"turned on the stream of table {name}, since a view in it is read")
+        case TtlEnabled(name, attribute):
+            say(f"turned on TTL for {attribute} in table {name}, since rows in it expire")
         case SetupWarning(error):
             say(f"warning: {error}", err=True)
         case RebuildNeeded(views):

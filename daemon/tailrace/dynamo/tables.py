@@ -97,6 +97,11 @@ async def ttl_attribute(dynamo: Dynamo, name: str) -> str | None:
     return str(ttl.get("AttributeName"))
 
 
+async def enable_ttl(dynamo: Dynamo, name: str, attribute: str) -> None:
+    specification = {"Enabled": True, "AttributeName": attribute}
+    await dynamo.call("UpdateTimeToLive", {"TableName": name, "TimeToLiveSpecification": specification})
+
+
 def secondary_indexes(description: dict[str, Any]) -> dict[str, SecondaryIndex]:
     indexes = {}
     for listing in ("GlobalSecondaryIndexes", "LocalSecondaryIndexes"):

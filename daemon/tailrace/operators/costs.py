@@ -185,4 +185,6 @@ def describe_units(view: ViewPlan, costs: Mapping[str, Units]) -> list[str]:
     if any(units.read for units in costs.values()):
         reads = ", ".join(f"{units.read:.2f} {case}" for case, units in costs.items())
         lines.append(f"read units per {source} event: {reads}")
+    if any(feed.element for feed in view.feeds):
+        lines.append(f"assuming {ELEMENTS} elements in each item, each with a row of its own")
     return lines

@@ -316,13 +316,16 @@ async def test_an_owner_with_a_lower_case_key_is_a_problem_until_both_sides_are_
     world.put(*APOLLO)
     found = await check(world)
     assert re.search(
-        "1 sampled item of Project .* derived fields .* lower-cases projectId", found.problems[0]
+        "1 sampled item of Project .* derived fields .* write {projectId:lower} in", found.problems[0]
     )
     assert "apollo" not in shown(found).lower()
 
     world.use(models(projects("lowered")))
     (problem,) = (await check(world)).problems
-    assert re.search("of Task give a key by projectId .* in lower case.* key=", problem)
+    assert re.search("of Task give a key by projectId .* in lower case.* write {lowered:lower} in", problem)
+
+    world.use(models(projects().replace("{projectId}", "{projectId:lower}")))
+    await assert_clean(world)
 
     world.use(models(projects("lowered", "lowered")))
     await assert_clean(world)
@@ -338,7 +341,7 @@ async def test_a_source_whose_owner_does_not_exist_is_no_finding(models):
     await assert_clean(world)
 
 
-@pytest.mark.parametrize(("id", "fix"), [("A", "lower-cases id"), ("z", "tr.from_key()")])
+@pytest.mark.parametrize(("id", "fix"), [("A", "write {id:lower}"), ("z", "tr.from_key()")])
 @virtual
 async def test_a_key_that_the_fields_do_not_give_is_a_problem_for_copy_rows(models, id, fix):
     world = World(models(ORDER, card(), tally()))

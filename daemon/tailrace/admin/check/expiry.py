@@ -9,6 +9,7 @@ from tailrace.admin.check.view_rows import (
     written_types,
 )
 from tailrace.admin.table_roles import tables_used
+from tailrace.admin.ttl import expiry_attributes, fields_that_ttl_reads, ttl_problems
 from tailrace.app import App
 from tailrace.dynamo.errors import ServiceError
 from tailrace.dynamo.tables import ttl_attribute
@@ -17,7 +18,7 @@ from tailrace.plan.projections import Follows, ViewPlan
 
 
 async def check_expiry(app: App, existing_tables: Collection[str], findings: Findings) -> None:
-    """Reports TTL that would delete sources unseen, or delete the rows that a view writes."""
+    """Reports TTL that would delete sources unseen, delete a view's rows, or leave its expired ones."""
     views = [view for view in app.projections if isinstance(view, ViewPlan)]
     for table in tables_used(app.plan, app.projections):
         if table.name not in existing_tables:
@@ -35,11 +36,14 @@ async def check_expiry(app: App, existing_tables: Collection[str], findings: Fin
             else:
                 findings.add_warning(f"the views were not held against TTL: {error}")
             continue
+        for problem in ttl_problems(app.plan, views, table, attribute):
+            findings.add_problem(problem)
         if attribute is None:
             continue
         _check_expiring_sources(app, table, views, attribute, findings)
         for view in views_in_table:
-            _check_expiring_rows(view, attribute, findings)
+            if not (view.expiry and view.expiry.attribute == attribute):
+                _check_expiring_rows(view, attribute, findings)
 
 
 def _uses_outbox(app: App, table: TablePlan) -> bool:
@@ -66,15 +70,20 @@ def _check_expiring_sources(
     app: App, table: TablePlan, views: list[ViewPlan], attribute: str, findings: Findings
 ) -> None:
     subject = f"table {table.name} has TTL on {attribute}"
+    report = findings.add_problem
+    is_for_views = attribute in expiry_attributes(app.plan.projections.values(), table)
+    if is_for_views and not fields_that_ttl_reads(app.plan, table, attribute):
+        report = findings.add_warning
+        subject = f"if items of yours have {attribute} too, as the models do not say: {subject}"
     if _uses_outbox(app, table):
-        findings.add_problem(
+        report(
             f"{subject}, and the outbox cannot see what it deletes; turn TTL off, or give the projections of "
             'expiring rows source="streams"'
         )
     for view in views:
         parts = _parts_that_miss_expiry(view, table)
         if parts:
-            findings.add_problem(
+            report(
                 f"{subject}, and the client cannot take what it deletes out of {', '.join(parts)} of "
                 f'{view.name}; use mode="stream", or ignore_ttl=True if the sources never expire or should '
                 "still count once they have"
@@ -99,10 +108,11 @@ def _check_expiring_rows(view: ViewPlan, attribute: str, findings: Findings) -> 
     elif view.storage.holds_watermarks:
         findings.add_warning(
             f"{subject}, but its rows never go: each time TTL takes one, tailrace puts it back; "
-            f"{RENAME_MEMBER}, or give the view a `where=`, so that a row goes with its last source"
+            f"{RENAME_MEMBER}, declare it with tr.expires, or give the view sparse=True, so that a row "
+            "goes with its last source"
         )
     else:
         findings.add_warning(
             f"{subject}, so TTL takes its rows, and tailrace puts a row back while it has sources; "
-            f"if that is not meant, {RENAME_MEMBER}"
+            f"if that is not meant, {RENAME_MEMBER}, or declare it with tr.expires"
         )

@@ -6,14 +6,18 @@ from typing import NamedTuple
 from tailrace.admin.costs import describe_cost
 from tailrace.app import sink_is_off
 from tailrace.operators.aggregate.row_comparison import derivable
-from tailrace.plan.measures import TOTAL, Measure
+from tailrace.plan.entities import EntityPlan
+from tailrace.plan.measures import DISTINCT, TOTAL, Measure
 from tailrace.plan.predicates import Condition
 from tailrace.plan.projections import (
     PRESENCE,
     Aggregate,
     Column,
     Copy,
+    Expiry,
+    Feed,
     Follows,
+    Plan,
     Projection,
     ProjectorPlan,
     Storage,
@@ -47,16 +51,19 @@ class Explanation(NamedTuple):
     topics: dict[str, list[str]]  # lines of text under "source", "effects" and so on, in reading order
 
 
-def explain(projection: Projection, settings: Settings, running: int) -> Explanation:
+def explain(plan: Plan, projection: Projection, settings: Settings, running: int) -> Explanation:
     """`running` is how many projections a worker runs."""
     source = projection.source if projection.streamed else "the client's own transactions"
     topics = {"source": [f"{source}, schema version {projection.schema_version}"]}
     if len(projection.tables) > 1:
         topics["source"].append("tables " + ", ".join(table.name for table in projection.tables))
+    topics["source"] += _dependencies(plan, projection.name)
     if isinstance(projection, ViewPlan):
         topics["rows"] = [f"{projection.key} in table {projection.table.name}"]
         topics["storage"] = [_STORAGE[projection.storage]]
         topics["effects"] = list(_view_effects(projection))
+        if projection.expiry:
+            topics["expiry"] = [_describe_expiry(projection, projection.expiry)]
         topics["rebuild"] = list(_view_rebuild(projection))
     else:
         topics["effects"] = [_projector_effect(projection)]
@@ -73,10 +80,30 @@ def declared_aggregates(view: ViewPlan) -> list[Aggregate]:
 
 
 def aggregate_label(aggregate: Aggregate) -> str:
-    """Returns "Sum", or "Top" with its size."""
+    """Returns "Sum", "Average", "Distinct", or "Top" with its size."""
     if isinstance(aggregate, Sum):
-        return "Sum"
+        if aggregate.is_average:
+            return "Average"
+        return "Distinct" if aggregate.is_distinct else "Sum"
     return f"Top({aggregate.size or 'all'})"
+
+
+def _dependencies(plan: Plan, name: str) -> Iterator[str]:
+    earlier = plan.dependencies.built_before(name)
+    if earlier:
+        yield f"built after {', '.join(earlier)}, which it reads"
+    for other in plan.dependencies.reads(name):
+        if other not in earlier:
+            read = "fields of its own" if other == name else f"{other}, which depends on it too"
+            yield f"reads {read}; those follow from the stream after a build"
+
+
+def _describe_expiry(view: ViewPlan, expiry: Expiry) -> str:
+    by = f", by {', '.join(expiry.fields)}" if expiry.fields else ""
+    return (
+        f"a row is kept until {expiry.attribute}{by}; it is then left to the TTL of table {view.table.name}, "
+        "and rebuild and verify skip it"
+    )
 
 
 def _view_effects(view: ViewPlan) -> Iterator[str]:
@@ -84,10 +111,22 @@ def _view_effects(view: ViewPlan) -> Iterator[str]:
         yield _describe_copy(view.copy)
     for aggregate in declared_aggregates(view):
         if isinstance(aggregate, Sum):
-            content = _describe_sum(aggregate)
+            content = _describe_sum(aggregate, _role(view, aggregate.feed))
         else:
-            content = _describe_top(aggregate)
+            content = _describe_top(aggregate, _role(view, aggregate.feed))
         yield f"{aggregate_label(aggregate)} {_attribute_names([aggregate])}: {content}"
+
+
+def _role(view: ViewPlan, feed: Feed) -> str:
+    """Returns the clauses that say where the source rows come from, if their name does not."""
+    text = _list_of(feed.rows)
+    if any(other.rows is feed.rows and other.binding != feed.binding for other in view.feeds):
+        text += f" keyed by {', '.join(feed.binding.values())}"
+    return text
+
+
+def _list_of(rows: EntityPlan) -> str:
+    return f" in {rows.element_of.rows.name}.{rows.element_of.name}" if rows.element_of else ""
 
 
 def _describe_copy(copy: Copy) -> str:
@@ -102,11 +141,13 @@ def _describe_copy(copy: Copy) -> str:
     return text
 
 
-def _describe_sum(total: Sum) -> str:
-    text = f"{_measure_words(total.measure)} of {total.feed.entity.name}"
+def _describe_sum(total: Sum, role: str) -> str:
+    text = f"{_measure_words(total.measure)} of {total.feed.rows.name}"
     if total.field:
         text += f".{total.field}"
-    text += _conditions(total.follows, total.feed.where, total.where)
+    text += role + _conditions(total.follows, total.feed.where, total.where)
+    if total.is_distinct:
+        text += "; each value of each row is an item in the state table"
     if total.mode == "mutation":
         text += f"; {_BY_CLIENT}"
     return text
@@ -115,11 +156,13 @@ def _describe_sum(total: Sum) -> str:
 def _measure_words(measure: Measure) -> str:
     if measure is TOTAL:
         return "total"  # as users declare it; stored definitions name it "sum"
+    if measure is DISTINCT:
+        return "distinct values"
     return measure.name.replace("_", " ")
 
 
-def _describe_top(top: Top) -> str:
-    text = top.feed.entity.name
+def _describe_top(top: Top, role: str) -> str:
+    text = top.feed.rows.name + role
     if top.by:
         direction = "highest" if top.descending else "lowest"
         text += f" by {direction} {top.by}"
@@ -153,7 +196,7 @@ def _view_rebuild(view: ViewPlan) -> Iterator[str]:
 
 
 def _projector_effect(projector: ProjectorPlan) -> str:
-    rows = projector.entity.name + _conditions(projector.follows, projector.where)
+    rows = projector.rows.name + _list_of(projector.rows) + _conditions(projector.follows, projector.where)
     if projector.sink is not None:
         return f"a record for each {rows}"
     text = f"a call of the function for each change to {rows}, at least once"

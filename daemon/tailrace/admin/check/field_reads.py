@@ -6,23 +6,33 @@ from contextlib import suppress
 from tailrace.dynamo.images import Image
 from tailrace.errors import BadRecord
 from tailrace.plan.entities import EntityPlan
+from tailrace.plan.functions import UserFunction
 from tailrace.plan.projections import Projection, ProjectorPlan, ViewPlan
 from tailrace.plan.values import Value, Values
 from tailrace.user_code.failures import call_pure
 
 
-def named_fields(projection: Projection, entity: EntityPlan) -> set[str]:
+def rows_read(projection: Projection) -> Iterator[EntityPlan]:
+    """Yields the entities and views that it reads, and their elements that it does."""
+    yield from projection.entities
+    if isinstance(projection, ViewPlan):
+        yield from (rows for rows, _ in projection.reads)
+    else:
+        yield from (rows for rows, _ in projection.rows.fields_behind(projection.rows.fields))
+
+
+def named_fields(projection: Projection, rows: EntityPlan) -> set[str]:
     """Returns the fields that the declaration names. A consumer is not called, and so may read any."""
     if isinstance(projection, ViewPlan):
-        return projection.fields_read(entity)
-    if projection.entity is not entity:
-        return set()
-    if projection.consumer:
-        return set(entity.fields)
-    names = set(projection.key)
+        return projection.fields_read(rows)
+    given = projection.rows
+    names = set(given.fields if projection.consumer else projection.key)
     if projection.where:
         names.update(projection.where.fields)
-    return names
+    if isinstance(projection.mapper, UserFunction):
+        # No call of the mapper shows these as reads of the item.
+        names.update(name for name in projection.mapper.reads if given.fields[name].inherited)
+    return {name for holder, name in given.fields_behind(names) if holder is rows}
 
 
 def fields_read(image: Image, named: Iterable[str], projectors: Iterable[ProjectorPlan]) -> set[str]:

@@ -1,19 +1,22 @@
 """Sampled items whose key is not what their fields give, as when keys are stored in lower case."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 from tailrace.admin.check.findings import Findings
 from tailrace.admin.wording import counted
 from tailrace.dynamo import reads
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.codec import encode_key
+from tailrace.dynamo.elements import source_rows
 from tailrace.dynamo.images import Image, image_of
 from tailrace.errors import BadRecord
-from tailrace.plan.entities import EntityPlan
-from tailrace.plan.projections import Feed, Projection, ProjectorPlan, ViewPlan
+from tailrace.plan.entities import TEXT, EntityPlan
+from tailrace.plan.keys import Case, Slot
+from tailrace.plan.projections import MAX_ELEMENTS, Feed, Projection, ProjectorPlan, ViewPlan
 from tailrace.plan.values import Key, Values
 
 _MAX_OWNER_LOOKUPS = 25  # for each feed of an embedded view
@@ -25,7 +28,7 @@ class _Mismatches:
 
     items: int = 0
     fields: set[str] = field(default_factory=set)  # those that the key spells otherwise
-    only_in_case: bool = True
+    cases: set[Case] = field(default_factory=lambda: {"lower", "upper"})  # that would give each key
 
 
 class KeySpelling:
@@ -51,7 +54,8 @@ class KeySpelling:
             for feed in view.feeds:
                 if feed.entity is image.entity:
                     with suppress(BadRecord):
-                        self._note_owners(view, feed, image)
+                        for row in islice(source_rows(feed.rows, image), MAX_ELEMENTS):
+                            self._note_owners(view, feed, row)
 
     def _compare_with_own_key(self, image: Image) -> None:
         entity = image.entity
@@ -64,11 +68,13 @@ class KeySpelling:
         mismatches.items += 1
         in_key = entity.key.parse(image.key)
         in_fields = entity.key.parse(given) if entity.key.fits(given) else {}
-        for name in entity.key.fields:
-            if in_key.get(name) != in_fields.get(name):
-                mismatches.fields.add(name)
-        if str(given).casefold() != str(image.key).casefold():
-            mismatches.only_in_case = False
+        names = [name for name in entity.key.fields if in_key.get(name) != in_fields.get(name)]
+        mismatches.fields.update(names)
+        mismatches.cases = {
+            case
+            for case in mismatches.cases
+            if entity.key.render(_in_case(image, entity, names, case)) == image.key
+        }
 
     def _note_owners(self, view: ViewPlan, feed: Feed, image: Image) -> None:
         owners = self._owners[view, feed]
@@ -80,18 +86,19 @@ class KeySpelling:
             bindings = [fields | {feed.each: element} for element in fields[feed.each]]
         for binding in bindings:
             given = view.key.render_checked(binding)
-            lowered = view.key.render_checked(_in_lower_case(binding))
+            lowered = view.key.render_checked(_in_case(binding, view.rows, view.key.fields, "lower"))
             if given != lowered and len(owners) < _MAX_OWNER_LOOKUPS:
                 owners[given] = lowered
 
     def report(self, findings: Findings) -> None:
         for entity, mismatches in self._mismatches.items():
-            names = ", ".join(sorted(mismatches.fields or entity.key.fields))
+            fields = sorted(mismatches.fields or entity.key.fields)
+            names = ", ".join(fields)
             subject = (
                 f"the key of {counted(mismatches.items, 'sampled item')} of {entity.name} is not what "
                 f"{entity.key} gives with the item's own {names}"
             )
-            fix = _how_to_fix(names, mismatches.only_in_case)
+            fix = _how_to_fix(fields, mismatches.cases)
             consequences = self._consequences(entity)
             if consequences:
                 findings.add_problem(f"{subject}, so {' and '.join(consequences)}; {fix}")
@@ -119,30 +126,33 @@ class KeySpelling:
             owners = {key for key, item in items.items() if image_of(view.rows, key, item) is not None}
             if any(given not in owners and lowered in owners for given, lowered in spellings.items()):
                 names = ", ".join(feed.binding.values())
+                texts = [name for name in view.key.fields if view.rows.fields[name].kind == TEXT]
                 findings.add_problem(
-                    f"sampled items of {feed.entity.name} give a key by {names} that no {view.rows.name} "
-                    f"has, though one has it in lower case, so {view.name} would miss them; add a "
-                    f"@tr.computed field to {feed.entity.name} that lower-cases it, and name that in the "
-                    "derived field's key="
+                    f"sampled items of {feed.rows.name} give a key by {names} that no {view.rows.name} "
+                    f"has, though one has it in lower case, so {view.name} would miss them; "
+                    f"write {_slots(texts, 'lower')} in the key template of {view.rows.name}"
                 )
 
 
-def _how_to_fix(names: str, only_in_case: bool) -> str:
-    use = "use that in the key template, and in key= and tr.key wherever the key is meant"
-    if only_in_case:
-        return (
-            f"they differ only in case, so add a @tr.computed field that lower-cases {names}, or upper-cases "
-            f"it if the key does, and {use}"
-        )
+def _how_to_fix(fields: list[str], cases: set[Case]) -> str:
+    if cases:
+        return f"they differ only in case, so write {_slots(fields, min(cases))} in the key template"
     return (
-        f"correct the items or the template, declare {names} with tr.from_key(), or add a "
-        f"@tr.computed field that spells it as the key does, and {use}"
+        f"correct the items or the template, declare {', '.join(fields)} with tr.from_key(), or add a "
+        "@tr.computed field that spells it as the key does, and use that in the key template, and in key= "
+        "and tr.key wherever the key is meant"
     )
 
 
-def _in_lower_case(fields: Values) -> Values:
-    lowered = {name: value.lower() for name, value in fields.items() if isinstance(value, str)}
-    return {**fields, **lowered}
+def _slots(fields: Iterable[str], case: Case) -> str:
+    return ", ".join(str(Slot(name, case=case)) for name in fields)
+
+
+def _in_case(values: Values, rows: EntityPlan, names: Iterable[str], case: Case) -> Values:
+    """Returns the key fields, with the named ones in this case if they are text."""
+    fields = {name: values[name] for name in rows.key.fields}
+    texts = [name for name in names if isinstance(fields[name], str)]
+    return fields | {name: Slot(name, case=case).text(fields[name]) for name in texts}
 
 
 def _needs_own_key(projection: Projection, entity: EntityPlan) -> bool:

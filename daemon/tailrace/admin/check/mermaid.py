@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tailrace.admin.check.explanation import aggregate_label, declared_aggregates
+from tailrace.plan.dependencies import WHOLE
 from tailrace.plan.entities import EntityPlan
-from tailrace.plan.projections import Mode, Projection, ProjectorPlan
+from tailrace.plan.projections import Mode, Plan, Projection, ProjectorPlan
 
 _BOX = "[{}]"
 _ROUNDED = "({})"
@@ -37,17 +38,19 @@ class _Flowchart:
 
     def text(self) -> str:
         nodes = [node_id + shape for shape, node_id in self._ids.items()]
-        return "\n    ".join(["flowchart LR", *nodes, *self.edges])
+        return "\n    ".join(["flowchart LR", *nodes, *dict.fromkeys(self.edges)])
 
 
-def maintenance_graph(projections: Sequence[Projection]) -> str:
+def maintenance_graph(plan: Plan, projections: Sequence[Projection]) -> str:
     """Returns a flowchart of what feeds each projection.
 
-    Entities are boxes, projections are rounded and sinks are drums. The client keeps the dotted edges.
+    Entities and elements are boxes, projections are rounded and sinks are drums.
+    The client keeps the dotted edges.
     """
     chart = _Flowchart()
     for projection in projections:
         _draw(projection, chart)
+        _draw_derived_reads(plan, projection, chart)
     return chart.text()
 
 
@@ -55,11 +58,7 @@ def _draw(projection: Projection, chart: _Flowchart) -> None:
     target = chart.node(_ROUNDED, projection.name)
     labels_by_edge: dict[tuple[str, Mode], list[str]] = {}
     for entity, mode, label in _effects(projection):
-        if entity.view:
-            source = chart.node(_ROUNDED, entity.view)
-        else:
-            source = chart.node(_BOX, entity.name)
-        labels_by_edge.setdefault((source, mode), []).append(label)
+        labels_by_edge.setdefault((_source(entity, chart), mode), []).append(label)
 
     for (source, mode), labels in labels_by_edge.items():
         effects = ", ".join(dict.fromkeys(labels))
@@ -76,16 +75,38 @@ def _draw(projection: Projection, chart: _Flowchart) -> None:
         chart.edges.append(f"{target} {_SOLID} {sink}")
 
 
+def _source(rows: EntityPlan, chart: _Flowchart) -> str:
+    """Returns the node of an entity, a view or an element. An element's has an edge from its list's."""
+    if rows.view:
+        return chart.node(_ROUNDED, rows.view)
+    node = chart.node(_BOX, rows.name)
+    if rows.element_of:
+        holder, name = rows.element_of
+        chart.edges.append(f"{_source(holder, chart)} {_SOLID}|{_quoted(f'each of {name}')}| {node}")
+    return node
+
+
+def _draw_derived_reads(plan: Plan, projection: Projection, chart: _Flowchart) -> None:
+    """Draws an edge from each projection whose derived fields it reads. A view has its edge as a source."""
+    read = {field for fields in projection.inputs.values() for field in fields if field.name != WHOLE}
+    for name in plan.dependencies.reads(projection.name):
+        writer = plan.projections[name]
+        if fields := sorted(field.name for field in read if field.rows is writer.rows):
+            caption = f"reads {', '.join(fields)}"
+            source, target = (chart.node(_ROUNDED, end) for end in (name, projection.name))
+            chart.edges.append(f"{source} {_SOLID}|{_quoted(caption)}| {target}")
+
+
 def _effects(projection: Projection) -> Iterator[_Effect]:
     if isinstance(projection, ProjectorPlan):
         label = "record" if projection.sink else "call"
-        yield _Effect(projection.entity, "stream", label)
+        yield _Effect(projection.rows, "stream", label)
         return
     copy = projection.copy
     if copy:
         yield _Effect(copy.feed.entity, copy.mode, "Row")
     for aggregate in declared_aggregates(projection):
-        yield _Effect(aggregate.feed.entity, aggregate.mode, aggregate_label(aggregate))
+        yield _Effect(aggregate.feed.rows, aggregate.mode, aggregate_label(aggregate))
 
 
 def _quoted(text: str) -> str:

@@ -37,9 +37,9 @@ async def check_models(plan: Plan, settings: Settings, only: Collection[str] = (
         tables=[table.name for table in plan.source_tables],
         state_table=state_table_of(plan, settings),
         views_by_table=_views_by_table(projections),
-        explanations=[explain(projection, settings, running) for projection in projections],
+        explanations=[explain(plan, projection, settings, running) for projection in projections],
         idle_cost=describe_idle(plan, settings),
-        graph=maintenance_graph(projections),
+        graph=maintenance_graph(plan, projections),
         warnings=_row_size_warnings(projections) + _unused_sink_warnings(plan, settings),
     )
 

@@ -27,15 +27,15 @@ class Ownership:
         self._foreign: Counter[str] = Counter()  # items that tailrace did not write for the view
         self._lost: Counter[str] = Counter()  # rows that came from another state table
 
-    def add(self, table: str, key: Key, raw: msgspec.Raw) -> None:
+    async def add(self, table: str, key: Key, raw: msgspec.Raw) -> None:
         for view in self._views:
-            origins = self._origins(view, table, key, raw)
+            origins = await self._origins(view, table, key, raw)
             if "lost" in origins:
                 self._lost[view.name] += 1
             elif "foreign" in origins:
                 self._foreign[view.name] += 1
 
-    def _origins(self, view: ViewPlan, table: str, key: Key, raw: msgspec.Raw) -> set[Origin | None]:
+    async def _origins(self, view: ViewPlan, table: str, key: Key, raw: msgspec.Raw) -> set[Origin]:
         """Returns who wrote the item, according to each of the view's outputs that it is part of."""
         origins = set()
         for output in self._operators[view.name].outputs:
@@ -44,7 +44,10 @@ class Ownership:
             located = output.locator.locate(table, key, raw)
             if located:
                 row_key, found = located
-                origins.add(output.locator.origin(Row(row_key, expected=no_values, found=[found])))
+                row = Row(row_key, expected=no_values, found=[found])
+                origin = output.locator.origin(row)
+                if origin and not (output.has_expired and await output.has_expired(row)):
+                    origins.add(origin)
         return origins
 
     def report(self, fleet: Fleet, findings: Findings) -> None:

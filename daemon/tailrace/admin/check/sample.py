@@ -82,7 +82,7 @@ async def check_sample(
                 await sources.add(table, scan)
             else:
                 async for item in scan.items():
-                    ownership.add(table.name, decode_key(table, item), _as_json(item))
+                    await ownership.add(table.name, decode_key(table, item), _as_json(item))
         if not scan.reached_end:
             read_every_item = False
     with findings.refusal_as_problem():
@@ -134,9 +134,9 @@ class _SourceChecks:
             raw = _as_json(item)
             match = census.add(key, item)
             self._dead_letters.add(as_created(table.declared, key, raw), match)
-            self._ownership.add(table.name, key, raw)
+            await self._ownership.add(table.name, key, raw)
             for image in match.images:
-                self._attributes.add(image, item)
+                self._attributes.add(image)
                 self._keys.add(image)
         self._censuses.append(census)
 

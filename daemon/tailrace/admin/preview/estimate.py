@@ -45,7 +45,7 @@ async def preview_rebuild(
     loads = {}
     for projection in projections:
         if options.scans(projection, fleet.state(projection.name)):
-            loads[projection.name] = estimate_load(projection, samples, app.budget)
+            loads[projection.name] = estimate_load(projection, samples, app.budget, app.dynamo.clock.now())
         else:
             loads[projection.name] = Load(rows=0)
 

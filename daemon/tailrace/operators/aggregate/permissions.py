@@ -7,6 +7,8 @@ from tailrace.rows.permissions import grant_view_rows
 
 def grant_worker(policy: Policy, view: ViewPlan) -> None:
     grant_view_rows(policy, view)
+    if view.distincts and view.storage.holds_watermarks:
+        policy.allow_on_table(view.table.name, "ConditionCheckItem")  # before it calls a value count damaged
     for table in view.tables:
         policy.allow_on_table(table.name, "GetItem")  # a redrive reads the source item again
     for top in view.stream_aggregates:

@@ -55,9 +55,6 @@ class DocumentMapper:
         except BadRecord as fault:
             return Documents({}, {}, fault.with_traceback(None))
 
-    def of(self, record: LogRecord) -> tuple[Document | None]:
-        return (next(iter(self.documents(record).by_id.values()), None),)
-
     def contribution(self, record: LogRecord, side: Side) -> Contribution:
         mapped = self.documents(record, side)
         if not mapped.rows:
