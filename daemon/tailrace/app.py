@@ -165,7 +165,12 @@ class App:
 
     def operators(self, projection: Projection, state: ProjectionState, table: StateTable) -> Operators:
         """Opens a projection's operators for one generation. Their calls go through `table.dynamo`."""
-        context = OperatorContext(
+        return Operators(projection, self.operator_context(projection, state, table))
+
+    def operator_context(
+        self, projection: Projection, state: ProjectionState, table: StateTable
+    ) -> OperatorContext:
+        return OperatorContext(
             settings=self.settings,
             table=table,
             state=state,
@@ -175,7 +180,6 @@ class App:
             sink=self.sinks.get(projection.name),
             thread=FunctionThread(projection),
         )
-        return Operators(projection, context)
 
     def can_verify(self, projection: Projection) -> bool:
         if isinstance(projection, ViewPlan):

@@ -132,7 +132,7 @@ def _grant_daemon(
 ) -> None:
     """Grants the workers and every command what they need of DynamoDB."""
     for table in tables_read(plan, projections):
-        policy.allow_on_table(table.name, "DescribeTable", "DescribeTimeToLive", "Scan")
+        policy.allow_on_table(table.name, "DescribeTable", "DescribeTimeToLive", "Scan", "Query")
     for projector in searched:
         policy.allow_on_table(projector.entity.table.name, "BatchGetItem")
     for table in streamed_tables(projections):

@@ -1,19 +1,23 @@
 """`tailrace verify`: whether derived data equals its definition, and the rows that differ."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import click
 
+from tailrace.admin.verify.by_key.operations import verify_selection
+from tailrace.admin.verify.by_key.selection import Selection, describe_key_fields, parse_selection
 from tailrace.admin.verify.operations import all_is_right, repair_drift, repair_obstacles, verify_projections
 from tailrace.admin.verify.verdict import SHOWN_DIFFERENCES, Problem, Verdict
 from tailrace.admin.wording import counted
+from tailrace.app import select_projections
 from tailrace.backfill.build import Outcomes
 from tailrace.cli.invocation import IF_INTERRUPTED, Invocation, run_to_end, with_invocation
 from tailrace.cli.progress import show_progress
 from tailrace.cli.rebuild import IF_REBUILD_IS_INTERRUPTED, outcome_lines
 from tailrace.cli.terminal import as_json, say
-from tailrace.errors import SetupError
+from tailrace.cli.verify_key import listing_document, listing_lines, title
+from tailrace.errors import SetupError, UsageError
 from tailrace.operators.comparison import Difference
 from tailrace.plan.values import Values
 from tailrace.runtime.hosting.garbage import relax_garbage_collector
@@ -24,20 +28,78 @@ _PRINTED_DIFFERENCES = 50
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
-@click.option("--repair", is_flag=True, help="Rebuild what differs, and exit 0 if that succeeds.")
+@click.option(
+    "--key",
+    "keys",
+    multiple=True,
+    metavar="FIELD=VALUE",
+    help="Only the rows with this key field, each shown with its source items. Repeatable.",
+)
+@click.option("--repair", is_flag=True, help="Make right what differs, and exit 0 if that succeeds.")
 @click.option("--adopt", is_flag=True, help="With --repair: take over rows that something else wrote.")
 @click.option("--json", "json", is_flag=True, help="Print one JSON object.")
 @with_invocation
-def verify(invocation: Invocation, names: tuple[str, ...], repair: bool, adopt: bool, json: bool) -> None:
+def verify(
+    invocation: Invocation,
+    names: tuple[str, ...],
+    keys: tuple[str, ...],
+    repair: bool,
+    adopt: bool,
+    json: bool,
+) -> None:
     """Compare derived data with its definition. Exit 1 if rows differ."""
     if adopt and not repair:
         raise click.UsageError("--adopt goes with --repair; a plain verify changes nothing")
     invocation.require_sinks(names)
     relax_garbage_collector()
-    advice = IF_REBUILD_IS_INTERRUPTED if repair else IF_INTERRUPTED
-    ok = run_to_end(_verify(invocation, names, repair=repair, adopt=adopt, json=json), advice)
+    if keys:
+        selection = _selection(invocation, names, keys)
+        ok = run_to_end(_verify_selection(invocation, selection, repair=repair, adopt=adopt, json=json))
+    else:
+        advice = IF_REBUILD_IS_INTERRUPTED if repair else IF_INTERRUPTED
+        ok = run_to_end(_verify(invocation, names, repair=repair, adopt=adopt, json=json), advice)
     if not ok:
         raise SystemExit(1)
+
+
+def _selection(invocation: Invocation, names: tuple[str, ...], keys: tuple[str, ...]) -> Selection:
+    named = {*invocation.only, *names}
+    projections = select_projections(invocation.plan, named)
+    if len(named) != 1:
+        fields = "".join(f"\n  {describe_key_fields(projection)}" for projection in projections)
+        raise UsageError(f"--key goes with one name, as in `tailrace verify NAME --key FIELD=VALUE`:{fields}")
+    invocation.require_sinks(named)
+    return parse_selection(projections[0], keys)
+
+
+async def _verify_selection(
+    invocation: Invocation, selection: Selection, *, repair: bool, adopt: bool, json: bool
+) -> bool:
+    """Does for some rows what `_verify` does for all."""
+    name = selection.projection.name
+    flood_rows = invocation.settings.flood_rows
+    progress = BuildProgress(())
+    async with invocation.opened_patiently([name]) as app:
+        async with show_progress(progress):
+            report = await verify_selection(app, selection, repair=repair, adopt=adopt, progress=progress)
+        verdict = report.verdict
+        ok = all_is_right(app, [verdict], repairs={} if report.repaired else None, named=[name])
+
+    if json:
+        document = {**_json_document(verdict, {}, flood_rows), **listing_document(report)}
+        say(as_json({"ok": ok, "projections": [document]}))
+        return ok
+    lines = _verdict_lines(replace(verdict, projection=title(report)), verdict.problem(flood_rows))
+    if report.is_empty:
+        lines[0] = f"{title(report)}: no row and no source item has this key"
+    say(*lines, *listing_lines(report))
+    if report.repaired:
+        say("", f"{title(report)}: repaired")
+    elif report.repair_error:
+        say("", f"{title(report)}: not repaired: {report.repair_error}")
+    elif verdict.drift:
+        say("", f"drift in {counted(verdict.drift, 'row')}; with --repair, this changes only these rows")
+    return ok
 
 
 async def _verify(

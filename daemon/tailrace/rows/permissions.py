@@ -11,7 +11,7 @@ def grant_view_rows(policy: Policy, view: ViewPlan) -> None:
     for table in view.tables:
         policy.allow_on_table(table.name, "BatchGetItem")
     rows_table = view.table.name
-    policy.allow_on_table(rows_table, "DescribeTable", "DescribeTimeToLive", "Scan", "BatchGetItem")
+    policy.allow_on_table(rows_table, "DescribeTable", "DescribeTimeToLive", "Scan", "Query", "BatchGetItem")
     policy.allow_on_table(rows_table, "PutItem", "UpdateItem")
     if view.storage.owns_items:
         policy.allow_on_table(rows_table, "DeleteItem")

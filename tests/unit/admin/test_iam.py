@@ -98,7 +98,7 @@ def test_a_denial_by_kms_names_the_flag():
 def test_only_narrows_the_grants():
     (table, *_) = json.loads(iam("--only=author_stats").stdout)["Statement"]
 
-    reads = ("BatchGetItem", "DescribeTable", "DescribeTimeToLive", "GetItem", "Scan")
+    reads = ("BatchGetItem", "DescribeTable", "DescribeTimeToLive", "GetItem", "Query", "Scan")
     writes = ("DeleteItem", "PutItem", "UpdateItem")
     assert table["Action"] == sorted(f"dynamodb:{action}" for action in reads + writes)
 

@@ -88,6 +88,8 @@ class Audit:
     async def first_look(self) -> None:
         """Goes through every row, and keeps those that differ or were busy as suspects."""
         for audit in self._visible_first:
+            if audit.output.locator and not audit.output.locator.tables:
+                continue  # bookkeeping, before there is a state table
             if audit.output.lister:
                 await audit.output.lister.list_rows(audit.rows.found.add)
             async for key, weight in audit.rows.weighed_keys():
@@ -119,18 +121,21 @@ class Audit:
 
         await self.staged.store(entries())
 
-    async def differences(self) -> AsyncIterator[tuple[Output, Difference]]:
+    async def differences(self) -> AsyncIterator[tuple[Output, Row, Difference]]:
         """Yields the suspects that match neither the cut nor any later state."""
         for audit in self._visible_first:
             async for key in keys_of(audit.suspects):
-                row = replace(
-                    audit.rows.row(key),
-                    changed_later=key in audit.later,
-                    later=partial(audit.later.stream, key),
-                    caught_up=self.caught_up,
-                )
+                row = self._with_later_changes(audit, key)
                 if difference := await audit.comparer.compare(row):
-                    yield audit.output, difference
+                    yield audit.output, row, difference
+
+    def _with_later_changes(self, audit: _OutputAudit, key: Key) -> Row:
+        return replace(
+            audit.rows.row(key),
+            changed_later=key in audit.later,
+            later=partial(audit.later.stream, key),
+            caught_up=self.caught_up,
+        )
 
     async def _is_suspect(self, audit: _OutputAudit, row: Row) -> bool:
         if row.key in audit.busy:

@@ -62,7 +62,7 @@ async def _count_sources(staged: StagedProjection, verdict: Verdict) -> None:
 
 
 async def _count_differences(audit: Audit, verdict: Verdict, listing: Listing) -> None:
-    async for output, difference in audit.differences():
+    async for output, _, difference in audit.differences():
         if difference.kind == "absent":
             verdict.equal_but_for_absence += 1
             continue

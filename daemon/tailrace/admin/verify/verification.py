@@ -8,7 +8,7 @@ from tailrace.admin.verify.conclusion import Listing, conclude
 from tailrace.admin.verify.examination import Examination
 from tailrace.admin.verify.verdict import Verdict
 from tailrace.app import App
-from tailrace.backfill.catch_up import open_catch_up
+from tailrace.backfill.catch_up import CatchUp, open_catch_up
 from tailrace.backfill.context import ScanContext
 from tailrace.backfill.spill import Spill, open_spill
 from tailrace.backfill.staged_rows import StagedProjection
@@ -57,7 +57,7 @@ class Verification:
                 obstacle = error
                 continue
             if table.epoch:
-                await _store_drift(table, verdicts)
+                await self._store(table, verdicts)
             return verdicts
         raise SetupError(f"verify could not get a steady look: {obstacle}")
 
@@ -69,14 +69,16 @@ class Verification:
         verdicts = {projection.name: Verdict(projection.name) for projection in self.projections}
         with open_spill(self.app) as spill:
             audits = await self._open_audits(table, spill, verdicts)
-            if audits:
-                await self._examine(table, spill, audits)
+            if not audits:
+                return list(verdicts.values())
+            context = await self._examine(table, spill, audits)
             listing = Listing(spill.memory.differences, sum(audit.has_suspects for audit in audits) or 1)
             for audit in audits:
                 name = audit.staged.name
                 if not audit.hung:
                     with audit.hanging_alone():
                         await conclude(audit, verdicts[name], listing)
+                        await self._after_verdict(context, audit, verdicts[name])
                 if audit.hung:
                     verdicts[name] = Verdict(name, skipped=str(audit.hung), hung=True)
         return list(verdicts.values())
@@ -94,7 +96,8 @@ class Verification:
         audits = []
         for projection in self.projections:
             state = fleet.state(projection.name)
-            operators = self.app.operators(projection, state, table)
+            audit = self._open_audit(projection, state, table, spill)
+            operators = audit.staged.operators
             verdict = verdicts[projection.name]
             verdict.note = _note(projection, state, records.get(projection.name))
             if operators.verifiable and fleet.builds(projection.name):
@@ -106,7 +109,7 @@ class Verification:
             except _NotComparable as reason:
                 verdict.skipped = str(reason)
             else:
-                audits.append(Audit(StagedProjection(projection, state, operators, spill), spill))
+                audits.append(audit)
         return audits
 
     def _with_what_they_read(self) -> set[str]:
@@ -120,29 +123,43 @@ class Verification:
                 waiting += self.app.plan.dependencies.reads(name)
         return names
 
-    async def _examine(self, table: StateTable, spill: Spill, audits: list[Audit]) -> None:
+    async def _examine(self, table: StateTable, spill: Spill, audits: list[Audit]) -> ScanContext:
         catch_up = await open_catch_up(self.app, table, self.projections[0])
         context = ScanContext(self.app, table, catch_up.logs, spill, self.progress)
         try:
-            await Examination(self.app, context, catch_up, audits).run()
+            await self._examination(context, catch_up, audits).run()
         except SetupError:
             await _require_same_generations(table, audits)  # a rebuild may be the cause
             raise
         await _require_same_generations(table, audits)
+        return context
+
+    # The steps that a verify by key takes in its own way.
+
+    def _open_audit(
+        self, projection: Projection, state: ProjectionState, table: StateTable, spill: Spill
+    ) -> Audit:
+        operators = self.app.operators(projection, state, table)
+        return Audit(StagedProjection(projection, state, operators, spill), spill)
+
+    def _examination(self, context: ScanContext, catch_up: CatchUp, audits: list[Audit]) -> Examination:
+        return Examination(self.app, context, catch_up, audits)
+
+    async def _after_verdict(self, context: ScanContext, audit: Audit, verdict: Verdict) -> None:
+        """Called while the audit's rows are still on disk."""
+
+    async def _store(self, table: StateTable, verdicts: list[Verdict]) -> None:
+        """Leaves the results for the status and the workers' metrics."""
+        for verdict in verdicts:
+            if not verdict.skipped:
+                now = table.dynamo.clock.now()
+                await store_results(table, verdict.projection, drift_rows=verdict.drift, verified_at=now)
 
 
 async def _read_fleet(table: StateTable) -> Fleet:
     if not table.epoch:
         return Fleet()
     return await read_fleet(table)
-
-
-async def _store_drift(table: StateTable, verdicts: list[Verdict]) -> None:
-    """Leaves the results for the status and the workers' metrics."""
-    for verdict in verdicts:
-        if not verdict.skipped:
-            now = table.dynamo.clock.now()
-            await store_results(table, verdict.projection, drift_rows=verdict.drift, verified_at=now)
 
 
 def _require_comparable(
