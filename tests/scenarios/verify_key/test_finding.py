@@ -11,6 +11,7 @@ from tailrace.state.fleet import read_fleet
 from tests.scenarios.verify_key.tenants import (
     MODELS,
     Event,
+    Line,
     alter,
     built,
     by_key,
@@ -287,3 +288,32 @@ async def test_a_sink_is_compared_by_its_sources_key_fields(key):
     assert report.calls["Scan"] == 0
     one = await by_key(world, "documents", "tenant=t1", "month=m0", "id=0")
     assert [(row.difference, row.found) for row in one.rows] == [("wrong", {"units": 0})]
+
+
+@virtual
+async def test_a_sink_of_elements_is_compared_by_their_items_key_fields():
+    @tr.projector(Line, sink="memory")
+    def lines(line: Line) -> dict[str, str]:
+        return {"sku": line.sku}
+
+    world = await built(lines)
+    world.delete(event("t1", 1), event("t10", 1))
+    report = await by_key(world, "lines", "tenant=t1")
+    assert (report.verdict.rows, report.verdict.counts["extra"]) == (8, 2)
+    assert (await by_key(world, "lines", "tenant=t1", "month=m0", "id=0")).verdict.rows == 2
+
+
+@virtual
+async def test_a_document_that_may_or_may_not_be_selected_is_not_passed_over_in_silence():
+    @tr.projector(Event, sink="memory")
+    def documents(one: Event) -> dict[str, int]:
+        return {"units": one.units}
+
+    tenant = "t" * 300  # so the id is cut short
+    world = World([documents])
+    world.put(event(tenant, 1), event(tenant, 2))
+    assert await world.catch_up()
+    world.delete(event(tenant, 1))
+    verdict = (await by_key(world, "documents", f"tenant={tenant}")).verdict
+    assert verdict.rows == 1
+    assert verdict.not_compared == ["documents whose id does not give their source's key (1 row)"]

@@ -6,6 +6,7 @@ are still off by the same amounts, so those are added to it as it then stands.
 
 from collections.abc import Callable
 from dataclasses import replace
+from operator import attrgetter
 
 from tailrace.admin.verify.by_key.backlog import Backlog, NotRepairable, needs_whole_repair
 from tailrace.operators.aggregate.bounds import nearest_right
@@ -83,11 +84,12 @@ class AggregateCorrection:
         fields = tally.fields or fields_of_row(self._view, row.key) or {}
 
         async def decide(key: Key, old: RowState) -> RowState | None:
-            same_row = (old.generation, old.birth) == (seen.generation, seen.birth)
-            if not same_row or old.revision < seen.revision or old.repaired_to != seen.repaired_to:
+            if not _was_only_folded(seen, old):
                 return None
             sums = {name: EXACT.add(old.sums.get(name, ZERO), error) for name, error in errors.items()}
-            new = replace(old, sums=sums, revision=old.revision + 1, repaired_to=self._next_repair(key, old))
+            new = replace(
+                old, sums=sums, revision=old.revision + 1, repaired_to=self._next_repair(key, old, old.floor)
+            )
             if not new.too_big:
                 new = await self._rows.refiller.refilled(key, fields, new, tops)
             return await recounted(self._rows.layout, key, new)
@@ -121,17 +123,18 @@ class AggregateCorrection:
             watermarks={shard: last for shard, last in reached.items() if last and shard >= floor},
             partway={},
             birth=seen.birth if seen.exists else state.revision_floor,
-            repaired_to=self._next_repair(row.key, seen),
+            repaired_to=self._next_repair(row.key, seen, floor),
             exists=True,
             foreign=False,
         )
 
-    def _next_repair(self, key: Key, row: RowState) -> tuple[int, int]:
+    def _next_repair(self, key: Key, row: RowState, floor: int) -> tuple[int, int]:
         """Returns a place after all damage so far, and no later than this repair's own write.
 
-        So no lane undoes that damage again, and no other repair adds its amounts to this one's.
+        So no lane undoes that damage again, and no other repair adds its amounts to this one's. A row
+        forgets a place below its floor.
         """
-        shard, sequence = max([row.repaired_to, *self._backlog.damage.get(key)])
+        shard, sequence = max([(floor, 0), row.repaired_to, *self._backlog.damage.get(key)])
         return shard, sequence + 1
 
     def _require_retained_part(self, key: Key, seen: RowState) -> None:
@@ -143,3 +146,9 @@ class AggregateCorrection:
         is_current = seen.generation == self._backlog.state.generation
         if not is_current or not all(seen.retained.has(member.attribute) for member in view.retaining):
             raise needs_whole_repair(view.name, "what a row had retained is not known")
+
+
+def _was_only_folded(before: RowState, after: RowState) -> bool:
+    """Returns whether nothing has rebuilt, replaced or repaired the row in between."""
+    marks = attrgetter("generation", "birth", "floor", "repaired_to")
+    return after.revision >= before.revision and marks(after) == marks(before)

@@ -53,6 +53,8 @@ class SelectionAudit(Audit):
 
     async def first_look(self) -> None:
         await super().first_look()
+        if unplaced := await self.selected.unplaced.count_keys():
+            self.not_compared["documents whose id does not give their source's key"] = unplaced
         async for _, row in self.staged.found_rows():
             self.seen.add([(row.key, row.found)])
 

@@ -52,11 +52,10 @@ class Selection:
             fields = self.shape.fields_in(key, self.values)
         return fields is not None and all(self.has(name, fields.get(name)) for name in self.values)
 
-    def has_document(self, document_id: str) -> bool:
-        """Returns whether a sink's document is of a source item that it covers, as far as its id tells."""
+    def source_of(self, document_id: str) -> Key | None:
+        """Returns the key of the item behind a sink's document, if its id tells."""
         assert isinstance(self.projection, ProjectorPlan)
-        key = _source_key(self.projection, document_id)
-        return key is not None and self.has_key(key)
+        return _source_key(self.projection, document_id)
 
     def source_fields(self, feed: Feed) -> dict[str, str]:
         """Returns the field of the source item that gives each selected field, where there is one."""
@@ -135,8 +134,10 @@ def _source_key(projector: ProjectorPlan, document_id: str) -> Key | None:
     kinds = kinds or [_KIND_OF_KEY_TYPE[attribute.type] for attribute in entity.table.key]
     if "!" in document_id:
         return None
+    texts = document_id.split(":")
+    del texts[len(texts) - projector.rows.nesting :]  # an element's places in its lists
     try:
-        parts = [_id_part(kind, text) for kind, text in zip(kinds, document_id.split(":"), strict=True)]
+        parts = [_id_part(kind, text) for kind, text in zip(kinds, texts, strict=True)]
     except ValueError:
         return None
     if projector.key:

@@ -17,7 +17,7 @@ from tailrace.operators.delivery.identity import document_id
 from tailrace.operators.protocols import Contribution, OperatorContext, Output, ReceiveRows
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.projections import Feed, ProjectorPlan, Top, ViewPlan
-from tailrace.plan.values import Key, Value
+from tailrace.plan.values import Key, Value, digest
 from tailrace.state.failures import RecordFailure, detached
 from tailrace.state.keys import top_index_partition
 from tailrace.state.value_keys import values_partition
@@ -83,7 +83,7 @@ def bookkeeping_partitions(view: ViewPlan, row: Key) -> list[str]:
     tops = [top for top in view.stream_aggregates if isinstance(top, Top) and top.refill_from != "none"]
     return [
         *(top_index_partition(view.name, top.attribute, row) for top in tops),
-        *(values_partition(view.name, attribute, row) for attribute in view.distincts),
+        *(values_partition(view.name, attribute, digest(*row)) for attribute in view.distincts),
     ]
 
 
@@ -96,6 +96,7 @@ class StagedSelection(StagedProjection):
         self.selection = selection
         self.context = context
         self.sources = spill.multimap()  # by row: each item's table, as declared, and key
+        self.unplaced = spill.multimap()  # a sink's documents whose ids do not say whose they are
         self._operators.outputs = [self._listing_selected(output) for output in self._operators.outputs]
 
     def add_found(self, table: str, items: ScanPage) -> None:
@@ -121,14 +122,14 @@ class StagedSelection(StagedProjection):
     def _listing_selected(self, output: Output) -> Output:
         if output.lister is None:
             return output
-        return replace(output, lister=_SelectedDocuments(self.selection, output, self.sources))
+        return replace(output, lister=_SelectedDocuments(self.selection, output, self.sources, self.unplaced))
 
 
 def only_document(selection: Selection) -> str | None:
     """Returns the id of the one document that a selection can cover, if it has only one spelling."""
     projector = selection.projection
     key = selection.whole_key
-    if key is None or not isinstance(projector, ProjectorPlan):
+    if key is None or not isinstance(projector, ProjectorPlan) or projector.element:
         return None
     if any(slot.case or slot.width or slot.kind != "text" for slot in selection.shape.slots):
         return None
@@ -142,6 +143,7 @@ class _SelectedDocuments:
     selection: Selection
     output: Output
     expected: DiskMultimap
+    unplaced: DiskMultimap
 
     async def list_rows(self, receive: ReceiveRows) -> None:
         assert self.output.lister
@@ -153,4 +155,9 @@ class _SelectedDocuments:
 
     def _is_selected(self, row: tuple[Key, Any]) -> bool:
         key, _ = row
-        return self.selection.has_document(str(key[0])) or key in self.expected
+        if key in self.expected:
+            return True
+        source = self.selection.source_of(str(key[0]))
+        if source is None:
+            self.unplaced.add([(key, None)])
+        return source is not None and self.selection.has_key(source)
