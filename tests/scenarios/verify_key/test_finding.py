@@ -317,3 +317,14 @@ async def test_a_document_that_may_or_may_not_be_selected_is_not_passed_over_in_
     verdict = (await by_key(world, "documents", f"tenant={tenant}")).verdict
     assert verdict.rows == 1
     assert verdict.not_compared == ["documents whose id does not give their source's key (1 row)"]
+
+
+@virtual
+async def test_what_cannot_be_read_back_is_not_called_empty():
+    @tr.consumer(Event)
+    async def calls(change: tr.Change[Event]) -> None:
+        pass
+
+    report = await by_key(await built(calls), "calls", "tenant=t1")
+    assert report.verdict.skipped == "its destination cannot be read back"
+    assert not report.is_empty

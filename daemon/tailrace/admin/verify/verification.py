@@ -96,8 +96,8 @@ class Verification:
         audits = []
         for projection in self.projections:
             state = fleet.state(projection.name)
-            audit = self._open_audit(projection, state, table, spill)
-            operators = audit.staged.operators
+            staged = self._stage(projection, state, table, spill)
+            operators = staged.operators
             verdict = verdicts[projection.name]
             verdict.note = _note(projection, state, records.get(projection.name))
             if operators.verifiable and fleet.builds(projection.name):
@@ -109,7 +109,7 @@ class Verification:
             except _NotComparable as reason:
                 verdict.skipped = str(reason)
             else:
-                audits.append(audit)
+                audits.append(self._audit(staged, spill))
         return audits
 
     def _with_what_they_read(self) -> set[str]:
@@ -136,11 +136,13 @@ class Verification:
 
     # The steps that a verify by key takes in its own way.
 
-    def _open_audit(
+    def _stage(
         self, projection: Projection, state: ProjectionState, table: StateTable, spill: Spill
-    ) -> Audit:
-        operators = self.app.operators(projection, state, table)
-        return Audit(StagedProjection(projection, state, operators, spill), spill)
+    ) -> StagedProjection:
+        return StagedProjection(projection, state, self.app.operators(projection, state, table), spill)
+
+    def _audit(self, staged: StagedProjection, spill: Spill) -> Audit:
+        return Audit(staged, spill)
 
     def _examination(self, context: ScanContext, catch_up: CatchUp, audits: list[Audit]) -> Examination:
         return Examination(self.app, context, catch_up, audits)

@@ -23,6 +23,7 @@ from tailrace.backfill.catch_up import CatchUp
 from tailrace.backfill.context import ScanContext
 from tailrace.backfill.heartbeat import BuildHeartbeat
 from tailrace.backfill.spill import Spill
+from tailrace.backfill.staged_rows import StagedProjection
 from tailrace.plan.projections import Projection
 from tailrace.state.leases import BuildProgress
 from tailrace.state.projection_state import ProjectionState
@@ -110,11 +111,14 @@ class _Look(Verification):
         self.report = KeyReport(self.selection, Verdict(self.selection.projection.name), self.routes)
         return await super()._attempt(table)
 
-    def _open_audit(
+    def _stage(
         self, projection: Projection, state: ProjectionState, table: StateTable, spill: Spill
-    ) -> Audit:
-        context = self.app.operator_context(projection, state, table)
-        return SelectionAudit(StagedSelection(self.selection, context, spill), spill)
+    ) -> StagedProjection:
+        return StagedSelection(self.selection, self.app.operator_context(projection, state, table), spill)
+
+    def _audit(self, staged: StagedProjection, spill: Spill) -> Audit:
+        assert isinstance(staged, StagedSelection)
+        return SelectionAudit(staged, spill)
 
     def _examination(self, context: ScanContext, catch_up: CatchUp, audits: list[Audit]) -> Examination:
         (audit,) = audits
