@@ -5,7 +5,8 @@ import random
 
 # Ours alone: a user's `random.seed` must not give two workers one name, and the simulator seeds it.
 chance = random.Random()
-os.register_at_fork(after_in_child=chance.seed)  # or forked writers would retry in step
+if hasattr(os, "register_at_fork"):  # not on Windows
+    os.register_at_fork(after_in_child=chance.seed)  # or forked writers would retry in step
 
 FIRST_DELAY = 0.025
 LONGEST_DELAY = 5.0

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from decimal import Decimal
-from functools import partial
+from functools import partial, singledispatch
 
 import pytest
 
@@ -119,6 +119,35 @@ async def by_an_argument(function, change):
     function(change)
 
 
+HANDLERS = {"created": [helper]}
+
+
+async def by_a_table(change):
+    HANDLERS[change.event][0](change)
+
+
+async def by_a_default(change, then=helper):
+    then(change)
+
+
+@singledispatch
+def dispatched(change):
+    pass
+
+
+dispatched.register(tr.Change, helper)
+
+
+async def by_dispatch(change):
+    dispatched(change)
+
+
+async def by_a_pattern(change):
+    match change:
+        case tr.Change(raw_new=raw):
+            return raw
+
+
 @pytest.mark.parametrize(
     ("function", "options", "expected"),
     [
@@ -126,6 +155,7 @@ async def by_an_argument(function, change):
         (by_a_helper, {}, True),
         (by_a_method, {}, True),
         (partial(by_an_argument, helper), {}, True),
+        *((function, {}, True) for function in (by_a_table, by_a_default, by_dispatch, by_a_pattern)),
         (by_another_method, {}, False),
         (by_another_method, {"raw": True}, True),
     ],
@@ -133,3 +163,25 @@ async def by_an_argument(function, change):
 def test_the_compiler_sees_which_consumers_read_raw_images(function, options, expected):
     plan = load_plan([tr.consumer(Post, name="c", **options)(function)])
     assert plan.projections["c"].reads_raw is expected
+
+
+def test_a_reader_of_raw_images_gets_a_put_that_changes_only_an_undeclared_attribute():
+    audit = tr.consumer(Post, name="audit")(directly)
+    harness = Harness([audit])
+    item = {"PK": "POST#p", "SK": "POST", "postId": "p"}
+    for version in (item | {"role": "admin"}, item):
+        harness.put(version)
+        harness.rows(Post)
+    assert [change.raw_new.get("role") for change in harness.calls(audit)] == ["admin", None]
+
+
+def test_a_mapper_that_hands_its_row_to_to_json_reads_the_derived_fields():
+    def as_json(post):
+        return {"body": tr.to_json({"post": post})}
+
+    def as_text(post):
+        return {"body": repr(post)}
+
+    plan = load_plan([tr.projector(Post, sink="memory")(mapper) for mapper in (as_json, as_text)])
+    assert plan.projections["as_json"].derived_read == {"likes", "lastLiker"}
+    assert plan.projections["as_text"].derived_read == set()

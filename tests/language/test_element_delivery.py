@@ -245,3 +245,49 @@ def test_a_list_with_something_else_than_a_map_is_a_dead_letter():
 )
 def test_what_an_element_cannot_have_is_refused(declared, advice):
     assert advice in problem_of(declared)
+
+
+def test_the_changes_add_up_across_a_version_that_is_at_fault():
+    watching = consumer()
+    harness = Harness([watching])
+    harness.put(order("1", "a", "b"), Order(orderId="1", lines=[{"sku": "a"}, None]), order("1", "a"))
+    events = [("created", "a"), ("created", "b"), ("removed", "a"), ("removed", "b"), ("created", "a")]
+    assert told(harness.calls(watching)) == events
+    assert len(harness.dead_letters()) == 1
+
+    mapper = DocumentMapper(load_plan([lines]).projections["lines"])
+    spoiled = record_of("ab", "a" * 1001)
+    records, fault, _ = mapper.records(spoiled, 2, "key", every_change=True)
+    assert fault
+    assert [(record.event, record.document) for record in records] == [("removed", None)] * 2
+
+
+def test_an_element_that_the_filter_cannot_read_holds_up_no_other():
+    watching = consumer(where=Line.sku.ne("hidden"))
+    harness = Harness([watching])
+    harness.put(order("1", "a"), order("1", "a", 2, "c"), order("1", "2", "c"))
+    events = [("created", "a"), ("created", "c"), ("removed", "a"), ("created", "2")]
+    assert told(harness.calls(watching)) == events
+    assert len(harness.dead_letters()) == 1
+
+
+def test_no_call_sees_what_another_has_done_to_its_change():
+    seen = []
+
+    @tr.consumer(Line)
+    async def take(change):
+        seen.append(change.raw_new.pop("orderId"))
+
+    harness = Harness([take])
+    harness.put(order("1", "a", "b"))
+    assert (harness.dead_letters(), seen) == ([], ["1", "1"])
+
+
+def test_an_element_has_no_items_and_inherits_only_when_told_to():
+    with pytest.raises(tr.UsageError, match="read the entity that holds it"):
+        Harness([lines]).rows(Line)
+
+    class Forgetful(tr.Element, of=Order.lines):
+        day = Order.day
+
+    assert "day = tr.inherit(Order.day)" in problem_of(consumer(Forgetful))

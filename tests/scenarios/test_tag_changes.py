@@ -10,7 +10,7 @@ from tailrace import Attr
 from tailrace.dynamo.codec import encode_item
 from tailrace.dynamo.images import NO_IMAGE, Image
 from tailrace.errors import BadRecord
-from tailrace.operators.delivery.consumer_changes import changes_for
+from tailrace.operators.delivery.consumer_changes import as_change, followed_changes
 from tailrace.operators.delivery.mapping import DocumentMapper
 from tailrace.plan.changes import LogRecord
 from tests.scenarios.models import recorder
@@ -106,10 +106,11 @@ def change_of(entity, old, new):
 
 def called_with(projector, old, new):
     """Returns the event that the function would get, or the reason for its dead letter, or None."""
-    try:
-        (change,) = changes_for(projector, change_of(projector.entity, old, new), "") or [None]
-    except BadRecord as error:
-        return str(error)
+    record = change_of(projector.entity, old, new)
+    changes, fault = followed_changes(projector, record)
+    if fault:
+        return str(fault)
+    (change,) = [as_change(projector, record, rows, "") for rows in changes] or [None]
     assert not change or (change.old is None) == (change.event == "created")
     return change and change.event
 

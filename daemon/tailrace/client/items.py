@@ -112,6 +112,11 @@ def with_keys_and_tag(
         tag_attribute, first_tag = entity.tag
         tag = apply_changes(item, changes).get(tag_attribute, {}).get("S")
         if tag not in entity.tag_values:
+            if changes.get(tag_attribute):
+                raise InvalidWrite(
+                    f"{tag_attribute} is the type attribute of {entity.name}; "
+                    f"give it {' or '.join(entity.tag_values)}, or leave it out"
+                )
             changes[tag_attribute] = encode(first_tag)
     changes |= _index_keys(Image(entity, key, apply_changes(item, changes)))
     stored = apply_changes(item, changes)

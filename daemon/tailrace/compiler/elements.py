@@ -9,6 +9,7 @@ from tailrace.compiler.problems import DeclarationError
 from tailrace.compiler.resolver import Resolver
 from tailrace.model.elements import Element, ElementOptions, Inherited
 from tailrace.model.entities import Attr, Derived
+from tailrace.model.fields import Field
 from tailrace.plan.entities import EntityPlan, FieldOf, FieldPlan
 from tailrace.plan.keys import KeyShape
 
@@ -31,6 +32,10 @@ def lower_element(resolver: Resolver, model: type[Element]) -> EntityPlan:
                 fields[name] = _inherited(resolver, name, declared.source, listed_in.rows)
             else:
                 fields[name] = lower_field(model, name)
+    for base in model.__mro__:
+        for name, value in vars(base).items():
+            if isinstance(value, Field):
+                problems.add(f"{label}.{name}", f"it only names a field; write {name} = tr.inherit({value})")
     check_computed_cycles(problems, model)
     check_places(problems, label, fields.values())
 

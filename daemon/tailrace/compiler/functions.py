@@ -19,7 +19,8 @@ from tailrace.compiler.fingerprints.modules import UserModules, namespace_of
 from tailrace.compiler.fingerprints.reads import RowReads
 from tailrace.compiler.fingerprints.settings import process_settings
 from tailrace.compiler.problems import DeclarationError
-from tailrace.model.entities import Attr, Computed
+from tailrace.compiler.reach import Reach
+from tailrace.model.entities import Attr, Computed, Derived
 from tailrace.model.functions import SourceSummary, short_digest
 from tailrace.model.members import ExpiresMember
 from tailrace.model.projectors import Declared
@@ -105,6 +106,12 @@ def _fingerprint(
     try:
         if not isinstance(declared, ExpiresMember):  # which is given values, and no row
             reads.follow(declared.function)
+            if reads.everything and Reach(declared.function, modules).includes(
+                "tailrace.json_form", "to_json"
+            ):
+                # Other code that is handed a row sees no derived field unless it names one.
+                fields = reads.model._tr_fields
+                reads.names.update(name for name in fields if isinstance(fields[name], Derived))
         settings = process_settings(modules)
         subject = Subject(reads, field, modules, folder, declared.first_seen, home, settings)
         described, hidden = describe(declared.function, subject)

@@ -137,7 +137,7 @@ class _Subject(NamedTuple):
         if self.test == "contains" and kind.name in ("list", "set"):
             return kind.element or ANY, f"an element of {self.label}"
         if _SUITS.get(self.test) is _ORDERED and kind.name in NUMBERS:
-            return DECIMAL, self.label  # a bound on whole numbers need not be whole
+            return DECIMAL, f"a bound on {self.label}"  # a bound on whole numbers need not be whole
         return kind, self.label
 
     def check_operand(self, kind: Kind) -> None:

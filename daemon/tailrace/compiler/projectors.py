@@ -11,7 +11,7 @@ from tailrace.compiler.functions import code_of, lower_function, takes_one
 from tailrace.compiler.kinds import is_typed_dict, kind_of, record_hints, resolve, without_none
 from tailrace.compiler.options import flag, follows, plain_name, several
 from tailrace.compiler.problems import DeclarationError, show
-from tailrace.compiler.raw_reads import names_raw_images
+from tailrace.compiler.reach import Reach
 from tailrace.compiler.resolver import Resolver
 from tailrace.errors import BadRecord
 from tailrace.model.aliases import aliased
@@ -74,7 +74,9 @@ def _with_consumer(resolver: Resolver, declared: Declared[Any, Any], plan: Proje
     with problems.at(label):
         raw = options.get("raw")
         if raw is None:
-            raw = names_raw_images(declared.function, UserModules([declared.declared_in]))
+            # Where this misses a read, a partial image fails loudly.
+            reach = Reach(declared.function, UserModules([declared.declared_in]))
+            raw = bool({"raw_old", "raw_new"} & (reach.names | reach.texts))
         plan = replace(plan, reads_raw=flag("raw", raw))
     return replace(plan, consumer=declared.function)
 
@@ -83,7 +85,8 @@ def _require_possible_updates(plan: ProjectorPlan, element: EntityPlan) -> None:
     """Refuses a consumer that waits for an element's own fields to be updated, which they never are."""
     why = f"a {element.name} has no key, so an edited one is removed and created"
     for name in plan.watched:
-        if element.fields[name].attribute:
+        behind = [field.name for field in element.fields_behind([name]) if field.rows is element]
+        if not any(element.fields[read].inherited for read in behind):
             raise DeclarationError(f"{why}; leave {element.name}.{name} out of fields=")
     inherits = any(field.inherited for field in element.fields.values())
     if set(plan.follows.events) == {"updated"} and not inherits:

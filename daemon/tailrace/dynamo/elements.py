@@ -49,12 +49,13 @@ def source_rows(rows: EntityPlan, item: Image) -> Iterator[Image]:
 
 
 def inherited_values(element: Image) -> dict[str, Value]:
-    """Returns its inherited fields, but for any at fault: those harm only a function that reads them."""
+    """Returns its inherited fields, which its siblings share. One at fault harms only what reads it."""
+    assert isinstance(element, ElementImage)
     values = {}
     for name, field in element.entity.fields.items():
         if field.inherited:
             with suppress(BadRecord):
-                values[name] = element[name]
+                values[name] = element.around[field.inherited.rows][field.inherited.name]
     return values
 
 

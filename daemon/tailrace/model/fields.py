@@ -58,8 +58,17 @@ class Field(Generic[E_co, T_co]):
 
     if TYPE_CHECKING:
 
+        @overload
+        def eq(self: "Field[E, Number | None]", value: "Operand[Number]") -> Predicate[E]: ...
+        @overload
         def eq(self, value: "Operand[T_co]") -> Predicate[E_co]: ...
+        def eq(self, value: object) -> Predicate[Any]: ...
+
+        @overload
+        def ne(self: "Field[E, Number | None]", value: "Operand[Number]") -> Predicate[E]: ...
+        @overload
         def ne(self, value: "Operand[T_co]") -> Predicate[E_co]: ...
+        def ne(self, value: object) -> Predicate[Any]: ...
 
     else:
         # A missing value is reported with the other declaration errors.
@@ -109,7 +118,11 @@ class Field(Generic[E_co, T_co]):
         """Both ends are included."""
         return Predicate("between", (self, low, high))
 
-    def is_in(self, values: "Iterable[Operand[T_co]]") -> Predicate[E_co]:
+    @overload
+    def is_in(self: "Field[E, Number | None]", values: "Iterable[Operand[Number]]") -> Predicate[E]: ...
+    @overload
+    def is_in(self, values: "Iterable[Operand[T_co]]") -> Predicate[E_co]: ...
+    def is_in(self, values: Iterable[object]) -> Predicate[Any]:
         given: object = values
         if isinstance(values, Iterator):
             given = list(values)  # the models may be compiled more than once

@@ -1,6 +1,7 @@
 """Finds the part of a plan that a declaration was lowered to."""
 
 from tailrace.errors import UsageError
+from tailrace.model.elements import Element
 from tailrace.model.relations import Relation
 from tailrace.model.rows import Row
 from tailrace.plan.entities import EntityPlan
@@ -16,6 +17,10 @@ def rows_of(plan: Plan, model: type[Row]) -> EntityPlan:
         return found.rows
     if isinstance(found, EntityPlan):
         return found
+    if isinstance(model, type) and issubclass(model, Element):
+        raise UsageError(
+            f"{model.__name__} is a map in a list, and has no items; read the entity that holds it"
+        )
     raise _unknown(model, "an entity or a view")
 
 

@@ -39,6 +39,8 @@ tr.count(Post, on="deleted")  # wrong
 tr.count(Post, where=Post.body == "x")  # wrong
 tr.children(Thread, Post, mode="mutation")  # wrong
 Task.status.eq(3)  # wrong
+Post.score.eq(0) | Post.score.ne(1) | Post.score.is_in([1, 2])
+Post.score.eq("0")  # wrong
 Task.status.eq()  # wrong
 Task.status.eq("a") & Post.body.truthy()  # wrong
 Post.score.gt("1")  # wrong

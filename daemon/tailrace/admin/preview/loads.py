@@ -1,6 +1,5 @@
 """How many rows a rebuild writes for a projection, and at what cost, scaled up from a sample."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -11,7 +10,6 @@ from tailrace.budget import MemoryBudget
 from tailrace.dynamo.codec import item_size
 from tailrace.dynamo.images import as_created, image_of
 from tailrace.dynamo.weights import json_weight
-from tailrace.errors import BadRecord
 from tailrace.operators.aggregate.costs import publishing_units
 from tailrace.operators.aggregate.derive import AggregateDeriver
 from tailrace.operators.aggregate.folding import Tally
@@ -19,7 +17,7 @@ from tailrace.operators.aggregate.layout import AggregateLayout, layout_of
 from tailrace.operators.aggregate.samples import AggregateSamples
 from tailrace.operators.copy.derive import CopyDeriver
 from tailrace.operators.costs import TRANSACTION_FACTOR, WRITES_IN_A_TRANSACTION, write_units
-from tailrace.operators.delivery.consumer_changes import changes_for
+from tailrace.operators.delivery.consumer_changes import followed_changes
 from tailrace.operators.delivery.mapping import DocumentMapper
 from tailrace.operators.samples import unconnected_state_table
 from tailrace.plan.entities import TablePlan
@@ -52,8 +50,7 @@ def _delivery_load(projector: ProjectorPlan, sample: Sample) -> Load:
     for key, json in sample.json_items:
         record = as_created(projector.entity.table.declared, key, json)
         if projector.consumer:
-            with suppress(BadRecord):  # a dead letter, and no call
-                delivered += len(changes_for(projector, record, idempotency_key=""))
+            delivered += len(followed_changes(projector, record).changes)
         else:
             delivered += len(mapper.documents(record).by_id)
     return Load(rows=sample.scale * delivered)

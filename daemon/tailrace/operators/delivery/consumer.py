@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -10,13 +10,14 @@ from tailrace.dynamo.codec import decode_item
 from tailrace.dynamo.images import Image, Side, images_of, undecoded
 from tailrace.errors import BadRecord, TailraceError
 from tailrace.operators.comparison import Row
-from tailrace.operators.delivery.consumer_changes import changes_for, is_followed
+from tailrace.operators.delivery.consumer_changes import as_change, followed_changes, is_followed
+from tailrace.operators.delivery.element_changes import RowChange
 from tailrace.operators.delivery.identity import backfill_key, change_key
 from tailrace.operators.delivery.raw_items import RecordedItem
 from tailrace.operators.delivery.retrying import with_retries
 from tailrace.operators.delivery.source_items import SourceItem, source_record
 from tailrace.operators.protocols import Contribution, LetterStays, OperatorContext
-from tailrace.plan.changes import Change, LogRecord, ordinal_of
+from tailrace.plan.changes import LogRecord, ordinal_of
 from tailrace.plan.projections import ProjectorPlan
 from tailrace.plan.values import Item, Key, same
 from tailrace.sources.log import Position
@@ -113,32 +114,21 @@ class ConsumerCaller:
 
     async def _call(self, record: LogRecord, idempotency_key: str) -> None:
         """Raises `BadRecord` if the change is a dead letter, once each of its elements has had its call."""
-        derive = partial(self._context.derive, lambda: self._changes(record, idempotency_key))
-        unused = dict(enumerate(await with_retries(derive, self._dynamo)))
-
-        async def attempt(index: int) -> None:
-            # A retry gets a new change, since the function may have altered the last one's values.
-            change = unused.pop(index, None) or (await derive())[index]
-            await self._call_once(change, record)
-
-        faults = []
-        for index in list(unused):
+        derive = partial(self._context.derive, lambda: followed_changes(self.projector, record))
+        changes, fault = await with_retries(derive, self._dynamo)
+        record.images.clear()  # or each would stay decoded until its whole batch is done
+        for rows in changes:
             try:
-                await with_retries(partial(attempt, index), self._dynamo)
-            except BadRecord as fault:
-                faults.append(str(fault))
-        if faults:
-            raise BadRecord(faults[0])
+                await with_retries(partial(self._call_once, record, rows, idempotency_key), self._dynamo)
+            except BadRecord as error:
+                fault = fault or error
+        if fault:
+            raise BadRecord(*fault.args)
 
-    def _changes(self, record: LogRecord, idempotency_key: str) -> list[Change[Any]]:
-        try:
-            return changes_for(self.projector, record, idempotency_key)
-        finally:
-            record.images.clear()  # or each would stay decoded until its whole batch is done
-
-    async def _call_once(self, change: Change[Any], record: LogRecord) -> None:
+    async def _call_once(self, record: LogRecord, rows: RowChange, idempotency_key: str) -> None:
         function = self.projector.consumer
         assert function is not None
+        change = as_change(self.projector, record, rows, idempotency_key)
         try:
             await call_async(self.projector.name, lambda: function(change))
         except Raised as raised:

@@ -4,52 +4,66 @@ from typing import Any
 
 from tailrace.dynamo.images import Image, images_of
 from tailrace.errors import BadRecord
-from tailrace.operators.delivery.element_changes import RowChange, element_changes
+from tailrace.operators.delivery.element_changes import RowChange, RowChanges, element_changes
 from tailrace.operators.delivery.identity import element_key
 from tailrace.operators.delivery.raw_items import RecordedItem
 from tailrace.operators.delivery.source_items import event_between, fault_of_change
-from tailrace.plan.changes import EVENTS, Change, Event, LogRecord
+from tailrace.plan.changes import Change, Event, LogRecord
 from tailrace.plan.projections import ProjectorPlan
 from tailrace.plan.values import pack, same
 from tailrace.rows.source_items import is_own_write, usable
 
 
-def changes_for(projector: ProjectorPlan, record: LogRecord, idempotency_key: str) -> list[Change[Any]]:
-    """Those of the record's changes that the function follows. Raises `BadRecord` if the item is at fault."""
-    changes: list[Change[Any]] = []
-    item = None
-    for old, new in _followed(projector, record):
-        event = event_between(old, new)
-        key = idempotency_key
-        if projector.element:
-            place = next(row.key for row in (new, old) if row is not None)
-            key = element_key(idempotency_key, f"{event} {pack(place).decode()}")
-        item = item or RecordedItem(projector.entity.table, record)
-        changes.append(
-            Change(event, _instance(old), _instance(new), key, record.expired, not record.token, raw=item)
+def followed_changes(projector: ProjectorPlan, record: LogRecord) -> RowChanges:
+    """The record's changes that the function is called for, and why it is a dead letter, if it is."""
+    old, new = images_of(projector.entity, record)
+    if (old is None and new is None) or _is_own_write(projector, record, usable(old), usable(new)):
+        return RowChanges([])
+    if projector.element:
+        changes, fault = element_changes(projector, old, new)
+    elif fault := fault_of_change(record, old, new):
+        return RowChanges([], fault if _might_follow(projector, record, old, new) else None)
+    elif usable(old) is None and new is None:
+        return RowChanges([])
+    else:
+        changes = [RowChange(usable(old), new)]
+    try:
+        return RowChanges(
+            [change for change in changes if _passes_filters(projector, record, *change)], fault
         )
-    return changes
+    except BadRecord as error:
+        return RowChanges([], error)
 
 
 def is_followed(projector: ProjectorPlan, record: LogRecord) -> bool:
     """Whether the record leads to a call, or to a dead letter in its place."""
-    try:
-        return bool(_followed(projector, record))
-    except BadRecord:
+    changes, fault = followed_changes(projector, record)
+    return bool(changes or fault)
+
+
+def as_change(projector: ProjectorPlan, record: LogRecord, rows: RowChange, key: str) -> Change[Any]:
+    """Returns the argument for one call, given the record's idempotency key. The function may alter it."""
+    old, new = rows
+    event = event_between(old, new)
+    if projector.element:
+        place = next(row.key for row in (new, old) if row is not None)
+        key = element_key(key, f"{event} {pack(place).decode()}")
+    item = RecordedItem(projector.entity.table, record)
+    return Change(event, _instance(old), _instance(new), key, record.expired, not record.token, raw=item)
+
+
+def _is_own_write(projector: ProjectorPlan, record: LogRecord, old: Image | None, new: Image | None) -> bool:
+    """Whether the function would see no difference but in derived fields that it does not name."""
+    if not is_own_write(record, old, new, projector.derived_read):
+        return False
+    if not projector.reads_raw or record.partial:
         return True
-
-
-def _followed(projector: ProjectorPlan, record: LogRecord) -> list[RowChange]:
-    old, new = images_of(projector.entity, record)
-    if fault := fault_of_change(record, old, new):
-        if _might_follow(projector, record, old, new):
-            raise BadRecord(*fault.args)
-        return []
-    old = usable(old)
-    if (old is None and new is None) or is_own_write(record, old, new, projector.derived_read):
-        return []
-    changes = element_changes(projector, old, new) if projector.element else [RowChange(old, new)]
-    return [change for change in changes if _passes_filters(projector, record, *change)]
+    item = RecordedItem(projector.entity.table, record)
+    before, after = item.old or {}, item.new or {}
+    declared = {*projector.entity.attributes}
+    for index in projector.entity.indexes.values():
+        declared.update(index.attributes)
+    return all(same(before.get(name), after.get(name)) for name in (before | after).keys() - declared)
 
 
 def _passes_filters(
@@ -68,7 +82,7 @@ def _passes_filters(
 def _instance(image: Image | None) -> Any:
     if image is None:
         return None
-    return image.entity.instantiate(image)
+    return image.entity.instantiate(image.private_copy())
 
 
 def _might_follow(projector: ProjectorPlan, record: LogRecord, old: Image | None, new: Image | None) -> bool:
@@ -76,8 +90,6 @@ def _might_follow(projector: ProjectorPlan, record: LogRecord, old: Image | None
     events: list[Event] = []
     if new is None or usable(old) is not None:
         events.append("removed")
-    if new is not None and not is_own_write(record, old, new, projector.derived_read):
+    if new is not None and not _is_own_write(projector, record, old, new):
         events.append("created" if old is None else "updated")
-    if events and projector.element:
-        events = list(EVENTS)  # any change to the item can add and remove elements
     return any(projector.follows.wants(event, record.expired) for event in events)

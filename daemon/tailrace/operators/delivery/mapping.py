@@ -91,7 +91,9 @@ class DocumentMapper:
         fault = new.fault
         if every_change:
             fault = fault or fault_of_change(record, before, after)
-            if fault or is_own_write(record, usable(before), after, self.projector.derived_read):
+            # An item at fault has no elements, so those that it had are removed.
+            withheld = fault and not self.projector.element
+            if withheld or is_own_write(record, usable(before), after, self.projector.derived_read):
                 return MappedChange([], fault, clears_failure=False)
         elif same(old.by_id, new.by_id):
             # A document that the sink rejected is still absent, since it is not sent again.

@@ -16,8 +16,8 @@ class RecordedItem:
 
     def __init__(self, table: TablePlan, record: LogRecord) -> None:
         self.key: dict[str, Scalar] = dict(zip((part.name for part in table.key), record.key, strict=True))
-        self._old = bytes(record.old)
-        self._new = bytes(record.new)
+        self._old = record.old
+        self._new = record.new
         self._partial = record.partial
 
     @cached_property
@@ -28,7 +28,7 @@ class RecordedItem:
     def new(self) -> dict[str, Value] | None:
         return self._decoded(self._new)
 
-    def _decoded(self, image: bytes) -> dict[str, Value] | None:
+    def _decoded(self, image: msgspec.Raw) -> dict[str, Value] | None:
         if not image:
             return None
         if self._partial:
