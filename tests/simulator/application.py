@@ -33,6 +33,7 @@ class Application:
         self.serial = 0
         self.has_several_tables = False
         self.deadlines = []  # of which each entry gets one, if there are any
+        self.writes_under_way = 0
         self.may_remove = False
         self.owners_read = []
         self.expired_groups = []
@@ -182,8 +183,10 @@ class ClientApplication(Application):
         if self.rng.random() < 0.85:
             writes = self._held
             self._held = []
+            self.writes_under_way += 1
             with suppress(*self.refusals):  # the oracle reads the table
                 await self._client.transact(*writes)
+            self.writes_under_way -= 1
 
 
 def _identify(key):

@@ -67,6 +67,7 @@ class Simulation:
         world = self.world
         for rebuild in self.rebuilds:
             await world.wait_for(partial(_is_at_rest, rebuild), "a rebuild did not end")
+        await world.wait_for(lambda: not world.application.writes_under_way, "a write did not end")
         delay = 0
         if self.kind == "late records":
             delay = _LATE_RECORD_SECONDS
