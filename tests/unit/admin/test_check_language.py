@@ -13,6 +13,7 @@ from tailrace.admin.discover.discovery import discover_models
 from tailrace.admin.iam import least_privilege_policy
 from tailrace.admin.init import SetupWarning, TtlEnabled, initialize
 from tailrace.admin.preview.estimate import preview_rebuild
+from tailrace.backfill.options import BuildOptions
 from tailrace.compiler.loading import load_plan
 from tailrace.dynamo.calls import Dynamo
 from tailrace.settings import Settings
@@ -322,6 +323,27 @@ async def test_a_preview_counts_elements_and_values_and_no_expired_row():
         "picked": 20,
     }
     assert loads["daily"].write_units == pytest.approx(2 * (10 + 2), rel=0.05)  # values, the row and its mark
+
+
+@virtual
+async def test_a_preview_takes_what_a_sparse_row_retains_for_no_change():
+    class Ever(tr.View, pk="EVER", sk="EVER", sparse=True):
+        now = tr.count(Order)
+        cities = tr.distinct(Order.city, lifetime=True)
+        orders = tr.count(Order, lifetime=True)
+
+    world = World([Ever])
+    world.put(order("a"), order("b"))
+    assert await world.catch_up()
+    world.delete(order("a"))
+    assert await world.catch_up()
+    deployment = world.app()
+    options = BuildOptions(by_command=True, adopt=True)
+    (estimate,) = (await preview_rebuild(deployment, deployment.projections, options)).projections
+    assert [rows.count for rows in estimate.previews[0].changes.by_verb.values()] == [0, 0, 0]
+
+    world.delete(order("b"))
+    assert await findings(world) == ([], []), "a table with only derived rows is no sign of wrong keys"
 
 
 def test_what_discover_prints_for_several_tables_is_clean(tmp_path):

@@ -74,7 +74,8 @@ class Census:
         for count in self.counts.entities:
             self._report_tags(count, findings)
         any_matched = any(count.matched for count in self.counts.entities)
-        if self.counts.items and self.counts.entities and not any_matched:
+        has_own_items = self.counts.items > self.counts.derived_rows
+        if has_own_items and self.counts.entities and not any_matched:
             findings.add_warning(
                 "no sampled item matches any entity, so nothing would be built from them; compare the "
                 f"entities' pk=, sk= and tag= with an item of table {self.counts.table}, and check its name"

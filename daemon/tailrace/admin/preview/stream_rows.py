@@ -56,8 +56,7 @@ async def preview_stream_rows(
 async def _scan_tables(
     app: App, table: StateTable, views: Sequence[ViewPlan], stagings: list[StagedProjection]
 ) -> None:
-    """Stages the source items, and the rows that stand in the views' tables."""
-
+    """Stages the source items, the rows that stand in the views' tables, and their bookkeeping."""
     everyone = Stagings(stagings)
 
     async def stage(scanned: TablePlan, page: ScanPage) -> None:
@@ -66,6 +65,10 @@ async def _scan_tables(
 
     for scanned in dict.fromkeys(one for view in views for one in (*view.tables, view.table)):
         await reads.scan(table.dynamo, scanned, app.settings.scan_segments, partial(stage, scanned))
+    # Without its shadow, what a row retains would look like a difference.
+    if table.epoch and any(view.storage.has_shadows and view.retaining for view in views):
+        add = partial(everyone.add_bookkeeping, table.schema)
+        await reads.scan(table.dynamo, table.schema, app.settings.scan_segments, add)
 
 
 async def _preview_view(
