@@ -177,9 +177,13 @@ PLANTS = {
         Kind.WRONG_DELIVERY,
         (
             "operators/delivery/consumer_changes.py",
-            "        record, old, new, projector.derived_read\n",
-            "        record, old, new, ()\n",
+            "or is_own_write(record, old, new, projector.derived_read)",
+            "or is_own_write(record, old, new, ())",
         ),
+    ),
+    "equal maps share an idempotency key": Plant(
+        Kind.WRONG_DELIVERY,
+        ("operators/delivery/consumer_changes.py", "{event} {pack(place).decode()}", "{event}"),
     ),
 }
 
