@@ -146,7 +146,7 @@ PLANTS = {
         (
             "dynamo/elements.py",
             "            yield ElementImage(",
-            "            if element not in around[name][:place]:\n                yield ElementImage(",
+            "            if element not in outer[name][:place]:\n                yield ElementImage(",
         ),
     ),
     "a key in one case is taken to tell items apart": Plant(
