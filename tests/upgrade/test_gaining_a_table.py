@@ -51,7 +51,7 @@ async def test_nothing_is_rebuilt_and_the_outbox_goes_on():
     client = Client(world.plan, world.app().settings, world.store)
     await client.transact(Put(OldTicket(ticketId=ticket.ticketId, hours=1000)))
     formats = {(row["v"], row.get("table")) for row in world.state_rows("OUTBOX#") if row["SK"].isdigit()}
-    assert formats == {(1, None), (2, "archive")}  # the release can still read its own table's
+    assert formats == {(1, "shop"), (2, "archive")}  # the release can still read its own table's
     assert await world.catch_up()
 
     total = world.get(AllHours)

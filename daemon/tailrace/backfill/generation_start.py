@@ -21,6 +21,7 @@ from tailrace.state.checkpoints import WHOLE_SHARD, read_checkpoints, timestamp
 from tailrace.state.generations import read_projection
 from tailrace.state.numbering import Numbering
 from tailrace.state.projection_state import Build, Progress, ProjectionState
+from tailrace.state.real_tables import real_tables, replaced_tables
 
 _STEADY_SECONDS = 600  # a generation that ran this long ends a run of void ones
 
@@ -57,7 +58,7 @@ async def plan_generation_start(
         return _start_at_cut(state, cut)
     if not options.resets(projection):
         state = replace(state, loss=previous.loss)
-        old_lanes = await _old_lanes(context, previous)
+        old_lanes = None if replaced_tables(projection, previous) else await _old_lanes(context, previous)
         if old_lanes is not None:
             return _go_on_from_old_lanes(state, previous, old_lanes, cut, context.logs.registry)
 
@@ -93,6 +94,7 @@ def _state_at_cut(
         definition_data=to_store(projection).data,
         attributes=updated_attributes(projection),
         log=context.logs.id,
+        real_tables=real_tables(projection),
         floor=cut.place.floor,
         finished=cut.place.finished,
         horizon=cut.void_before,

@@ -16,6 +16,7 @@ from tailrace.state.fleet import Fleet, read_fleet
 from tailrace.state.footprints import Footprint, footprint_of
 from tailrace.state.generations import update_fields
 from tailrace.state.projection_state import Halt, ProjectionState
+from tailrace.state.real_tables import real_tables
 from tailrace.state.table import StateTable
 
 log = structlog.get_logger()
@@ -86,7 +87,8 @@ async def settle_definitions(app: App, accepted: Collection[str]) -> None:
             if not state.disabled:
                 problems.append(problem)
         elif is_built and lacks_data(built):
-            await update_fields(table, state, definition_data=data_for(built, projection))
+            data = data_for(built, projection)
+            await update_fields(table, state, definition_data=data, real_tables=real_tables(projection))
     if problems:
         raise UsageError("\n".join(map(str, problems)))
 
@@ -104,6 +106,10 @@ async def _accept(app: App, table: StateTable, state: ProjectionState, projectio
         "definition": stored.text,
         "definition_data": stored.data,
         "attributes": sorted({*state.attributes, *updated_attributes(projection)}),
+        # A table that has been replaced meanwhile must still show.
+        "real_tables": {
+            name: state.real_tables.get(name, real) for name, real in real_tables(projection).items()
+        },
     }
     if state.build:
         fields["definition"] = stored_text(app.plan, projection)

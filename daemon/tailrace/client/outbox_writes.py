@@ -39,8 +39,9 @@ class OutboxHeads:
             numbers[bucket] += 1
             carry = self.by_bucket[bucket].carry
             carried = None if is_carried_whole(self.plan, carry, change.table, change.key) else carry
-            table = outbox.tables.name_in_row(change.table)
-            content = outbox_rows.row_content(table, change.old, change.new, carried, dynamo.clock.now())
+            content = outbox_rows.row_content(
+                change.table.name, outbox.tables.first, change.old, change.new, carried, dynamo.clock.now()
+            )
             row = outbox_rows.row_key(bucket, numbers[bucket]) | content
             require_storable(f"the outbox row for {change.name}", row, _ROW_ADVICE)
             writes.append(actions.put(outbox.state_table, row))
@@ -70,14 +71,11 @@ class OutboxConnection:
         outbox = self._outbox
         just_opened = outbox is None
         if outbox is None:
-            outbox = await open_outbox(self._state_table, self._plan, self._buckets)
+            outbox = await open_outbox(self._state_table, self._plan, self._buckets, as_client=True)
             self._outbox = outbox
         try:
             heads = await outbox.heads(outbox_rows.bucket_of(key, outbox.buckets) for key in keys)
-            # Once there are several tables, the outbox says which of them its rows need not name.
-            gained_tables = not outbox.named_tables and any(head.tables for head in heads.values())
-            as_opened = all(_is_as_opened(outbox, head) for head in heads.values())
-            if as_opened and (just_opened or not gained_tables):
+            if all(_is_as_opened(outbox, head) for head in heads.values()):
                 return OutboxHeads(self._plan, outbox, heads)
         except SetupError:
             if just_opened:

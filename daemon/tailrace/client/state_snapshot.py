@@ -9,7 +9,10 @@ import anyio
 import structlog
 
 from tailrace.dynamo.errors import ServiceError
+from tailrace.errors import UsageError
+from tailrace.plan.entities import setting_name
 from tailrace.plan.projections import Plan
+from tailrace.settings import Settings
 from tailrace.sources.outbox import Outbox, find_outbox
 from tailrace.sources.outbox_attributes import outbox_readers
 from tailrace.state.fleet import read_fleet
@@ -57,8 +60,9 @@ class SnapshotCache:
     Whoever changes what it reads then waits for longer than that, before relying on the clients.
     """
 
-    def __init__(self, plan: Plan, table: StateTable) -> None:
+    def __init__(self, plan: Plan, settings: Settings, table: StateTable) -> None:
         self._plan = plan
+        self._settings = settings
         self._table = table
         self._declares_outbox = bool(outbox_readers(plan))
         self._reading = anyio.Lock()
@@ -94,6 +98,7 @@ class SnapshotCache:
             return StateSnapshot("present", uses_outbox, records)
         except ServiceError as error:
             if error.code == "ResourceNotFoundException":
+                self._require_no_other_tables()
                 return StateSnapshot("missing", uses_outbox=self._declares_outbox)
             if error.code != "AccessDeniedException":
                 raise
@@ -106,6 +111,15 @@ class SnapshotCache:
                 fix=GRANT_POLICY,
             )
         return StateSnapshot("denied", uses_outbox=self._declares_outbox)
+
+    def _require_no_other_tables(self) -> None:
+        """Having found no state table, refuses to go on without one if it was sought under a guessed name."""
+        others = self._settings.tables.keys() - {setting_name(table.declared) for table in self._plan.tables}
+        if others and not self._settings.state_table:
+            raise UsageError(
+                f"there is no state table {self._table.name}, and TAILRACE_TABLES__{min(others)} shows that "
+                "these models are only a part; name the deployment's state table in TAILRACE_STATE_TABLE"
+            ) from None
 
     async def _outbox_is_followed(self) -> bool:
         outbox = await find_outbox(self._table.dynamo, self._table.name, self._plan)

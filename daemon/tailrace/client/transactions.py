@@ -64,7 +64,7 @@ class Planner:
         self._dynamo = dynamo
         self._state = StateTable(dynamo, state_table_of(plan, settings), epoch="")
         self._views = kept_by_client(plan.projections.values())
-        self._snapshots = SnapshotCache(plan, self._state)
+        self._snapshots = SnapshotCache(plan, settings, self._state)
         self._readiness = Readiness(self._state, self._views)
         self._outbox = OutboxConnection(self._state, plan, settings.outbox_buckets)
         views = [rows.view for rows in self._views]

@@ -8,6 +8,7 @@ from tailrace.errors import Gap, SetupError
 from tailrace.plan.projections import Projection
 from tailrace.sources.log_ids import logs_not_in
 from tailrace.state.projection_state import Halt, ProjectionState
+from tailrace.state.real_tables import replaced_tables
 
 _VOIDS_RETRIED_AT_ONCE = 2
 _VOID_RETRY_SECONDS = 60
@@ -52,8 +53,11 @@ def assess(projection: Projection, state: ProjectionState, given: Circumstances)
     log_changed = state.phase == "ready" and state.log != given.log
     if log_changed and given.described_at < state.begins:
         return Assessment("wait")  # our own knowledge of the log may be the older
+    gap = None
+    if state.phase == "ready":
+        gap = _gap_between_logs(state, given.log) if log_changed else replaced_tables(projection, state)
     same_version = state.schema_version == projection.schema_version
-    if state.running and same_version and not log_changed and not given.needs_upgrade:
+    if state.running and same_version and not gap and not given.needs_upgrade:
         return Assessment("run")
 
     # It needs a build.
@@ -63,8 +67,8 @@ def assess(projection: Projection, state: ProjectionState, given: Circumstances)
     if halt and not given.retry_refusal and _holds_off_builds(state, halt, given.described_at):
         return Assessment("pause", SetupError(halt.reason))
     if same_version and not given.rebuild_on_gap:
-        if log_changed:
-            return Assessment("pause", _gap_between_logs(state, given.log))
+        if gap:
+            return Assessment("pause", gap)
         if halt and halt.kind == "gap":
             return Assessment("pause", Gap(halt.reason))
     if given.older_workers:

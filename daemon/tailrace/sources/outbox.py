@@ -60,7 +60,8 @@ class Outbox:
     id: str
     buckets: int
     carry: frozenset[str]  # every head asks for at least these
-    named_tables: frozenset[str]  # and takes rows of these; empty while the deployment has had only one
+    named_tables: frozenset[str]  # and takes rows of these
+    first_table_is_stored: bool  # or else `tables.first` is a guess, by this process's models
     source: SourceName = "outbox"
     lifetime: float = math.inf
 
@@ -210,15 +211,15 @@ async def find_outbox(dynamo: Dynamo, state_table: str, plan: Plan) -> Outbox | 
     meta = decode_item(item)
     if meta["v"] > rows.FORMAT:
         raise SetupError(f"the outbox has format {meta['v']}, newer than {rows.FORMAT}; upgrade tailrace")
-    known = {table.declared: table for table in plan.source_tables}
+    known = {table.name: table for table in plan.source_tables}
     only_table = next(iter(known)) if len(known) == 1 else ""
-    named_tables = frozenset(meta.get("tables", ()))
     return Outbox(
         dynamo,
         state_table,
-        rows.RowTables(known, first=meta["first_table"] if named_tables else only_table),
+        rows.RowTables(known, first=meta.get("first_table", only_table)),
         id=meta["id"],
         buckets=int(meta["buckets"]),
         carry=frozenset(meta.get("carry", ())),
-        named_tables=named_tables,
+        named_tables=frozenset(meta.get("tables", ())),
+        first_table_is_stored="first_table" in meta,
     )

@@ -17,7 +17,7 @@ from tailrace.plan.keys import KEY_BYTES
 from tailrace.plan.values import Item, Key, Scalar, plain
 
 FORMAT = 1
-NAMED_TABLE_FORMAT = 2  # of a row that names its table, which the first release must not take for its own
+OTHER_TABLE_FORMAT = 2  # of a row that the first release, which knew one table, must not take for its own
 OUTBOX = "OUTBOX"  # how each of its partitions begins
 META_KEY: Item = {"PK": {"S": OUTBOX}, "SK": {"S": "META"}}
 HEAD = "HEAD"  # sorts after every row's number, so one Query gives the rows and then the head
@@ -35,13 +35,10 @@ class Bucket(NamedTuple):
 
 
 class RowTables(NamedTuple):
-    """The tables that one process knows, by declared name."""
+    """The tables that one process knows. The outbox goes by real names, which all writers agree on."""
 
     known: Mapping[str, TablePlan]
     first: str  # that of the rows which name none; empty if all must
-
-    def name_in_row(self, table: TablePlan) -> str:
-        return "" if table.declared == self.first else table.declared
 
 
 def partition(bucket: int) -> str:
@@ -75,14 +72,18 @@ def _bytes(part: Scalar) -> bytes:
 
 
 def row_content(
-    table: str, old: Item | None, new: Item | None, carried: Collection[str] | None, at: float
+    table: str,
+    first_table: str,
+    old: Item | None,
+    new: Item | None,
+    carried: Collection[str] | None,
+    at: float,
 ) -> Item:
     """Returns a row for one change, without its key. The images keep the carried attributes, or else all."""
-    row = {"v": encode(FORMAT), "at": {"N": f"{at:.3f}"}}
+    version = FORMAT if table == first_table else OTHER_TABLE_FORMAT
+    row = {"v": encode(version), "table": encode(table), "at": {"N": f"{at:.3f}"}}
     if carried is None:
         row["whole"] = encode(True)
-    if table:
-        row |= {"v": encode(NAMED_TABLE_FORMAT), "table": encode(table)}
     for side, image in (("old", old), ("new", new)):
         if image:
             row[side] = {
@@ -108,13 +109,14 @@ def read_record(raw: msgspec.Raw, number: int, tables: RowTables, bucket: Bucket
     row: Item = {}
     try:
         row = msgspec.json.decode(raw)
-        table = _table_of(row, tables, bucket)
-        key, old, new = _parse_change(row, tables.known[table], bucket) if table in tables.known else _UNREAD
+        source = tables.known.get(_table_of(row, tables, bucket))
+        key, old, new = _parse_change(row, source, bucket) if source else _UNREAD
     except BadRecord as error:
         reason = str(error)
     except (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError):
         reason = "it is not in DynamoDB's JSON form"
     else:
+        table = source.declared if source else ""
         partial = row.get("whole") != encode(True)
         return LogRecord(str(number), number, written_at(row, now), table, key, old, new, partial=partial)
     fault = BadRecord(f"row {number} of outbox bucket {bucket.number} is malformed: {reason}")
@@ -124,17 +126,17 @@ def read_record(raw: msgspec.Raw, number: int, tables: RowTables, bucket: Bucket
 
 
 def _table_of(row: Item, tables: RowTables, bucket: Bucket) -> str:
-    """Returns the declared name of the table that a row is about."""
+    """Returns the real name of the table that a row is about."""
     version = decode(row["v"]) if "v" in row else None
-    if version not in (FORMAT, NAMED_TABLE_FORMAT):
-        raise BadRecord(f"`v` is not {FORMAT} or {NAMED_TABLE_FORMAT}, the formats that this tailrace reads")
-    if version == FORMAT:
-        if "table" in row or not tables.first:
-            raise BadRecord(f"it must name its table in `table`, with {NAMED_TABLE_FORMAT} in `v`")
+    if version not in (FORMAT, OTHER_TABLE_FORMAT):
+        raise BadRecord(f"`v` is not {FORMAT} or {OTHER_TABLE_FORMAT}, the formats that this tailrace reads")
+    if version == FORMAT and "table" not in row:
+        if tables.first not in tables.known:
+            raise BadRecord("it must name its table in `table`, since the outbox began with none of these")
         return tables.first
     name: str = row.get("table", {}).get("S", "")
     if name not in bucket.tables:
-        raise BadRecord(f"`v` is {NAMED_TABLE_FORMAT}, and `table` is none of the head's `tables`")
+        raise BadRecord("`table` is none of the head's `tables`")
     return name
 
 

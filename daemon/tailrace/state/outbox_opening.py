@@ -19,13 +19,15 @@ from tailrace.tasks import for_each
 _WRITES_AT_ONCE = 16
 
 
-async def open_outbox(table: StateTable, plan: Plan, buckets: int) -> Outbox:
+async def open_outbox(table: StateTable, plan: Plan, buckets: int, as_client: bool = False) -> Outbox:
     """Creates the outbox if there is none, and has every head ask for what these models read.
 
     Writers carry what the head asks for, so one with older models leaves out nothing that newer ones need.
     """
     attributes = carried_attributes(plan)
-    tables = frozenset(source.declared for source in plan.source_tables)
+    tables = frozenset(source.name for source in plan.source_tables)
+    # A client that knows one table may have only a part of the models.
+    may_know_first_table = len(tables) > 1 or not as_client
     while True:
         outbox = await find_outbox(table.dynamo, table.name, plan)
         with suppress(ConditionFailed):
@@ -33,9 +35,10 @@ async def open_outbox(table: StateTable, plan: Plan, buckets: int) -> Outbox:
                 await _create(table, buckets)
             elif not attributes <= outbox.carry:
                 await _add(outbox, "carry", attributes)
-            elif len(tables | outbox.named_tables) > 1 and not tables <= outbox.named_tables:
-                await _settle_first_table(table, plan, outbox)
+            elif not tables <= outbox.named_tables:
                 await _add(outbox, "tables", tables)
+            elif may_know_first_table and not outbox.first_table_is_stored:
+                may_know_first_table = await _store_first_table(table, plan, outbox)
             else:
                 return outbox
 
@@ -45,15 +48,16 @@ async def _create(table: StateTable, buckets: int) -> None:
     await table.dynamo.write(actions.put(table.name, rows.META_KEY | meta, ABSENT))
 
 
-async def _settle_first_table(table: StateTable, plan: Plan, outbox: Outbox) -> None:
-    """Stores, once, which table is meant by the rows that name none, as all did while there was only one."""
+async def _store_first_table(table: StateTable, plan: Plan, outbox: Outbox) -> bool:
+    """Stores, once, which table is meant by the rows that name none. Returns False if it cannot tell."""
     fleet = await read_fleet(table)
     followers = {state.name: state.log for state in fleet.projections.values() if state.log == outbox.id}
+    if len(plan.source_tables) == 1 and followers and followers.keys().isdisjoint(plan.projections):
+        return False
     first = first_table(plan, table.name, fleet.first_release_logs | followers)
-    name = first.declared if first else ""
-    await _update_description(
-        outbox, Expression("SET #first_table = if_not_exists(#first_table, :n)", n=name)
-    )
+    change = Expression("SET #first_table = if_not_exists(#first_table, :n)", n=first.name if first else "")
+    await _update_description(outbox, change)
+    return True
 
 
 async def _add(outbox: Outbox, attribute: str, names: frozenset[str]) -> None:

@@ -77,6 +77,7 @@ class ProjectionState(msgspec.Struct, frozen=True):
     attributes: tuple[str, ...] = ()  # what it has written on rows that others may write too
     dropped: tuple[str, ...] = ()  # those of them that the load is to remove; kept until it is ready
     log: str = ""
+    real_tables: dict[str, str] = {}  # by declared name, those that it reads and writes
     floor: int = 0  # the lowest shard number that is not finished
     finished: frozenset[int] = frozenset()  # finished shards above the floor
     horizon: float = 0  # the cut holds every record from before this time, or else it is void

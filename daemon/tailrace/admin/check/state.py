@@ -17,6 +17,7 @@ from tailrace.sources.streams import LIFETIME
 from tailrace.state.checkpoints import read_checkpoints
 from tailrace.state.fleet import Fleet, read_fleet
 from tailrace.state.projection_state import Halt, ProjectionState
+from tailrace.state.real_tables import replaced_tables
 from tailrace.state.table import NoStateTable, StateTable, require_unused, state_schema
 from tailrace.text import without_examples
 
@@ -130,6 +131,8 @@ async def _find_gap(
     if state.halt and state.halt.kind == "gap":
         return Gap(_reason(state.halt))
     if gap := _changed_log(projection, state, tables):
+        return gap
+    if state.phase == "ready" and (gap := replaced_tables(projection, state)):
         return gap
     if state.running and projection.source == "streams":
         return await _unread_too_long(await app.state(), state)
