@@ -123,6 +123,8 @@ def test_views_in_other_tables_need_no_write_to_the_application_s(
         table.delete(notes[0])
         table.update(notes[1], "topic", 7)
         tailrace.call("verify", expect=1)
+        for name, key in (("count", "topic=t"), ("copy", "id=c"), ("past", "id=c"), ("owner", "topic=t")):
+            tailrace.call("verify", name, "--key", key)
         run_every_command(tailrace, "owner")
         granted = policy(tailrace, "--create-table")
 
@@ -138,7 +140,7 @@ def test_views_in_other_tables_need_no_write_to_the_application_s(
         but += [(action, table_name + suffix) for action in actions]
     assert_exact(recording, granted, but)
     (own,) = [s["Action"] for s in granted["Statement"] if s["Resource"] == [table_arn(table_name)]]
-    reads = ("BatchGetItem", "CreateTable", "DescribeTable", "DescribeTimeToLive", "GetItem", "Scan")
+    reads = ("BatchGetItem", "CreateTable", "DescribeTable", "DescribeTimeToLive", "GetItem", "Query", "Scan")
     assert own == [f"dynamodb:{action}" for action in reads]
 
 
@@ -179,6 +181,7 @@ def test_the_shop_on_the_outbox_with_an_s3_sink(on_emulator, table_name, table, 
         table.delete({"PK": "OPEN#c", "SK": "ORDER#o1"})
         table.put({"PK": "OPEN#c", "SK": "ORDER#stray"})
         tailrace.call("verify", "open_order", "--repair", "--adopt")
+        tailrace.call("verify", "wished_by", "--key", "sku=s", "--key", "customerId=c")
         run_every_command(tailrace, "customer")
 
         assert_exact(recording, policy(tailrace, "--create-table"))

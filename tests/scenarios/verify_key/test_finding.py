@@ -328,3 +328,14 @@ async def test_what_cannot_be_read_back_is_not_called_empty():
     report = await by_key(await built(calls), "calls", "tenant=t1")
     assert report.verdict.skipped == "its destination cannot be read back"
     assert not report.is_empty
+
+
+@virtual
+async def test_a_verify_waits_for_the_first_build_of_the_view_that_is_read():
+    world = World([MODELS["of_view"]])
+    world.put(event("t1", 1))
+    async with anyio.create_task_group() as group:
+        group.start_soon(world.rebuild, "apart")
+        await anyio.sleep(0.5)
+        verdict = (await world.verify("of_view"))["of_view"]
+    assert (verdict.skipped, verdict.counts["missing"]) == ("", 1)

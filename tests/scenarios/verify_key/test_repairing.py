@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 from tailrace.dynamo.codec import encode_item
+from tailrace.state.fleet import read_fleet
 from tests.scenarios.verify_key.tenants import (
     MODELS,
     alter,
@@ -15,14 +16,21 @@ from tests.scenarios.verify_key.tenants import (
     rows_of,
     traffic,
 )
-from tests.support.world import World, virtual
+from tests.support.world import World, until, virtual
+
+
+async def generations(world):
+    fleet = await read_fleet(await world.app().state())
+    return [fleet.state(name).generation for name in world.plan.projections]
 
 
 async def goes_on_exactly(world):
+    before = await generations(world)
     world.put(event("t1", 6))
     world.delete(event("t1", 2))
     assert await world.catch_up()
     assert await world.drift() == {}
+    assert await generations(world) == before  # no lane took the repair for damage
 
 
 @pytest.mark.parametrize("harm", ["edited", "deleted"])
@@ -85,12 +93,12 @@ async def test_a_row_with_changes_that_the_lanes_have_yet_to_apply_is_left_alone
 
 @virtual
 async def test_an_item_under_another_key_counts_in_the_repaired_row():
-    world = await built(MODELS["apart"])
+    world = await built(counted("plain", table=derived))
     world.put(world.raw_row("T#t2", "E#m0#2") | {"tenant": "t1"}, table="main")
     assert await world.catch_up()
-    alter(world, "apart", rows_of(world, "apart", "t1")[0], events=0)
-    assert (await by_key(world, "apart", "tenant=t1", repair=True)).repaired
-    assert rows_of(world, "apart", "t1")[0]["events"] == 3
+    alter(world, "plain", rows_of(world, "plain", "t1")[0], events=0)
+    assert (await by_key(world, "plain", "tenant=t1", repair=True)).repaired
+    assert rows_of(world, "plain", "t1")[0]["events"] == 5
 
 
 @pytest.mark.parametrize("busy", [("t2",), ("t1", "t2")], ids=["others are busy", "it is busy"])
@@ -160,3 +168,29 @@ async def test_what_the_client_keeps_takes_a_whole_repair():
         in (await by_key(world, "kept", "tenant=t1", repair=True)).repair_error
     )
     assert world.raw() == before
+
+
+@virtual
+async def test_a_worker_that_wakes_with_an_old_batch_adds_nothing_to_a_restored_row():
+    world = await built(counted("plain", table=derived))
+    woken = anyio.Event()
+    held = []
+
+    async def hold_its_read_of_the_row(name, operation, body):
+        if name == "frozen" and operation == "BatchGetItem" and b"plain#t1" in body:
+            held.append(operation)
+            frozen.freeze()
+            await woken.wait()
+
+    world.intercept = hold_its_read_of_the_row
+    frozen = await world.running("frozen")
+    world.put(event("t1", 9))
+    await until(lambda: held)
+    assert await world.catch_up()
+    world.delete(rows_of(world, "plain", "t1")[0], table="derived")
+    assert (await by_key(world, "plain", "tenant=t1", repair=True)).repaired
+
+    frozen.thaw()
+    woken.set()
+    await anyio.sleep(10)
+    assert rows_of(world, "plain", "t1")[0]["events"] == 5
