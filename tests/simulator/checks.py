@@ -91,7 +91,9 @@ def require_no_spent_bookkeeping(world):
             continue
         listed = [row for row in entries if row["until"] == metering.NEVER]
         assert len(_state_items(world, f"MEMBER#{name}#")) == len(listed), f"{name} has another top index"
-        for item in _state_items(world, f"SHADOW#{name}#") + _state_items(world, f"EXPIRY#{name}"):
+        times = {int(mark["SK"]["S"].partition("#")[0]) for mark in _state_items(world, f"EXPIRY#{name}")}
+        assert times <= {metering.NEVER}, f"a mark of {name} outlived its row"
+        for item in _state_items(world, f"SHADOW#{name}#"):
             assert str(metering.NEVER).encode() in b64decode(item["of"]["B"]), (
                 f"{item['PK']} outlived its row"
             )
