@@ -1,6 +1,7 @@
 """ElectroDB's keys, as in `$shop#orderid_17` and `$order_1#status_open`, which spell out their constants."""
 
 import re
+from collections.abc import Mapping
 
 from tailrace.admin.discover.items import SampledItem
 from tailrace.admin.discover.patterns import VALUE, Pattern, Segment
@@ -12,8 +13,17 @@ _NAME = re.compile(r"(\$[A-Za-z][A-Za-z0-9-]*(_[A-Za-z]+)*)?\$?")  # of a servic
 _COLLECTION = re.compile(r"[A-Za-z]+")
 
 
-def electrodb_pattern(item: SampledItem, key: str) -> Pattern | None:
-    """Returns the pattern of one of an item's keys, or None if ElectroDB did not write it."""
+def electrodb_patterns(keys: Mapping[SampledItem, str]) -> dict[SampledItem, Pattern]:
+    """Returns the patterns of those of one attribute's keys that are ElectroDB's.
+
+    A `$` alone proves nothing, as in `$AAPL#date_1`. ElectroDB must have marked an item with that start.
+    """
+    patterns = {item: pattern for item, key in keys.items() if (pattern := _pattern(item, key))}
+    starts = {pattern.segments[0] for item, pattern in patterns.items() if _ENTITY in item.cells}
+    return {item: pattern for item, pattern in patterns.items() if pattern.segments[0] in starts}
+
+
+def _pattern(item: SampledItem, key: str) -> Pattern | None:
     start, *rest = key.split("#")
     if not _START.fullmatch(start):
         return None

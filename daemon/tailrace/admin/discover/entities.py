@@ -14,11 +14,12 @@ from tailrace.admin.discover.sampling import Sample
 from tailrace.admin.discover.segments import KeyReader
 from tailrace.admin.discover.tags import find_tag, is_named_like_a_tag
 from tailrace.admin.discover.templates import Templates
-from tailrace.admin.discover.words import Vocabulary, singular, table_words, words_in
+from tailrace.admin.discover.words import Vocabulary, could_be_label, singular, table_words, words_in
 from tailrace.admin.wording import counted
 from tailrace.plan.entities import BOOKKEEPING_PREFIX, TablePlan
 
 _FEW_ITEMS = 5
+_MOST_NAMED = 4  # in one comment
 _KEY_TYPES = {"S": "str", "N": "Decimal", "B": "bytes"}
 _SAYS_NOTHING = (["meta"], ["metadata"], ["detail"], ["details"], ["info"], ["data"])  # as a sort key
 
@@ -58,7 +59,7 @@ def describe_sample(sample: Sample) -> DiscoveredTable:
     grouping = analysis.grouping
     entities = [analysis.entity(group) for group in grouping.groups] or [_placeholder(table)]
     entities.sort(key=lambda entity: (entity.key[0], entity.names))
-    comments = list(_table_comments(sample, grouping, len(derived)))
+    comments = [*_table_comments(sample, grouping, len(derived)), *analysis.doubts_of_tag()]
     return DiscoveredTable(table, grouping.delimiter, entities, comments)
 
 
@@ -71,6 +72,7 @@ class _Analysis:
         tag = find_tag(table, items, known)
         known.add(tag.naming if tag else ())
         self._tag_attribute = tag.name if tag else None
+        self._is_tag_certain = tag is None or tag.is_certain
         self._keys = KeyReader(table, items, known, self._tag_attribute)
         self.grouping = group_items(table, items, self._keys, tag)
         self._schema = {attribute.name for attribute in table.key}
@@ -81,6 +83,14 @@ class _Analysis:
     def takes(self, item: SampledItem) -> bool:
         return self.grouping.takes(item, item.text(self._tag_attribute))
 
+    def doubts_of_tag(self) -> Iterator[str]:
+        if not self._is_tag_certain and any(group.tag is not None for group in self.grouping.groups):
+            yield (
+                f"Ambiguous: {identifier(self._tag_attribute or '', 'field')} is taken for the tag, so items "
+                "with a value that was not sampled are ignored. If it is a property, take tag= off, and "
+                "make one entity of those with the same keys."
+            )
+
     def entity(self, group: Group) -> Entity:
         attributes = attributes_of(group.items, self._schema, self._ids)
         templates = Templates(self._table, group, attributes, self._tag_attribute, self.grouping.delimiter)
@@ -88,6 +98,7 @@ class _Analysis:
         comments = [
             f"{counted(len(group.items), 'sampled item')}.",
             *self._doubts(group, attributes, templates.fields),
+            *map(_tie_comment, templates.ties),
             *_omissions(group, attributes, unclear_indexes=list(indexes.values()).count(None)),
         ]
         tag = None
@@ -122,19 +133,46 @@ class _Analysis:
                 "Ambiguous: a field of the key is the same on all of them. If it is a constant, write it "
                 "into the template."
             )
+        if in_key and _has_few_words(group):
+            yield (
+                "Ambiguous: a field of the key holds only a few words, whose items look alike. If they are "
+                "constants, declare an entity for each."
+            )
         for candidate in fields:
             could_be_tag = group.tag is None and is_named_like_a_tag(candidate.attribute or "")
             if could_be_tag and len(tags) == 1 and by_text(group.items, candidate.attribute):
                 yield f"Ambiguous: {candidate.name} is taken for a field. If it names the entity, use tag=."
 
 
-def _has_unvarying_value(group: Group) -> bool:
+def _key_columns(group: Group) -> Iterator[tuple[str, set[str]]]:
+    """Yields the text before each value of the key, and what the items have there."""
     for place, pattern in enumerate(group.patterns):
         template = pattern.template()
         rows = [template.parse(item.key[place]).values() for item in group.items]
-        if any(len(set(column)) == 1 for column in zip(*rows, strict=True)):
-            return True
-    return False
+        for before, column in zip(pattern.literals, zip(*rows, strict=True), strict=False):
+            yield before, set(map(str, column))
+
+
+def _has_unvarying_value(group: Group) -> bool:
+    return any(len(texts) == 1 for _, texts in _key_columns(group))
+
+
+def _has_few_words(group: Group) -> bool:
+    """Returns whether words that are spelled like labels recur where a label could stand."""
+    return any(
+        not words_in(before)
+        and 1 < len(texts) <= len(group.items) / 2
+        and all(text.isupper() and could_be_label(text) for text in texts)
+        for before, texts in _key_columns(group)
+    )
+
+
+def _tie_comment(names: Sequence[str]) -> str:
+    listed = [*names[:_MOST_NAMED], *(["others"] if names[_MOST_NAMED:] else [])]
+    return (
+        f"Ambiguous: {', '.join(listed[:-1])} and {listed[-1]} hold the same part of a key on all of them, "
+        "so no template uses them for it. If one always does, write it into the template."
+    )
 
 
 def _omissions(group: Group, attributes: Attributes, unclear_indexes: int) -> Iterator[str]:

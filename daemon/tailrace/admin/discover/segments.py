@@ -11,9 +11,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tailrace.admin.discover.electrodb import electrodb_pattern
+from tailrace.admin.discover.electrodb import electrodb_patterns
 from tailrace.admin.discover.items import Profile, SampledItem
 from tailrace.admin.discover.patterns import VALUE, Pattern, Segment
+from tailrace.admin.discover.tags import is_named_like_a_tag
 from tailrace.admin.discover.words import Vocabulary, could_be_label, is_generic_key
 from tailrace.plan.entities import TablePlan
 
@@ -97,7 +98,7 @@ class KeyReader:
 
     def _read(self, attribute: str) -> dict[SampledItem, Pattern]:
         texts = {item: text for item in self._items if (text := item.text(attribute)) is not None}
-        patterns = {item: found for item, text in texts.items() if (found := electrodb_pattern(item, text))}
+        patterns = electrodb_patterns(texts)
         separator = "#" if patterns else self._separator(attribute, list(texts.values()))
         split = _SPLITTERS[separator].split
         keys = [_Key(item, split(text)) for item, text in texts.items() if item not in patterns]
@@ -168,13 +169,13 @@ class KeyReader:
         if not is_generic and (not at_start or all(word.ends_key for word in words)):
             # An attribute such as `status` holds a value, unless some of its keys start with a label.
             words = [word for word in words if not word.ends_key]
-        known = [word for word in words if word.text in self._known]
+        known = [word for word in words if word.text in self._known and not self._is_property(word)]
         unknown = [word for word in words if word.text not in self._known and not self._is_value(word)]
         # A word that starts every key tells no entity from another, so nothing is lost if it stays a field.
         starts_all = at_start and any(len(word.keys) == len(self._items) for word in unknown)
         if starts_all or len(unknown) > _MOST_GUESSES:
             unknown = []
-        unknown = _without_lookalikes(unknown)
+        unknown = _without_lookalikes(unknown, among_labels=bool(known))
         guessed = []
         starts_sort_key = at_start and [attribute] == [key.name for key in self._table.key[1:]]
         if is_generic or attribute.lower() == "id" or known:
@@ -186,9 +187,16 @@ class KeyReader:
             is_placed = starts_sort_key and word.text.isupper() if word.ends_key else at_start
             if is_placed and word.style in styles:
                 guessed.append(word)
+        # As `book` and `game` may be, in keys that say what somebody likes.
+        guessed += [word for word in known if word.ends_key and _lookalikes(word, known)]
         return {word.text: Segment(word.text) for word in known} | {
             word.text: Segment(word.text, is_guess=True) for word in guessed
         }
+
+    def _is_property(self, word: _Word) -> bool:
+        """Returns whether a known word labels nothing, and is the value of an attribute such as `genre`."""
+        holders = self._holders(word.text, [key.item for key in word.keys]) if word.ends_key else []
+        return not all(map(is_named_like_a_tag, holders))
 
     def _is_value(self, word: _Word) -> bool:
         """Returns whether something shows that an unknown word is a value."""
@@ -196,16 +204,18 @@ class KeyReader:
             return True
         if all(len(key.later_texts) > 1 and key.later_texts[0] in self._known for key in word.keys):
             return True  # as ACME is in ACME#USER#17
-        return self._is_stored(word.text, [key.item for key in word.keys])
+        return bool(self._holders(word.text, [key.item for key in word.keys]))
 
-    def _is_stored(self, text: str, items: Sequence[SampledItem]) -> bool:
-        """Returns whether one ordinary attribute holds the text on all of these items."""
-        keys = [attribute.name for attribute in self._table.key]
-        for name in items[0].cells:
-            holds_it = all((item.text(name) or "").lower() == text.lower() for item in items)
-            if holds_it and name != self._tag_attribute and name not in keys and not is_generic_key(name):
-                return True
-        return False
+    def _holders(self, text: str, items: Sequence[SampledItem]) -> list[str]:
+        """Returns the ordinary attributes that hold the text on all of these items."""
+        special = [self._tag_attribute, *(attribute.name for attribute in self._table.key)]
+        return [
+            name
+            for name in items[0].cells
+            if all((item.text(name) or "").lower() == text.lower() for item in items)
+            and name not in special
+            and not is_generic_key(name)
+        ]
 
     def _is_label(self, word: _Word, words: Sequence[_Word], starts_sort_key: bool) -> bool:
         """Judges an unknown word by its own keys."""
@@ -223,7 +233,7 @@ class KeyReader:
         match = _PREFIXED.match(key.next_text)
         if not match or match[1] not in self._known or "@" in key.next_text:
             return VALUE
-        if self._is_stored(key.next_text, [key.item]):
+        if self._holders(key.next_text, [key.item]):
             return VALUE  # the prefix is part of the id
         return Segment(match[0], has_value=True)
 
@@ -233,15 +243,22 @@ def _stands_out(word: _Word, words: Sequence[_Word]) -> bool:
     return all(other is word or word.profile.differs_from(other.profile) for other in words)
 
 
-def _without_lookalikes(words: Sequence[_Word]) -> list[_Word]:
-    """Leaves out words whose items are alike, as those of several tenants or currencies are."""
-    kept = []
-    for word in words:
-        alike = sum(other is not word and word.profile.resembles(other.profile) for other in words)
-        # Two entities may happen to have the same attributes.
-        may_have_a_twin = word.text.isupper() and not word.ends_key and not word.profile.tags
-        if alike <= may_have_a_twin:
-            kept.append(word)
+def _lookalikes(word: _Word, words: Sequence[_Word]) -> int:
+    return sum(other is not word and word.profile.resembles(other.profile) for other in words)
+
+
+def _without_lookalikes(words: Sequence[_Word], among_labels: bool) -> list[_Word]:
+    """Leaves out words whose items are alike, as those of several tenants or currencies are.
+
+    Two entities may happen to have the same attributes, so a pair stays where other keys have a label.
+    """
+    unlike = [word for word in words if not _lookalikes(word, words)]
+    twins = [
+        word
+        for word in words
+        if _lookalikes(word, words) == 1 and word.text.isupper() and not (word.ends_key or word.profile.tags)
+    ]
+    kept = unlike + twins if among_labels or unlike else []
     if 2 * len(kept) < len(words):
         return []
     return kept

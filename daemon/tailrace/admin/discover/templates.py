@@ -26,6 +26,7 @@ class _Part(NamedTuple):
 
     label: list[str]  # the words of the constant before it
     texts: list[str]  # on each item
+    name: str  # what the key attribute's own name calls it, as `status#createdAt` does
 
     @property
     def is_long(self) -> bool:
@@ -54,6 +55,7 @@ class Templates:
             self._stored[attribute] = stored_field(name, attribute, cells, len(group.items))
         self._stored.pop(self._tag_attribute or "", None)
         self._unstored: list[tuple[Field, _Part]] = []
+        self.ties: dict[tuple[str, ...], None] = {}  # fields that are as likely as each other to fill a slot
         self._slots: set[str] = set()  # those that attributes fill, such as `id:lower`
         self._in_key: dict[str, None] = {}  # the names of the primary key's fields, in order
         self._by_attribute: dict[str, str] = {}  # the template of each key attribute
@@ -97,7 +99,13 @@ class Templates:
         rows = [template.parse(item.text(attribute) or "").values() for item in self._group.items]
         columns = zip(*rows, strict=True)
         labels = [words_in(literal.rstrip("#").rpartition("#")[2]) for literal in pattern.literals]
-        return [_Part(label, list(map(str, texts))) for label, texts in zip(labels, columns, strict=False)]
+        names = attribute.split("#")
+        if len(names) != len(template.slots):
+            names = [""] * len(template.slots)
+        return [
+            _Part(label, list(map(str, texts)), name)
+            for label, texts, name in zip(labels, columns, names, strict=False)
+        ]
 
     def _holder(self, part: _Part, pattern: Pattern) -> str | None:
         """Returns the slot for the field that has this part's value on every item, if one does."""
@@ -109,29 +117,40 @@ class Templates:
         return None
 
     def _stored_holder(self, part: _Part, pattern: Pattern) -> str | None:
-        """Short values are often equal by chance, so an attribute's name must then speak for it too."""
+        """Attributes that are equal on the sample may differ on other items, so a tie has no winner."""
+        slots = self._likeliest(part, pattern)
+        if len(slots) == 1:
+            self._slots.add(slots[0])
+            return slots[0]
+        if slots:
+            self.ties[tuple(sorted(slot.partition(":")[0] for slot in slots))] = None
+        return None
+
+    def _likeliest(self, part: _Part, pattern: Pattern) -> list[str]:
+        """Returns a slot for each attribute that holds the part, and whose name says so as well as any.
+
+        Short values are often equal by chance, so an attribute's name must then speak for it too.
+        """
         label = "".join(part.label)
-        found: list[tuple[bool, bool, str]] = []
+        found: dict[tuple[bool, ...], list[str]] = {}
         for attribute, field in self._stored.items():
             if attribute in self._composite or field.optional or field.type not in ("str", "int", "Decimal"):
                 continue
             name = squashed(attribute)
             is_named_alike = bool(label and name) and (name.startswith(label) or label.startswith(name))
             is_an_id = name.endswith("id")
+            is_labelled = (is_named_alike and name == label, is_named_alike and name == f"{label}id")
+            signs = (attribute == part.name, *is_labelled, is_named_alike)  # the strongest first
             is_varied = len(set(part.texts)) > 2 and (field.type == "str" or not label)
-            if not (is_named_alike or is_an_id or is_varied or part.is_long):
+            if not (any(signs) or is_an_id or is_varied or part.is_long):
                 continue
             values = [item.cells[attribute].value for item in self._group.items]
             for spec in _formats(values, part.texts, field.type, is_electrodb(pattern)):
                 # A key may not hold one field in both cases.
                 if spec not in _OTHER_CASE or field.name + _OTHER_CASE[spec] not in self._slots:
-                    found.append((not is_named_alike, not is_an_id, field.name + spec))
+                    found.setdefault(signs, []).append(field.name + spec)
                     break
-        if not found:
-            return None
-        slot = min(found)[-1]
-        self._slots.add(slot)
-        return slot
+        return found[max(found)] if found else []
 
     def _from_key(self, part: _Part, attribute: str, number: int, others: Sequence[str | None]) -> str:
         """`others` are the slots of the same key that attributes fill."""
@@ -142,7 +161,8 @@ class Templates:
             words = [*words_in(attribute), "part", str(number)]
         wanted = identifier(camel_case(words), "key")
         field = Field(self._names.take(wanted, f"{wanted}InKey"), None, "str")
-        if wanted in self._stored and wanted not in self._composite:
+        is_tied = any(wanted in names for names in self.ties)
+        if wanted in self._stored and wanted not in self._composite and not is_tied:
             field = replace(
                 field, comment=f"The attribute {wanted} does not always hold this part of the key."
             )
@@ -176,7 +196,10 @@ class Templates:
             if field.optional:
                 return None
             pattern = common_pattern({keys.patterns(attribute)[item] for item in items}, texts)
-            slots = [self._holder(part, pattern) for part in self._parts(attribute, pattern)]
+            parts = self._parts(attribute, pattern)
+            slots = [self._holder(part, pattern) for part in parts]
+            if any(len(self._likeliest(part, pattern)) > 1 for part in parts):
+                return None
             if not all(slots) or not all(map(pattern.template(self._delimiter).fits, texts)):
                 return None
             return _spelled(pattern.literals, list(filter(None, slots)))

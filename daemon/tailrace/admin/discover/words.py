@@ -6,27 +6,28 @@ from collections.abc import Iterable
 # What applications call their entities and the parts of their keys. A word that could well be a value,
 # such as "admin", "test" or "open", does not belong here.
 _COMMON = """
-    account acct action activity address agent album alert animal answer api app application appointment
-    area article artist asset assignment attachment attempt audit author award badge balance batch bill blog
-    board book booking bookmark branch brand bucket build call campaign car card cart case catalog category
-    channel chapter chat city claim class click client club code collection comment company config
-    configuration connection contact content contract conversation count counter country coupon course cust
-    customer data date day deal department deployment dept detail device doc document domain driver edge
-    email employee enrollment entity entry episode event expense favorite feature feed file flight folder
-    follow follower following form friend gadget game goal group guest history hit hotel hour house id image
-    inbox incident index info inventory invitation invite invoice issue item job key label lane latest lead
-    league ledger lesson license like line link list listing location lock log machine match media member
-    membership menu message meta metadata meter metric month movie msg network node note notification object
-    offer order org organisation organization owner package page part participant patient pay payment peer
-    permission person pet photo place plan player playlist point policy poll post pref preference price prod
-    product profile project question queue quiz race rating reaction reading receipt recipe record ref
-    refund region release reply repo report request reservation resource restaurant result review revision
-    role room route row rule run sale sample schedule school score season seat sensor series service session
-    setting shard shipment shop site sku slot snapshot song source space star stat state status step stock
-    store story stream student subscription summary supplier survey table tag task teacher team template
-    tenant term thing thread ticket time timestamp todo token topic total track trade transaction transfer
-    trip tx txn type unit upload usage user username value vehicle vendor version video view visit visitor
-    vote wallet warehouse watch week widget worker workflow workspace year zone
+    account acct action activity address agent album alert animal answer api app application appointment area
+    article artist asset assignment attachment attempt audit author award badge balance batch bid bill blog
+    board book booking bookmark branch brand bucket build buyer call campaign car card cart case catalog
+    category channel chapter chat city claim class click client club code collection comment company config
+    configuration connection contact content contract conversation count counter country coupon course credit
+    cust customer data date day deal debit department deployment deposit dept detail device dislike doc
+    document domain downvote driver edge email employee enrollment entity entry episode event expense
+    favorite feature feed file flight folder follow followee follower following form friend gadget game goal
+    group guest history hit hotel hour house id image inbox incident index info inventory invitation invite
+    invoice issue item job key label lane latest lead league ledger lesson license like line link list
+    listing location lock log machine match media member membership menu message meta metadata meter metric
+    month movie msg network node note notification object offer order org organisation organization owner
+    package page part participant patient pay payment peer permission person pet photo place plan player
+    playlist point policy poll post pref preference price prod product profile project purchase question
+    queue quiz race rating reaction reading receipt recipe recipient record ref refund region release reply
+    repo report request reservation resource restaurant result review revision role room route row rule run
+    sale sample schedule school score season seat seller sender sensor series service session setting shard
+    shipment shop site sku slot snapshot song source space star stat state status step stock store story
+    stream student subscription summary supplier survey table tag task teacher team template tenant term
+    thing thread ticket time timestamp todo token topic total track trade transaction transfer trip tx txn
+    type unit upload upvote usage user username value vehicle vendor version video view visit visitor vote
+    wallet warehouse watch week widget withdrawal worker workflow workspace year zone
 """
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 _LABEL = re.compile(r"[A-Za-z]{1,32}(?:[_-][A-Za-z]{1,32}){0,3}")
