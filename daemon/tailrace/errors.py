@@ -1,10 +1,21 @@
 """The exceptions that all layers share. Each class stands for one way of handling a failure."""
 
 from collections.abc import Iterable
+from typing import Any
 
 
 class TailraceError(Exception):
     """The base of tailrace's errors. A message names the cause and the fix, and holds no item contents."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Lets it be copied, or sent to another process, whatever arguments a subclass takes."""
+        return _restored, (type(self), self.args), self.__dict__
+
+
+def _restored(kind: type[TailraceError], arguments: tuple[object, ...]) -> TailraceError:
+    error = kind.__new__(kind)
+    error.args = arguments
+    return error
 
 
 class Transient(TailraceError):
