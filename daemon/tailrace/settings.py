@@ -103,25 +103,32 @@ def table_variable(declared: str) -> str:
     return _TABLES_PREFIX + setting_name(declared)
 
 
-def load_settings(config: Path | None = None, flags: Mapping[str, object] | None = None) -> Settings:
-    """Returns the settings from all three places. A `UsageError` lists each mistake, and where it is."""
+def load_settings(
+    config: Path | None = None, flags: Mapping[str, object] | None = None, *, as_keywords: bool = False
+) -> Settings:
+    """Returns the settings from all three places. A `UsageError` lists each mistake, and where it is.
+
+    `as_keywords` says that the flags are the keyword arguments of a call.
+    """
     if config is None and DEFAULT_FILE.is_file():
         config = DEFAULT_FILE
     from_flags = {name: value for name, value in (flags or {}).items() if value is not None}
     from_environment = _read_environment()
     from_file = _read_file(config) if config else {}
     given = _merged(from_file, from_environment)
-    if "tables" in from_flags:
-        given = _merged(given, {"tables": _real_names(from_flags["tables"])})
+    flagged_tables = _real_names(from_flags.pop("tables", {}))
+    if not isinstance(flagged_tables, dict):
+        raise UsageError('tables=: give a dict, as in {"declared": "real"}')
+    given = _merged(given, {"tables": flagged_tables})
     try:
-        return Settings.model_validate(given | from_flags | {"tables": given["tables"]})
+        return Settings.model_validate(given | from_flags)
     except ValidationError as invalid:
         problems = []
         for error in invalid.errors():
             place = [str(part) for part in error["loc"]]
             name = place[0]
-            if name in from_flags:
-                origin = "--" + name.replace("_", "-")
+            if name in from_flags or (name == "tables" and place[-1] in flagged_tables):
+                origin = f"{name}=" if as_keywords else "--" + name.replace("_", "-")
             elif name == "tables" and place[-1] in from_environment["tables"]:
                 origin = table_variable(place[-1])
             elif name in from_environment and name not in ("sinks", "tables"):

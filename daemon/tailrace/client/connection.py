@@ -110,7 +110,7 @@ async def connect(
 
 def opener(models: Models | None, session: Any, patience: float, flags: Mapping[str, object]) -> Opener:
     """Reads the settings and the models now. Returns a function that opens a client of them."""
-    settings = load_settings(flags=flags)
+    settings = load_settings(flags=flags, as_keywords=True)
     models = models or settings.models
     if not models:
         raise UsageError("no models are set; pass their module to connect, or name it in TAILRACE_MODELS")

@@ -78,3 +78,22 @@ async def test_bad_items_with_one_key_in_one_batch_have_a_letter_each():
 def test_it_asks_for_the_state_table_s_name():
     with pytest.raises(UsageError, match=r"TAILRACE_STATE_TABLE.*-tailrace added"):
         connect_sync(shop.models)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"tables": {"orders": "no"}}, "^tables=: a table's name is"),
+        ({"tables": "orders"}, "^tables=: give a dict"),
+        ({"state_table": "no"}, "^state_table=: a table's name is"),
+    ],
+)
+def test_a_mistake_in_a_keyword_is_named_as_it_was_written(keywords, message):
+    with pytest.raises(UsageError, match=message):
+        connect_sync(shop.models, **keywords)
+
+
+def test_a_mistake_in_the_environment_is_not_blamed_on_a_keyword(monkeypatch):
+    monkeypatch.setenv("TAILRACE_TABLES__REFUNDS", "no")
+    with pytest.raises(UsageError, match=r"^TAILRACE_TABLES__REFUNDS: a table's name is"):
+        connect_sync(shop.models, tables={"orders": "orders-dev"})
