@@ -116,19 +116,27 @@ class Tables:
             raise UsageError(f"these models have no table {name}; {suggest(name, tables)}")
         return tables[name]
 
+    def _own_table(self, row: Entity | View, name: str | None) -> TablePlan:
+        rows = rows_of(self._plan, type(row))
+        if name and self._named(name) != rows.table:
+            raise UsageError(
+                f"{rows.name} is in the table {rows.table.declared}, not {name}; leave table= out"
+            )
+        return rows.table
+
     def _table_for(self, row: Written, item: Item, name: str | None) -> TablePlan:
+        if isinstance(row, Entity):
+            return self._own_table(row, name)
         if name:
             return self._named(name)
-        if isinstance(row, Entity):
-            return rows_of(self._plan, type(row)).table
         tables = self._entity_tables
         return _only_one([table for table in tables if _has_key(table, item)] or tables)
 
     def _address(self, row: Removed, name: str | None) -> tuple[str, Item]:
         """Returns a row's table and key."""
         if isinstance(row, View):
-            rows = rows_of(self._plan, type(row))
-            return rows.table.name, encode_key(rows.table, rows.key.render(values_of(row)))
+            table = self._own_table(row, name)
+            return table.name, encode_key(table, rows_of(self._plan, type(row)).key.render(values_of(row)))
         item = self._item(row)
         table = self._table_for(row, item, name)
         if not _has_key(table, item):

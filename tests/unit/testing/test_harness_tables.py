@@ -30,3 +30,15 @@ def test_a_dict_needs_its_table_where_its_key_fits_several():
     assert [(letter.table, letter.key) for letter in harness.dead_letters("balance")] == [("orders", ("1",))]
     harness.delete({"id": "1"}, table="orders")
     assert not harness.dead_letters()
+
+
+def test_a_row_is_refused_for_a_table_that_is_not_its_own():
+    harness = Harness(MODELS)
+    harness.put(order(1, 10), table="orders")
+    harness.put(refund(1, 3))
+    for change in (harness.put, harness.delete, harness.expire):
+        with pytest.raises(UsageError, match="Order is in the table orders, not refunds"):
+            change(order(1, 10), table="refunds")
+    with pytest.raises(UsageError, match="not refunds; leave table= out"):
+        harness.expire(harness.get(shop.Turnover), table="refunds")
+    assert balances(harness) == {"c": (10, 3)}
