@@ -102,7 +102,11 @@ volumeMounts:
   {{- end }}
 {{- end -}}
 
-{{/* Workers wanted: as many more or fewer as lag is off its target, and no more than there are shards. */}}
+{{/*
+Workers wanted: as many more or fewer as lag is off its target, and no more than there are shards.
+Shards are counted by id alone. By table too, a bucket of the outbox would count once for each of its tables.
+Two streams that had a shard id in common would only lower the cap.
+*/}}
 {{- define "tailrace.workersWanted" -}}
 {{- $ours := .Values.autoscaling.selector | default (printf "namespace=%q, job=%q" .Release.Namespace (include "tailrace.name" .)) -}}
 {{- $lag := printf "tailrace_lag_seconds{%s, shard!=\"\"}" $ours -}}
