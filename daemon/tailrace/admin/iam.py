@@ -14,7 +14,7 @@ from botocore.loaders import create_loader
 from botocore.regions import EndpointResolver
 
 from tailrace.admin.sink_settings import require_valid_sink_settings
-from tailrace.admin.table_roles import streamed_tables, tables_of_read_views, tables_read, tables_used
+from tailrace.admin.table_roles import streamed_tables, tables_of_read_views, tables_sampled, tables_used
 from tailrace.admin.ttl import expiry_attributes
 from tailrace.app import select_projections, sink_is_off, state_table_of
 from tailrace.dynamo.region import region_of
@@ -79,10 +79,10 @@ async def least_privilege_policy(
     if for_client:
         _grant_client(policy, plan, state_table, searches=bool(searched))
     else:
-        _grant_daemon(policy, plan, projections, state_table, searched)
+        _grant_daemon(policy, plan, projections, only, state_table, searched)
         notes += _consumer_notes(projections)
     if create_table:
-        _grant_table_creation(policy, plan, projections)
+        _grant_table_creation(policy, plan, projections, only)
     for sink in sinks:
         notes += _grant_sink(policy, sink, for_client)
     return PolicyReport(policy, list(dict.fromkeys(notes)))
@@ -127,11 +127,12 @@ def _grant_daemon(
     policy: Policy,
     plan: Plan,
     projections: Sequence[Projection],
+    only: Collection[str],
     state_table: str,
     searched: Sequence[ProjectorPlan],
 ) -> None:
     """Grants the workers and every command what they need of DynamoDB."""
-    for table in tables_read(plan, projections):
+    for table in tables_sampled(plan, projections, only):
         policy.allow_on_table(table.name, "DescribeTable", "DescribeTimeToLive", "Scan", "Query")
     for projector in searched:
         policy.allow_on_table(projector.entity.table.name, "BatchGetItem")
@@ -173,8 +174,10 @@ def _grant_client(policy: Policy, plan: Plan, state_table: str, searches: bool) 
         policy.allow_on_table(state_table, "UpdateItem")  # the counts of hits
 
 
-def _grant_table_creation(policy: Policy, plan: Plan, projections: Sequence[Projection]) -> None:
-    for table in tables_used(plan, projections):
+def _grant_table_creation(
+    policy: Policy, plan: Plan, projections: Sequence[Projection], only: Collection[str]
+) -> None:
+    for table in tables_used(plan, projections, only):
         policy.allow_on_table(table.name, "CreateTable", "DescribeTable")
         if expiry_attributes(plan.projections.values(), table):
             policy.allow_on_table(table.name, "DescribeTimeToLive", "UpdateTimeToLive")

@@ -79,7 +79,7 @@ async def initialize(app: App, *, all_tables: bool = False) -> AsyncIterator[Ini
     sources = {projection.source for projection in app.plan.projections.values()}
     if all_tables:
         read_views = tables_of_read_views(app.plan, app.projections)
-        for table in tables_used(app.plan, app.projections):
+        for table in tables_used(app.plan, app.projections, app.only):
             step = await _ensure_table(app, table, stream=_starts_with_stream(app.plan, table))
             yield step
             if table in read_views and await enable_stream(app.dynamo, table.name):

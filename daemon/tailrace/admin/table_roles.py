@@ -1,22 +1,35 @@
 """Which tables some projections read, write, and need a stream on."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Plan, Projection, ViewPlan
 
 
 def tables_read(plan: Plan, projections: Sequence[Projection]) -> list[TablePlan]:
-    """Returns the tables that these projections read, and those of entities that no projection does."""
-    by_these = {table for projection in projections for table in projection.tables}
-    by_any = {table for projection in plan.projections.values() for table in projection.tables}
-    return [table for table in plan.source_tables if table in by_these or table not in by_any]
+    read = {table for projection in projections for table in projection.tables}
+    return [table for table in plan.source_tables if table in read]
 
 
-def tables_used(plan: Plan, projections: Sequence[Projection]) -> list[TablePlan]:
-    """Returns the `tables_read`, and then any other that holds their rows."""
-    written = [view.table for view in projections if isinstance(view, ViewPlan)]
-    return list(dict.fromkeys([*tables_read(plan, projections), *written]))
+def tables_sampled(plan: Plan, projections: Sequence[Projection], only: Collection[str]) -> list[TablePlan]:
+    """Returns the `tables_read` and, unless there is an `--only`, those that no projection reads."""
+    by_these = tables_read(plan, projections)
+    by_any = tables_read(plan, list(plan.projections.values()))
+    return [table for table in plan.source_tables if table in by_these or not (only or table in by_any)]
+
+
+def tables_used(plan: Plan, projections: Sequence[Projection], only: Collection[str]) -> list[TablePlan]:
+    """Returns the `tables_sampled`, and then any other that holds their rows."""
+    return list(dict.fromkeys([*tables_sampled(plan, projections, only), *_tables_written(projections)]))
+
+
+def tables_needed(plan: Plan, projections: Sequence[Projection]) -> set[TablePlan]:
+    """Returns the tables without which they cannot run."""
+    return {*tables_read(plan, projections), *_tables_written(projections)}
+
+
+def _tables_written(projections: Sequence[Projection]) -> list[TablePlan]:
+    return [view.table for view in projections if isinstance(view, ViewPlan)]
 
 
 def streamed_tables(projections: Sequence[Projection]) -> list[TablePlan]:

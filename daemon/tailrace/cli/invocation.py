@@ -66,9 +66,8 @@ class Invocation:
         """
         async with self.opened(names, patience) as app:
             impatient = replace(app.dynamo, patience=COMMAND_PATIENCE)
-            await describe_table(
-                impatient, tables_read(app.plan, select_projections(app.plan, app.only))[0].name
-            )
+            read = tables_read(app.plan, select_projections(app.plan, app.only)) or app.plan.source_tables
+            await describe_table(impatient, read[0].name)
             # One page of a scan can use up minutes of a small table's capacity.
             app.dynamo = replace(app.dynamo, waits_for_capacity=True)
             yield app

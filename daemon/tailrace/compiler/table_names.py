@@ -48,7 +48,8 @@ class Tables:
         name = table.plan.name
         variable = f"TAILRACE_TABLES__{setting_name(name)}"
         real = self._real_names.get(setting_name(name))
-        if self._only_table and name in self._of_entities:
+        is_only = bool(self._only_table) and name in self._of_entities
+        if is_only:
             if real not in (None, self._only_table):
                 raise DeclarationError(f"TAILRACE_TABLE and {variable} give {name} two names; set only one")
             real = self._only_table
@@ -64,4 +65,6 @@ class Tables:
                     f"the tables {other.plan.declared} and {name} are both {real} in DynamoDB; "
                     "give each its own real name, or share one tr.Table"
                 )
-        return replace(table, plan=replace(table.plan, name=real, renamed_from=name))
+        return replace(
+            table, plan=replace(table.plan, name=real, renamed_from=name, is_named_as_only=is_only)
+        )

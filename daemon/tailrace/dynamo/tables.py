@@ -57,9 +57,10 @@ async def require_table(dynamo: Dynamo, table: TablePlan) -> dict[str, Any]:
 
 
 def missing_table(table: TablePlan) -> SetupError:
+    variable = "TAILRACE_TABLE" if table.is_named_as_only else table_variable(table.declared)
     return SetupError(
-        f"table {table.name} does not exist; check TAILRACE_TABLE or {table_variable(table.declared)}, "
-        "and the region, or create it with `tailrace init --create-table`"
+        f"table {table.name} does not exist; check {variable} and the region, "
+        "or create it with `tailrace init --create-table`"
     )
 
 

@@ -49,6 +49,7 @@ class TablePlan:
     key: tuple[KeyAttribute, ...]
     indexes: Mapping[str, IndexKey] = field(default_factory=dict)
     renamed_from: str = field(default="", compare=False)
+    is_named_as_only: bool = field(default=False, compare=False)  # by TAILRACE_TABLE
 
     @cached_property
     def declared(self) -> str:

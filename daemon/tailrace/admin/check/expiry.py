@@ -20,7 +20,7 @@ from tailrace.plan.projections import Follows, ViewPlan
 async def check_expiry(app: App, existing_tables: Collection[str], findings: Findings) -> None:
     """Reports TTL that would delete sources unseen, delete a view's rows, or leave its expired ones."""
     views = [view for view in app.projections if isinstance(view, ViewPlan)]
-    for table in tables_used(app.plan, app.projections):
+    for table in tables_used(app.plan, app.projections, app.only):
         if table.name not in existing_tables:
             continue
         # Were TTL on, the outbox and the client's members would be wrong for certain.

@@ -14,7 +14,7 @@ from tailrace.admin.check.findings import Findings, SampleCounts
 from tailrace.admin.check.keys import KeySpelling
 from tailrace.admin.check.ownership import Ownership
 from tailrace.admin.check.tables import Description
-from tailrace.admin.table_roles import tables_read, tables_used
+from tailrace.admin.table_roles import tables_sampled, tables_used
 from tailrace.app import App
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.codec import decode_key
@@ -70,9 +70,9 @@ async def check_sample(
     operators = _open_operators(app, tables, assumed_fleet)
     ownership = Ownership(app.projections, operators)
     sources = _SourceChecks(app, operators, ownership)
-    read = tables_read(app.plan, app.projections)
+    read = tables_sampled(app.plan, app.projections, app.only)
     read_every_item = True
-    for table in tables_used(app.plan, app.projections):
+    for table in tables_used(app.plan, app.projections, app.only):
         if table.name not in tables or key_mismatch(table, tables[table.name]):
             read_every_item = False
             continue

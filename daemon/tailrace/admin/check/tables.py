@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from tailrace.admin.check.findings import Findings
 from tailrace.admin.check.view_rows import why_unwatched
-from tailrace.admin.table_roles import streamed_tables, tables_of_read_views, tables_used
+from tailrace.admin.table_roles import streamed_tables, tables_needed, tables_of_read_views, tables_used
 from tailrace.app import App
 from tailrace.backfill.refusals.tables import is_strongly_consistent, transaction_refusals
 from tailrace.dynamo.tables import (
@@ -26,14 +26,17 @@ Description: TypeAlias = dict[str, Any]
 async def check_tables(app: App, findings: Findings) -> dict[str, Description]:
     """Reports declared tables that are missing or differ, and returns those that exist, by name."""
     descriptions = {}
-    for table in tables_used(app.plan, app.projections):
+    needed = tables_needed(app.plan, app.projections)
+    for table in tables_used(app.plan, app.projections, app.only):
         with findings.refusal_as_problem():
             description = await describe_table(app.dynamo, table.name)
-            if description is None:
-                findings.add_problem(str(missing_table(table)))
-            else:
+            if description is not None:
                 _check_keys(table, description, findings)
                 descriptions[table.name] = description
+            elif table in needed:
+                findings.add_problem(str(missing_table(table)))
+            else:
+                findings.add_note(f"no projection needs it, but {missing_table(table)}")
     _check_transactions(app, descriptions, findings)
     return descriptions
 
