@@ -86,7 +86,7 @@ MALFORMED = {
     "`v` is not 1": {"v": 3, "new": image("a")},
     "`v` is not 1 or 2, the formats": {"new": image("a")},
     "`table` is none of the head's": {"v": 2, "table": "other", "new": image("a")},
-    "must name its table in `table`, with 2": {"v": 1, "table": "other", "new": image("a")},
+    "none of the head's `tables`": {"v": 1, "table": "other", "new": image("a")},
     "neither `old` nor `new`": {"v": 1},
     "`new` is not a map": {"v": 1, "new": '{"id": "a"}'},
     "lacks a valid key attribute SK": {"v": 1, "new": {"PK": "NOTE#a"}},
@@ -111,6 +111,21 @@ async def test_a_malformed_row_is_a_dead_letter_and_blocks_nothing(reason, row):
     assert f"row 1 of outbox bucket {bucket_of_note('a')}" in letter.reason
     assert "discard it" in await world.redrive(letter)
     await until(lambda: not world.outbox_rows())
+
+
+@virtual
+async def test_a_row_that_names_no_table_is_a_dead_letter_once_the_first_has_been_replaced():
+    world = ClientWorld([Words], state_table="state")
+    assert await world.catch_up()
+    world.use([Words], table="restored")
+    await world.create_missing_tables()
+    await world.rebuild()
+    append(world, {"v": 1, "new": image("a", 100)})
+    append(world, {"v": 1, "table": "restored", "new": image(NEIGHBOUR, 5)})
+    assert await world.catch_up()
+    (letter,) = await world.letters("words")
+    assert "must name its table" in letter.reason
+    assert world.get(Words).words == 5
 
 
 @virtual

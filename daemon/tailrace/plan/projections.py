@@ -578,17 +578,10 @@ class Plan:
         return tables_of(self.models)
 
     @property
-    def table(self) -> TablePlan:
-        return next(iter(self.entities.values())).table
-
-    @property
     def models(self) -> list[EntityPlan]:
         """Every entity, and the rows of every view."""
         views = [view for view in self.projections.values() if isinstance(view, ViewPlan)]
         return [*self.entities.values(), *(view.rows for view in views if view.storage.owns_items)]
-
-    def table_of(self, rows: EntityPlan) -> TablePlan:
-        return rows.table
 
     @cached_property
     def dependencies(self) -> Dependencies:
