@@ -105,7 +105,8 @@ class _Analysis:
         if self._tag_attribute and group.tag is not None:
             tag = (self._tag_attribute, group.tag)
         clear = {name: texts for name, texts in indexes.items() if texts}
-        return Entity(_class_names(self._table, group), templates.key, templates.fields, comments, tag, clear)
+        names = _class_names(self._table, group, self._is_tag_certain)
+        return Entity(names, templates.key, templates.fields, comments, tag, clear)
 
     def _doubts(self, group: Group, attributes: Attributes, fields: Sequence[Field]) -> Iterator[str]:
         if len(group.items) < _FEW_ITEMS:
@@ -193,7 +194,7 @@ def _omissions(group: Group, attributes: Attributes, unclear_indexes: int) -> It
         yield f"Ambiguous: tailrace wrote {rows:,} of them, for a view whose keys look like an entity's."
 
 
-def _class_names(table: TablePlan, group: Group) -> list[str]:
+def _class_names(table: TablePlan, group: Group, is_tag_certain: bool) -> list[str]:
     labels = [
         words_in(segment.constant)
         for pattern in group.patterns
@@ -202,7 +203,9 @@ def _class_names(table: TablePlan, group: Group) -> list[str]:
     ]
     labels = [label for label in labels if label not in _SAYS_NOTHING] or [_entity_words(table)]
     tags = {shape.tag for shape in group.shapes} - {None}
-    own = words_in(tags.pop() or "") if len(tags) == 1 else []
+    # A doubtful tag that some of the items lack is a field, whose value must not be printed.
+    is_named_by_tag = len(tags) == 1 and (is_tag_certain or group.tag is not None)
+    own = words_in(tags.pop() or "") if is_named_by_tag else []
     if own:
         choices = [own, _entity_words(table) + own, own]
     elif labels[0] == labels[-1]:

@@ -64,6 +64,11 @@ def test_a_tag_that_its_name_or_the_items_bear_out(attribute, keys, are_alike, i
     assert (TAKEN_FOR_TAG in found.comments) == is_doubted
 
 
+def test_a_doubtful_tag_that_is_left_off_names_no_class():
+    items = [{"PK": f"{n}#{n}", "SK": "META"} for n in TEN] + [{"PK": "x1#1", "SK": "META", "type": "x1"}]
+    assert "x1" not in discovered(items).source.lower()
+
+
 def test_a_dollar_sign_does_not_make_a_constant():
     items = [{"PK": f"${name}#day_{n}", "SK": "META", "day": str(n)} for name in ("AX", "BX") for n in TEN]
     found = discovered(items)
