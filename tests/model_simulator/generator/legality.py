@@ -47,7 +47,7 @@ def _rules(models):
         if isinstance(projection, Function):
             yield models.source(projection.source)
             if element := models.element(projection.source):
-                yield from _rules_for_function_of(element, projection)
+                yield from _rules_for_function_of(models, element, projection)
         else:
             yield from _view_rules(models, projection)
     views = [models.source(view.name) for view in models.views if not view.embedded]
@@ -72,11 +72,11 @@ def _has_fields(models, source, names):
     return all(models.field(source, name) for name in names)
 
 
-def _rules_for_function_of(element, function):
+def _rules_for_function_of(models, element, function):
     """A map has no key, so only what it inherits is ever updated."""
     if is_consumer(function):
-        stored = {field.name for field in element.fields if not field.formula and not field.inherits}
-        yield stored.isdisjoint(function.fields)
+        for name in function.fields:
+            yield any(origin.inherits for _, origin in models.origins(element.name, name))
         yield function.follow.events != ("updated",) or any(field.inherits for field in element.fields)
 
 

@@ -1,6 +1,7 @@
 """What a projector's sink should hold, and what a consumer should get."""
 
 from contextlib import suppress
+from itertools import product
 
 from tests.model_simulator.oracle.history import event_of, is_followed
 from tests.model_simulator.oracle.images import Invalid, image_of
@@ -86,37 +87,38 @@ def _passes_filters(consumer, old, new):
 
 
 def _changes_of_elements(models, consumer, write, old, new):
-    """If anything is invalid, the item's change may be a dead letter, with any of its calls made or not."""
+    """A call that fails makes the item's change a dead letter, with any of its other calls made or not."""
     element = models.source(consumer.source)
-    is_sound = all(image.is_sound for image in (old, new) if image is not None)
-    lists = []
-    for image in (old, new):
-        try:
-            lists.append(image.rows(element) if image and not image.malformed else [])
-        except Invalid:
-            is_sound = False
-            lists.append([])
+    noted = models.noted_by(consumer)
+    versions = list(product(*(_possible_elements(element, consumer, image) for image in (old, new))))
+    must = len(versions) == 1
     changes = []
-    for pair in _paired(element, *lists):
-        event = event_of(*pair)
-        if not is_followed(consumer.follow, event, write):
-            continue
-        try:
-            passing = _passes_filters(consumer, *pair)
-        except Invalid:
-            is_sound = False
-            passing = True
-        if not passing:
-            continue
-        try:
-            noted = [
-                row and [*write.place[1], *(row[name] for name in models.noted_by(consumer))] for row in pair
-            ]
-        except Invalid:
-            is_sound = False
-        else:
-            changes.append((event, *map(mark_of, noted)))
-    return [(change, is_sound) for change in changes]
+    for before, after in versions:
+        for pair in _paired(element, before, after):
+            event = event_of(*pair)
+            if not is_followed(consumer.follow, event, write) or not _passes_filters(consumer, *pair):
+                continue
+            try:
+                marks = [row and mark_of([*write.place[1], *(row[name] for name in noted)]) for row in pair]
+            except Invalid:
+                must = False
+            else:
+                changes.append((event, *marks))
+    return [(change, must) for change in changes]
+
+
+def _possible_elements(element, consumer, image):
+    """Returns each list of elements that an image may count as. What is at fault counts as absent."""
+    rows = []
+    if image and not image.malformed:
+        with suppress(Invalid):
+            rows = image.rows(element)
+    readable = []
+    for row in rows:
+        with suppress(Invalid):
+            _passes_filters(consumer, row, row)
+            readable.append(row)
+    return [readable, []] if image and image.doubtful else [readable]
 
 
 def _paired(element, before, after):
@@ -135,6 +137,6 @@ def _inherited(element, row):
     values = {}
     for field in element.fields:
         with suppress(Invalid):
-            if field.inherits and row[field.name] != set():
+            if field.inherits:
                 values[field.name] = row[field.name]
     return values
