@@ -177,8 +177,8 @@ PLANTS = {
         Kind.WRONG_DELIVERY,
         (
             "operators/delivery/consumer_changes.py",
-            "or is_own_write(record, old, new, projector.derived_read)",
-            "or is_own_write(record, old, new, ())",
+            "not is_own_write(record, old, new, projector.derived_read)",
+            "not is_own_write(record, old, new, ())",
         ),
     ),
     "equal maps share an idempotency key": Plant(
