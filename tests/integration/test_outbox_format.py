@@ -61,12 +61,12 @@ async def test_the_client_writes_the_documented_items():
     (meta,) = [row for row in world.state_rows("OUTBOX") if row["PK"] == "OUTBOX"]
     bucket = f"OUTBOX#{bucket_of_note('a')}"
     rows = {row.pop("SK"): row for row in world.state_rows(bucket)}
-    carry = {"PK", "SK", "id", "words"}
+    asked = {"carry": {"PK", "SK", "id", "words"}, "tables": {"notes"}}
     second = rows["00000000000000000002"]
-    assert meta == {"PK": "OUTBOX", "SK": "META", "v": 1, "id": meta["id"], "buckets": 4, "carry": carry}
-    assert rows["HEAD"] == {"PK": bucket, "head": 2, "outbox": meta["id"], "carry": carry}
+    assert meta == {"PK": "OUTBOX", "SK": "META", "v": 1, "id": meta["id"], "buckets": 4} | asked
+    assert rows["HEAD"] == {"PK": bucket, "head": 2, "outbox": meta["id"]} | asked
     assert abs(float(second.pop("at")) - world.store.clock()) < 2
-    assert second == {"PK": bucket, "v": 1, "old": image("a", 1), "new": image("a", 2)}
+    assert second == {"PK": bucket, "v": 1, "table": "notes", "old": image("a", 1), "new": image("a", 2)}
 
 
 @virtual
