@@ -7,7 +7,8 @@ import msgspec
 
 from tailrace.plan.definition_text import EXPIRY_PART, part_name
 from tailrace.plan.definitions import changed_parts, changes_kind
-from tailrace.plan.projections import ViewPlan, attributes_of
+from tailrace.plan.members import attributes_of
+from tailrace.plan.projections import ViewPlan
 from tailrace.sources.log_ids import table_in
 from tailrace.state.footprints import Footprint, footprint_of
 from tailrace.state.projection_state import ProjectionState

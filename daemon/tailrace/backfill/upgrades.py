@@ -2,7 +2,8 @@
 
 from tailrace.plan.corrections import Defect, misread_by_first_release
 from tailrace.plan.definitions import to_store
-from tailrace.plan.projections import Plan, Projection, ProjectorPlan, Top, ViewPlan
+from tailrace.plan.members import Top
+from tailrace.plan.projections import Plan, Projection, ProjectorPlan, ViewPlan
 from tailrace.state.projection_state import ROW_FORMAT_PART, ProjectionState
 
 _ROW_FORMAT = "2"

@@ -15,7 +15,7 @@ from tailrace.dynamo.edits import Edit
 from tailrace.errors import SetupError
 from tailrace.operators.aggregate.shares import TopEntry
 from tailrace.operators.mutation.rows import MutationRows, order_attribute, outranks
-from tailrace.plan.projections import Sum, Top
+from tailrace.plan.members import Sum, Top
 from tailrace.plan.values import EXACT, Item, Key
 from tailrace.rows.content import framed
 from tailrace.state.anchors import Anchor

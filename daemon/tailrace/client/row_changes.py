@@ -12,7 +12,7 @@ from tailrace.operators.aggregate.steps import steps_between
 from tailrace.operators.mutation.rows import MutationPart, MutationRows, same_item, tracks_current_items
 from tailrace.plan.changes import Event
 from tailrace.plan.entities import EntityPlan
-from tailrace.plan.projections import Aggregate, Follows
+from tailrace.plan.members import Aggregate, Follows
 from tailrace.plan.values import Item, Key, Values
 
 

@@ -11,7 +11,7 @@ from tailrace.compiler.problems import DeclarationError, Problems
 from tailrace.compiler.resolver import describe_input
 from tailrace.model.members import FirstMember, ListMember, SumMember
 from tailrace.plan.dependencies import WHOLE
-from tailrace.plan.projections import Aggregate, Feed, Follows, Sum, Top
+from tailrace.plan.members import Aggregate, Feed, Follows, Sum, Top
 
 MAX_TOP = 100
 _USE_STREAM = 'use mode="stream"'

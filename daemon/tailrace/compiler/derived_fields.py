@@ -13,7 +13,8 @@ from tailrace.errors import ModelError
 from tailrace.model.entities import Derived, Entity
 from tailrace.model.members import ExpiresMember
 from tailrace.plan.entities import EntityPlan, FieldPlan
-from tailrace.plan.projections import Feed, Storage, ViewPlan
+from tailrace.plan.members import Feed
+from tailrace.plan.projections import Storage, ViewPlan
 from tailrace.user_code.failures import is_ctrl_c, text_of, type_name
 
 

@@ -11,7 +11,7 @@ from tailrace.compiler.problems import DeclarationError, show, suggest
 from tailrace.compiler.reach import Reach
 from tailrace.compiler.view_checks import CheckedView
 from tailrace.plan.functions import UserFunction
-from tailrace.plan.projections import Expiry
+from tailrace.plan.members import Expiry
 from tailrace.plan.values import Value, Values
 
 

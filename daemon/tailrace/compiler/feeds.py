@@ -8,8 +8,8 @@ from tailrace.compiler.resolver import Resolver
 from tailrace.model.members import EachMember
 from tailrace.plan.entities import SCALARS, EntityPlan, Kind
 from tailrace.plan.keys import Case, Template
+from tailrace.plan.members import Feed
 from tailrace.plan.predicates import Condition
-from tailrace.plan.projections import Feed
 
 _USE_A_SCALAR = "use text, a number or bytes"
 

@@ -11,7 +11,8 @@ from tailrace.errors import BadRecord
 from tailrace.plan.client_writes import inputs_of
 from tailrace.plan.definitions import to_store
 from tailrace.plan.entities import EntityPlan
-from tailrace.plan.projections import Aggregate, Feed, Plan, Projection, Storage, Top, ViewPlan, attributes_of
+from tailrace.plan.members import Aggregate, Feed, Top, attributes_of
+from tailrace.plan.projections import Plan, Projection, Storage, ViewPlan
 
 STREAM_ATTRIBUTES = 330
 """What one update sets. Its 4 KB must also remove as many, once a new definition has renamed them all."""

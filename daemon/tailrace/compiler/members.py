@@ -12,8 +12,8 @@ from tailrace.model.members import CopyMember, FirstMember, ListMember, MemberOp
 from tailrace.model.typos import Typo
 from tailrace.model.views import Item
 from tailrace.plan.entities import INTEGER, SCALARS, EntityPlan, FieldPlan, Kind
+from tailrace.plan.members import Column, Follows, Mode
 from tailrace.plan.predicates import Condition
-from tailrace.plan.projections import Column, Follows, Mode
 
 ValueMember: TypeAlias = SumMember[Any] | ListMember[Any] | FirstMember[Any]
 """A member that is neither a key field nor a constant."""

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from tailrace.compiler.problems import DeclarationError, show, suggest
 from tailrace.plan.changes import EVENTS, Event
 from tailrace.plan.entities import BOOKKEEPING_PREFIX
-from tailrace.plan.projections import Follows
+from tailrace.plan.members import Follows
 
 T = TypeVar("T")
 

@@ -10,7 +10,8 @@ from tailrace.model.members import MemberOptions
 from tailrace.model.relations import Children, ChildrenOptions, Edge, Refs, Relation, Versioned
 from tailrace.plan.entities import EntityPlan, FieldPlan
 from tailrace.plan.keys import KeyShape, Slot
-from tailrace.plan.projections import Aggregate, Feed, Top, ViewPlan
+from tailrace.plan.members import Aggregate, Feed, Top
+from tailrace.plan.projections import ViewPlan
 from tailrace.plan.relations import ChildrenPlan, Direction, EdgePlan, RefsPlan, RelationPlan, VersionedPlan
 
 DEFAULT_LIMIT = 20

@@ -16,8 +16,8 @@ from tailrace.model.members import ConstantMember, ExpiresMember, KeyMember, Mem
 from tailrace.model.typos import Typo
 from tailrace.model.views import View, ViewOptions
 from tailrace.plan.entities import INTEGER, EntityPlan, FieldPlan
+from tailrace.plan.members import Feed, Follows, Mode
 from tailrace.plan.predicates import Condition
-from tailrace.plan.projections import Feed, Follows, Mode
 from tailrace.plan.values import Value
 
 

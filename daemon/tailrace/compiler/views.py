@@ -14,7 +14,8 @@ from tailrace.model.members import KeyMember
 from tailrace.model.views import View
 from tailrace.plan.entities import EntityPlan, FieldOf, FieldPlan, tables_of
 from tailrace.plan.keys import KeyShape, Slot
-from tailrace.plan.projections import PRESENCE, Aggregate, Column, Copy, Storage, Sum, ViewPlan
+from tailrace.plan.members import PRESENCE, Aggregate, Column, Copy, Sum
+from tailrace.plan.projections import Storage, ViewPlan
 
 
 def lower_view(resolver: Resolver, model: type[View]) -> ViewPlan:

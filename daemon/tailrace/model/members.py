@@ -17,7 +17,7 @@ from tailrace.model.typos import note_created
 from tailrace.plan.changes import Event
 from tailrace.plan.entities import DECIMAL, INTEGER, NUMBERS, SCALARS, Kind
 from tailrace.plan.measures import AVERAGE, COUNT, DISTINCT, TOTAL, Measure
-from tailrace.plan.projections import Mode
+from tailrace.plan.members import Mode
 from tailrace.plan.values import Scalar, Value, Values
 
 T = TypeVar("T")

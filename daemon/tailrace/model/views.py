@@ -9,7 +9,7 @@ from tailrace.model.rows import Row
 from tailrace.model.tables import IndexTemplates, Table
 from tailrace.model.typos import mark_typos, take_unassigned
 from tailrace.plan.changes import SourceName
-from tailrace.plan.projections import Mode
+from tailrace.plan.members import Mode
 from tailrace.plan.values import Values
 
 E = TypeVar("E", bound=Row)

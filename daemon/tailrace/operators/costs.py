@@ -11,7 +11,8 @@ from tailrace.budget import MemoryBudget
 from tailrace.dynamo.actions import TRANSACTION_ACTIONS
 from tailrace.operators.samples import ELEMENTS, SampleValues
 from tailrace.plan.entities import EntityPlan
-from tailrace.plan.projections import Feed, ViewPlan
+from tailrace.plan.members import Feed
+from tailrace.plan.projections import ViewPlan
 from tailrace.settings import Settings
 
 MIX = {"created": 0.8, "updated": 0.1, "removed": 0.1}

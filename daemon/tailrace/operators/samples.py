@@ -8,7 +8,7 @@ from tailrace import backoff
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.codec import ITEM_BYTES
 from tailrace.plan.entities import EntityPlan, Kind
-from tailrace.plan.projections import Column, Feed
+from tailrace.plan.members import Column, Feed
 from tailrace.plan.values import Value
 from tailrace.rows.content import projected
 from tailrace.state.table import StateTable

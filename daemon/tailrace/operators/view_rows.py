@@ -16,7 +16,8 @@ from tailrace.operators.comparison import Difference, Row
 from tailrace.operators.protocols import LetterStays, OperatorContext
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import STAMP, TablePlan
-from tailrace.plan.projections import ViewPlan, attributes_of
+from tailrace.plan.members import attributes_of
+from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import Item, Key, Value, Values
 from tailrace.rows.keys import fields_of_row
 from tailrace.rows.repair import RowRepair

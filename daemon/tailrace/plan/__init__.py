@@ -4,7 +4,8 @@ values, changes             values and their order; a log's shards and records
 patterns, keys              key templates: building a key, and splitting one into fields
 entities, recognition       tables, entities and fields; which entity an item belongs to
 predicates, functions       conditions on an image; a user's mapper or computed field
-projections, measures       views as copies, sums and tops; projectors; the whole `Plan`
+members, measures           what a view is made of: copies, sums and tops
+projections                 views and projectors; the whole `Plan`
 dependencies                which projections read what others keep
 relations, client_writes    the reads that the client can follow; what its writes depend on
 definition_text, meaning    a projection's stored definition, as words and as fingerprints

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from tailrace.plan.entities import EntityPlan, FieldPlan
 from tailrace.plan.functions import UserFunction
 from tailrace.plan.keys import Template
-from tailrace.plan.projections import Feed, Projection, ProjectorPlan, Storage, Sum, ViewPlan
+from tailrace.plan.members import Feed, Sum
+from tailrace.plan.projections import Projection, ProjectorPlan, Storage, ViewPlan
 
 
 class Defect(NamedTuple):

@@ -4,21 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from tailrace.plan.entities import EntityPlan
+from tailrace.plan.members import Aggregate, Column, Copy, Feed, Follows, Sum, Top, member_of
 from tailrace.plan.predicates import Comparison, Condition
-from tailrace.plan.projections import (
-    Aggregate,
-    Column,
-    Copy,
-    Feed,
-    Follows,
-    Projection,
-    ProjectorPlan,
-    Storage,
-    Sum,
-    Top,
-    ViewPlan,
-    member_of,
-)
+from tailrace.plan.projections import Projection, ProjectorPlan, Storage, ViewPlan
 from tailrace.plan.values import Value, plain
 
 EXPIRY_PART = "expiry"

@@ -13,19 +13,9 @@ from tailrace.plan.definition_text import EXPIRY_PART, part_name
 from tailrace.plan.entities import EntityPlan
 from tailrace.plan.functions import UserFunction
 from tailrace.plan.keys import KeyShape, Slot
+from tailrace.plan.members import Aggregate, Column, Feed, Follows, Sum, Top
 from tailrace.plan.predicates import Comparison, Condition
-from tailrace.plan.projections import (
-    Aggregate,
-    Column,
-    Feed,
-    Follows,
-    Projection,
-    ProjectorPlan,
-    Storage,
-    Sum,
-    Top,
-    ViewPlan,
-)
+from tailrace.plan.projections import Projection, ProjectorPlan, Storage, ViewPlan
 from tailrace.plan.values import Value, plain
 
 Description: TypeAlias = Any

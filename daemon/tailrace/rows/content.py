@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from tailrace.dynamo.codec import encode_item
-from tailrace.plan.projections import Column, ViewPlan
+from tailrace.plan.members import Column
+from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import Item, Value, Values
 
 EXPIRES = "_trExpires"

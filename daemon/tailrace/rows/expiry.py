@@ -9,7 +9,8 @@ from functools import partial
 from tailrace.errors import BadRecord
 from tailrace.function_thread import FunctionThread
 from tailrace.plan.entities import DECIMAL, INTEGER
-from tailrace.plan.projections import Expiry, ViewPlan
+from tailrace.plan.members import Expiry
+from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import Item, Key, Scalar, Value, Values, plain
 from tailrace.rows.content import EXPIRES
 from tailrace.rows.keys import fields_of_row

@@ -2,7 +2,8 @@
 
 from tailrace.errors import BadRecord
 from tailrace.plan.entities import EntityPlan
-from tailrace.plan.projections import MAX_ELEMENTS, Feed, ViewPlan
+from tailrace.plan.members import Feed
+from tailrace.plan.projections import MAX_ELEMENTS, ViewPlan
 from tailrace.plan.values import Item, Key, Scalar, Values
 
 

@@ -13,7 +13,7 @@ from tailrace.compiler.loading import load_plan
 from tailrace.model.lookup import projection_of, relation_of, rows_of, values_of
 from tailrace.plan.entities import Kind
 from tailrace.plan.keys import Slot, Template
-from tailrace.plan.projections import PRESENCE, Column, Follows
+from tailrace.plan.members import PRESENCE, Column, Follows
 
 FORUM = load_plan(forum)
 SHOP = load_plan(shop)

@@ -14,7 +14,8 @@ from tailrace.app import App
 from tailrace.dynamo.errors import ServiceError
 from tailrace.dynamo.tables import ttl_attribute
 from tailrace.plan.entities import TablePlan
-from tailrace.plan.projections import Follows, ViewPlan
+from tailrace.plan.members import Follows
+from tailrace.plan.projections import ViewPlan
 
 
 async def check_expiry(app: App, existing_tables: Collection[str], findings: Findings) -> None:

@@ -8,8 +8,7 @@ from tailrace.app import sink_is_off
 from tailrace.operators.aggregate.row_comparison import derivable
 from tailrace.plan.entities import EntityPlan
 from tailrace.plan.measures import DISTINCT, TOTAL, Measure
-from tailrace.plan.predicates import Condition
-from tailrace.plan.projections import (
+from tailrace.plan.members import (
     PRESENCE,
     Aggregate,
     Column,
@@ -17,15 +16,12 @@ from tailrace.plan.projections import (
     Expiry,
     Feed,
     Follows,
-    Plan,
-    Projection,
-    ProjectorPlan,
-    Storage,
     Sum,
     Top,
-    ViewPlan,
     attributes_of,
 )
+from tailrace.plan.predicates import Condition
+from tailrace.plan.projections import Plan, Projection, ProjectorPlan, Storage, ViewPlan
 from tailrace.settings import Settings
 from tailrace.sinks.registry import how_to_set_up, sink_type
 

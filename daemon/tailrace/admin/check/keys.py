@@ -16,7 +16,8 @@ from tailrace.dynamo.images import Image, image_of
 from tailrace.errors import BadRecord
 from tailrace.plan.entities import TEXT, EntityPlan
 from tailrace.plan.keys import Case, Slot
-from tailrace.plan.projections import MAX_ELEMENTS, Feed, Projection, ProjectorPlan, ViewPlan
+from tailrace.plan.members import Feed
+from tailrace.plan.projections import MAX_ELEMENTS, Projection, ProjectorPlan, ViewPlan
 from tailrace.plan.values import Key, Values
 
 _MAX_OWNER_LOOKUPS = 25  # for each feed of an embedded view

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from tailrace.admin.check.explanation import aggregate_label, declared_aggregates
 from tailrace.plan.dependencies import WHOLE
 from tailrace.plan.entities import EntityPlan
-from tailrace.plan.projections import Mode, Plan, Projection, ProjectorPlan
+from tailrace.plan.members import Mode
+from tailrace.plan.projections import Plan, Projection, ProjectorPlan
 
 _BOX = "[{}]"
 _ROUNDED = "({})"

@@ -17,7 +17,7 @@ from tailrace.operators.aggregate.folding import Tally
 from tailrace.operators.mutation.right_values import copy_row_is_right, member_corrections
 from tailrace.operators.mutation.rows import MutationRows, is_live, same_value
 from tailrace.plan.entities import STAMP, TablePlan
-from tailrace.plan.projections import Sum
+from tailrace.plan.members import Sum
 from tailrace.plan.values import EXACT, Item, Key
 from tailrace.rows.content import framed
 from tailrace.state.anchors import Anchor

@@ -9,7 +9,7 @@ from tailrace.errors import SetupError
 from tailrace.operators.mutation.rows import MutationRows, is_live
 from tailrace.plan.definition_text import part_name
 from tailrace.plan.definitions import alike_but_for_mode, changed_parts, changes_kind, to_store
-from tailrace.plan.projections import attributes_of
+from tailrace.plan.members import attributes_of
 from tailrace.state.mutation_records import BUILT, CHECKING, MutationFootprint, MutationRecord, StoredKey
 from tailrace.state.stored_tables import stored_table_names
 

@@ -23,7 +23,7 @@ from tailrace.operators.aggregate.value_folds import VALUES_AT_ONCE
 from tailrace.operators.batch_writes import BatchWrites
 from tailrace.operators.view_rows import EFFECT_WEIGHT, note_faults
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.projections import Aggregate, Top
+from tailrace.plan.members import Aggregate, Top
 from tailrace.plan.values import Item, Key, Values, pack
 from tailrace.rows.owners import owner_faults
 from tailrace.rows.source_items import event_of, is_own_write

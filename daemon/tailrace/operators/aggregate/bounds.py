@@ -8,7 +8,7 @@ from tailrace.operators.aggregate.row_state import ZERO, RowState, best
 from tailrace.operators.aggregate.shares import TopEntry
 from tailrace.operators.aggregate.steps import live_steps
 from tailrace.operators.comparison import LaterChange
-from tailrace.plan.projections import Aggregate, Sum
+from tailrace.plan.members import Aggregate, Sum
 from tailrace.plan.values import EXACT, same
 
 

@@ -14,7 +14,8 @@ from tailrace.operators.comparison import Coverage, Difference, Row
 from tailrace.operators.protocols import OperatorContext
 from tailrace.operators.view_rows import BEYOND_THE_TABLE, Found, explained_by_letter, found_item
 from tailrace.plan.entities import TOO_BIG
-from tailrace.plan.projections import PRESENCE, Aggregate, Storage, Sum, Top, ViewPlan
+from tailrace.plan.members import PRESENCE, Aggregate, Sum, Top
+from tailrace.plan.projections import Storage, ViewPlan
 from tailrace.plan.values import Item, Key
 
 

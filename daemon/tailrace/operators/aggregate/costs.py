@@ -33,7 +33,8 @@ from tailrace.operators.costs import (
 )
 from tailrace.operators.samples import TEXT_BYTES
 from tailrace.operators.view_rows import EFFECT_WEIGHT, ROWS_AT_ONCE
-from tailrace.plan.projections import Aggregate, Storage, Sum, Top, ViewPlan
+from tailrace.plan.members import Aggregate, Sum, Top
+from tailrace.plan.projections import Storage, ViewPlan
 from tailrace.settings import Settings
 
 _CASES = USUAL_CASES | {"if none share a row": UNSHARED, "for a new row": FIRST_WRITES}

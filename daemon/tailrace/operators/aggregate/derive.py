@@ -11,7 +11,7 @@ from tailrace.operators.aggregate.top_index import TOP_INDEX, index_item
 from tailrace.operators.aggregate.value_counts import VALUE_COUNTS, Occurrences, count_key
 from tailrace.operators.protocols import Contribution
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.projections import Top
+from tailrace.plan.members import Top
 from tailrace.plan.values import Item, Key, Values
 from tailrace.rows.content import EXPIRES, SharingEncoder
 from tailrace.rows.layout import RowLayout, require_storable

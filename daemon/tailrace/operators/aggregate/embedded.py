@@ -15,7 +15,8 @@ from tailrace.operators.protocols import LetterStays, OperatorContext
 from tailrace.operators.view_rows import EFFECT_WEIGHT
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import REVISION, STAMP, TOO_BIG
-from tailrace.plan.projections import ViewPlan, attributes_of
+from tailrace.plan.members import attributes_of
+from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import Item, Key, Values, digest
 from tailrace.rows.source_items import usable
 from tailrace.rows.stamps import ROW_FORMAT, Stamp, bookkeeping, revision_of

@@ -10,7 +10,7 @@ from tailrace.dynamo.codec import decode, decode_item, encode_item
 from tailrace.operators.aggregate.row_state import NEVER_REPAIRED, Partway, Retained, RowState, storable_sum
 from tailrace.operators.aggregate.shares import TopEntry, ValueId
 from tailrace.plan.entities import TOO_BIG
-from tailrace.plan.projections import Aggregate, Sum, Top
+from tailrace.plan.members import Aggregate, Sum, Top
 from tailrace.plan.values import EXACT, Item, Value, plain
 from tailrace.rows.stamps import NO_STAMP, ROW_FORMAT, Stamp, read_stamp, revision_of
 

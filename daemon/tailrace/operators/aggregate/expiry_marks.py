@@ -13,7 +13,7 @@ from tailrace.dynamo.actions import Action, Expression
 from tailrace.dynamo.codec import encode
 from tailrace.operators.comparison import Row
 from tailrace.operators.expiring import write_each
-from tailrace.plan.projections import Top
+from tailrace.plan.members import Top
 from tailrace.plan.values import Item, Key
 from tailrace.rows.layout import RowLayout
 from tailrace.state.fence import Fence

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from tailrace.operators.aggregate.row_state import ZERO, Partway, Retained, RowState, best, best_by_rank
 from tailrace.operators.aggregate.shares import Share, TopEntry
 from tailrace.operators.aggregate.steps import Step, ValueStep
-from tailrace.plan.projections import Aggregate, Sum, Top
+from tailrace.plan.members import Aggregate, Sum, Top
 from tailrace.plan.values import EXACT, Value
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from tailrace.operators.aggregate.rows import AggregateRows, Shown, failure_of
 from tailrace.operators.protocols import LetterStays
 from tailrace.operators.view_rows import ROWS_AT_ONCE, damage_weight
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.projections import Aggregate, member_of
+from tailrace.plan.members import Aggregate, member_of
 from tailrace.plan.values import Key, Values
 from tailrace.rows import obstacles
 from tailrace.rows.damage import Damage, DamageWatch

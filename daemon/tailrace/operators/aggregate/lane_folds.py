@@ -9,7 +9,7 @@ from tailrace.operators.aggregate.shadows import KnownFloor, learn_floor
 from tailrace.operators.aggregate.store import Joint
 from tailrace.operators.aggregate.value_folds import next_piece
 from tailrace.plan.measures import COUNT
-from tailrace.plan.projections import Sum
+from tailrace.plan.members import Sum
 from tailrace.plan.values import Key, Values
 from tailrace.rows import obstacles
 from tailrace.rows.stamps import another_deployment

@@ -10,7 +10,8 @@ from tailrace.operators.aggregate.row_state import RowState, content
 from tailrace.operators.comparison import Row
 from tailrace.operators.view_rows import found_item
 from tailrace.plan.entities import REVISION, TOO_BIG, TablePlan
-from tailrace.plan.projections import Top, ViewPlan
+from tailrace.plan.members import Top
+from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import Item, Key, Values, digest, pack, unpack
 from tailrace.rows.content import framed
 from tailrace.rows.layout import RowLayout

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tailrace.operators.aggregate.row_state import Retained, RowState, best_by_rank
-from tailrace.plan.projections import Aggregate, Sum
+from tailrace.plan.members import Aggregate, Sum
 from tailrace.plan.values import EXACT
 
 

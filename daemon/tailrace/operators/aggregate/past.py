@@ -9,7 +9,7 @@ from tailrace.operators.aggregate.whole_values import PastWrite, stored_whole
 from tailrace.operators.comparison import Row
 from tailrace.operators.protocols import LogPlaces, PastNeeded
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.projections import attributes_of
+from tailrace.plan.members import attributes_of
 from tailrace.plan.values import Key
 from tailrace.rows.damage import item_of
 from tailrace.rows.source_items import event_of, is_own_write

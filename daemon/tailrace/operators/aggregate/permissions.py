@@ -1,7 +1,8 @@
 """The IAM actions that a worker needs for aggregate rows."""
 
 from tailrace.permissions import Policy
-from tailrace.plan.projections import Top, ViewPlan
+from tailrace.plan.members import Top
+from tailrace.plan.projections import ViewPlan
 from tailrace.rows.permissions import grant_view_rows
 
 

@@ -6,7 +6,7 @@ from tailrace.operators.aggregate.row_state import RowState
 from tailrace.operators.aggregate.rows import AggregateRows
 from tailrace.operators.protocols import LetterStays
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.projections import Top
+from tailrace.plan.members import Top
 from tailrace.plan.values import Key, Values
 from tailrace.rows.keys import fields_of_row
 from tailrace.state.dead_letters import DeadLetterRecord

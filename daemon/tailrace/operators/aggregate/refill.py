@@ -13,7 +13,7 @@ from tailrace.operators.aggregate.shares import TopEntry
 from tailrace.operators.aggregate.top_index import SPARE_ENTRIES, first_entries
 from tailrace.operators.protocols import OperatorContext
 from tailrace.plan.keys import KEY_BYTES, fits_key
-from tailrace.plan.projections import Top
+from tailrace.plan.members import Top
 from tailrace.plan.values import Item, Key, Values
 from tailrace.rows.layout import RowLayout
 

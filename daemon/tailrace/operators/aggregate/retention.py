@@ -17,7 +17,7 @@ from tailrace.operators.aggregate.shares import TopEntry
 from tailrace.operators.aggregate.whole_values import split_retained, stored_whole
 from tailrace.operators.comparison import Row
 from tailrace.operators.view_rows import found_item
-from tailrace.plan.projections import Aggregate, Sum, Top, member_of
+from tailrace.plan.members import Aggregate, Sum, Top, member_of
 from tailrace.plan.values import EXACT, same
 from tailrace.rows.stamps import epoch_of
 

@@ -7,7 +7,8 @@ from tailrace.operators.aggregate.row_state import RowState, content
 from tailrace.operators.comparison import Difference, difference
 from tailrace.operators.view_rows import named_key, without
 from tailrace.plan.entities import STAMP, TOO_BIG
-from tailrace.plan.projections import PRESENCE, Aggregate, Storage, Sum, ViewPlan
+from tailrace.plan.members import PRESENCE, Aggregate, Sum
+from tailrace.plan.projections import Storage, ViewPlan
 from tailrace.plan.values import Item, Key, Value, Values
 from tailrace.rows.content import framed
 from tailrace.rows.expiry import with_time

@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from tailrace.operators.aggregate.shares import TopEntry, ValueId
-from tailrace.plan.projections import PRESENCE, Aggregate, Sum, Top, member_of
+from tailrace.plan.members import PRESENCE, Aggregate, Sum, Top, member_of
 from tailrace.plan.values import EXACT, Value
 
 ZERO = Decimal(0)

@@ -24,7 +24,8 @@ from tailrace.operators.aggregate.value_folds import ValueFolds
 from tailrace.operators.protocols import OperatorContext
 from tailrace.operators.view_rows import ROWS_AT_ONCE
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.projections import Top, ViewPlan
+from tailrace.plan.members import Top
+from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import Item, Key, Values
 from tailrace.rows import obstacles
 from tailrace.state.dead_letters import DeadLetterRecord

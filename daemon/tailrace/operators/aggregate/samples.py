@@ -10,7 +10,8 @@ from tailrace.operators.aggregate.row_state import RowState
 from tailrace.operators.aggregate.shares import TopEntry
 from tailrace.operators.aggregate.top_index import index_item
 from tailrace.operators.samples import SAMPLE_NUMBER, SampleValues, unconnected_state_table
-from tailrace.plan.projections import Storage, Sum, Top, ViewPlan
+from tailrace.plan.members import Sum, Top
+from tailrace.plan.projections import Storage, ViewPlan
 from tailrace.plan.values import Key, Values, sortable
 from tailrace.rows.content import SharingEncoder
 

@@ -13,7 +13,8 @@ from tailrace.dynamo.images import Image
 from tailrace.errors import BadRecord
 from tailrace.plan.keys import Slot
 from tailrace.plan.measures import AVERAGE, COUNT, TOTAL
-from tailrace.plan.projections import MAX_ELEMENTS, Aggregate, Feed, Sum, Top, ViewPlan
+from tailrace.plan.members import Aggregate, Feed, Sum, Top
+from tailrace.plan.projections import MAX_ELEMENTS, ViewPlan
 from tailrace.plan.values import EXACT, Key, Scalar, Value, Values, after_first_part, digest, sortable
 from tailrace.rows.content import projected
 from tailrace.rows.keys import rows_for

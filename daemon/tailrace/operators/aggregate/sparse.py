@@ -10,7 +10,7 @@ from tailrace.operators.aggregate.shadowed import ShadowedRows
 from tailrace.operators.view_rows import ROWS_AT_ONCE, damage_weight, redrive_blocked_row
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import REVISION
-from tailrace.plan.projections import PRESENCE
+from tailrace.plan.members import PRESENCE
 from tailrace.plan.values import Item, Key
 from tailrace.rows import obstacles
 from tailrace.rows.damage import Damage, DamageWatch

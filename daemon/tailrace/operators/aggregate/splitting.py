@@ -13,7 +13,7 @@ from tailrace.operators.aggregate.row_state import ZERO, Retained, RowState, bes
 from tailrace.operators.aggregate.shares import Share, TopEntry
 from tailrace.operators.aggregate.steps import live_steps, retained_steps
 from tailrace.plan.changes import Event
-from tailrace.plan.projections import Aggregate, Sum, Top
+from tailrace.plan.members import Aggregate, Sum, Top
 from tailrace.plan.values import EXACT
 
 _EntryId: TypeAlias = tuple[int, str]  # the top's place, and the entry's identity

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tailrace.operators.aggregate.shares import Part, Share, TopEntry, ValueId
 from tailrace.plan.changes import Event
-from tailrace.plan.projections import Aggregate, Sum
+from tailrace.plan.members import Aggregate, Sum
 from tailrace.plan.values import EXACT, same
 
 _NO_PARTS: dict[int, Part] = {}

@@ -17,7 +17,7 @@ from tailrace.operators.aggregate.layout import AggregateLayout
 from tailrace.operators.aggregate.row_cache import LARGEST_CACHED_BYTES, RowCache, RowTurns
 from tailrace.operators.aggregate.row_state import RowState, with_less_retained, without_lists
 from tailrace.plan.entities import REVISION, STAMP
-from tailrace.plan.projections import Top
+from tailrace.plan.members import Top
 from tailrace.plan.values import Key, Values
 from tailrace.rows.content import EXPIRES
 from tailrace.rows.expiry import with_time

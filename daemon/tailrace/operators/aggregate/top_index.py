@@ -18,7 +18,7 @@ from tailrace.operators.view_rows import (
 )
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import TablePlan
-from tailrace.plan.projections import Top
+from tailrace.plan.members import Top
 from tailrace.plan.values import Item, Key, Value, Values, digest, same
 from tailrace.rows.content import SharingEncoder
 from tailrace.rows.expiry import time_on

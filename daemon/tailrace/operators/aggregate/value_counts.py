@@ -19,7 +19,8 @@ from tailrace.operators.protocols import OperatorContext
 from tailrace.operators.view_rows import Found, fetch_items, found_item, named_key
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import TablePlan
-from tailrace.plan.projections import HIDDEN_COUNT, Sum, ViewPlan
+from tailrace.plan.members import HIDDEN_COUNT, Sum
+from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import Item, Key, digest, pack
 from tailrace.rows.content import EXPIRES
 from tailrace.rows.expiry import time_on

@@ -17,7 +17,8 @@ from tailrace.operators.aggregate.shares import TopEntry
 from tailrace.operators.aggregate.splitting import PastChange, Split
 from tailrace.operators.comparison import Row
 from tailrace.operators.view_rows import found_item
-from tailrace.plan.projections import PRESENCE, Aggregate, Storage, Sum, Top
+from tailrace.plan.members import PRESENCE, Aggregate, Sum, Top
+from tailrace.plan.projections import Storage
 from tailrace.plan.values import EXACT, Item, same, sortable
 
 _IsCounted: TypeAlias = Callable[[PastChange], bool]

@@ -7,7 +7,8 @@ from tailrace.dynamo.images import Image, Side, images_of
 from tailrace.errors import BadRecord
 from tailrace.operators.protocols import Contribution
 from tailrace.plan.changes import Event, LogRecord
-from tailrace.plan.projections import Copy, ViewPlan
+from tailrace.plan.members import Copy
+from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import Item, Key, Value, Values
 from tailrace.rows.content import SharingEncoder, framed, projected
 from tailrace.rows.expiry import RowExpiry, with_time

@@ -20,7 +20,7 @@ from tailrace.operators.mutation.rows import (
     tracks_current_items,
 )
 from tailrace.plan.entities import BOOKKEEPING_PREFIX
-from tailrace.plan.projections import Aggregate, Sum, Top
+from tailrace.plan.members import Aggregate, Sum, Top
 from tailrace.plan.values import Item
 
 

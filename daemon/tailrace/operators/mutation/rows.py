@@ -13,16 +13,8 @@ from tailrace.errors import BadRecord
 from tailrace.operators.aggregate.shares import Share, shares
 from tailrace.operators.copy.derive import copy_rows
 from tailrace.plan.entities import BOOKKEEPING_PREFIX, STAMP, EntityPlan
-from tailrace.plan.projections import (
-    Aggregate,
-    Follows,
-    Projection,
-    Storage,
-    Sum,
-    Top,
-    ViewPlan,
-    attributes_of,
-)
+from tailrace.plan.members import Aggregate, Follows, Sum, Top, attributes_of
+from tailrace.plan.projections import Projection, Storage, ViewPlan
 from tailrace.plan.values import Item, Key, same, sortable
 from tailrace.rows.content import SharingEncoder
 

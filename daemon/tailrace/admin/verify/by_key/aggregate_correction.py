@@ -21,7 +21,8 @@ from tailrace.operators.aggregate.value_counts import recounted
 from tailrace.operators.comparison import Row
 from tailrace.operators.protocols import OperatorContext
 from tailrace.operators.view_rows import found_item
-from tailrace.plan.projections import Storage, Top, ViewPlan
+from tailrace.plan.members import Top
+from tailrace.plan.projections import Storage, ViewPlan
 from tailrace.plan.values import EXACT, Key, Values
 from tailrace.rows.keys import fields_of_row
 from tailrace.rows.stamps import revision_of

@@ -9,7 +9,8 @@ from decimal import Decimal
 from tailrace.admin.verify.by_key.examination import SelectionAudit
 from tailrace.admin.verify.by_key.routes import Route
 from tailrace.operators.comparison import Difference
-from tailrace.plan.projections import Sum, ViewPlan
+from tailrace.plan.members import Sum
+from tailrace.plan.projections import ViewPlan
 
 
 async def needs_confirming(audit: SelectionAudit, routes: Sequence[Route], repairing: bool) -> bool:

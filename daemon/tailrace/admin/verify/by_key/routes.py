@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from tailrace.admin.verify.by_key.selection import Selection
 from tailrace.plan.entities import EntityPlan, TablePlan
 from tailrace.plan.keys import KeyShape, Slot, Template
-from tailrace.plan.projections import Feed, ViewPlan
+from tailrace.plan.members import Feed
+from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import Scalar, Values
 
 

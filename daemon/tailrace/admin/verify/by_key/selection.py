@@ -11,7 +11,8 @@ from tailrace.dynamo.codec import encode
 from tailrace.errors import BadRecord, UsageError
 from tailrace.plan.entities import NUMBERS, EntityPlan
 from tailrace.plan.keys import KeyShape
-from tailrace.plan.projections import Feed, Projection, ProjectorPlan, ViewPlan
+from tailrace.plan.members import Feed
+from tailrace.plan.projections import Projection, ProjectorPlan, ViewPlan
 from tailrace.plan.values import Key, Scalar, Value
 from tailrace.rows.keys import fields_of_row
 

@@ -16,7 +16,8 @@ from tailrace.operators.catalog import Operators
 from tailrace.operators.delivery.identity import document_id
 from tailrace.operators.protocols import Contribution, OperatorContext, Output, ReceiveRows
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.projections import Feed, ProjectorPlan, Top, ViewPlan
+from tailrace.plan.members import Feed, Top
+from tailrace.plan.projections import ProjectorPlan, ViewPlan
 from tailrace.plan.values import Key, Value, digest
 from tailrace.state.failures import RecordFailure, detached
 from tailrace.state.keys import top_index_partition
