@@ -101,12 +101,12 @@ class Application:
     def _removes(self):
         return self.may_remove and self.rng.random() < 0.35
 
-    async def put_entry(self, rank, amount):
-        """Puts an entry by the author "u", and returns its key."""
+    async def put_entry(self, rank, **attributes):
+        """Puts an entry, by default by the author "u", and returns its key."""
         self.serial += 1
         key = {"PK": "G#a", "SK": f"E#{rank}#a{rank}"}
         fields = {"group": "a", "rank": str(rank), "id": f"a{rank}", "serial": self.serial, "author": "u"}
-        await self.put(key | fields | {"amount": amount})
+        await self.put(key | fields | attributes)
         return key
 
     def spoil(self, row):

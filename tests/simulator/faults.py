@@ -39,6 +39,7 @@ class Faults:
         self.counts = Counter()
         self.calm = False  # no fault strikes while it is set
         self.slow_refills = False
+        self.crashes_after_shadows = False  # a mortal process dies as soon as it has written one
         self.frozen = []  # every process that was ever frozen
         self.late_writes = []  # each lands when it is called
         self.trace = 0  # a checksum of every request and its time

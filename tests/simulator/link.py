@@ -42,6 +42,11 @@ class Link:
             effect = partial(store.handle, operation, body, began=store.clock())
             status, answer, *_ = await self.call(effect, is_write=operation in _WRITES)
             await store.finish(operation)
+        wrote_shadow = operation in _WRITES and status == 200 and b"SHADOW#" in body
+        if faults.crashes_after_shadows and wrote_shadow and self._mortal:
+            faults.counts["crash between a fold and its publishing"] += 1
+            current_process().kill()
+            await asyncio.sleep(0)
         if faults.slow_refills and operation == "Query" and b"MEMBER#" in body:
             faults.counts["slow refill"] += 1
             await asyncio.sleep(6)

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
+from tailrace.rows.stamps import read_stamp
 from tests.simulator import metering
 from tests.simulator.application import ANNEX
 from tests.simulator.oracle import EMPTY, PREFIXES, is_entry, plain
@@ -21,6 +22,14 @@ class Change(NamedTuple):
 
 def _revision(item):
     return int(item.get("_trRev", {}).get("N", 0))
+
+
+def _loses_a_fold(old, new):
+    """Whether a write has overwritten another lane's. The row's repair would soon hide that."""
+    if not old or not new or (old.epoch, old.generation) != (new.epoch, new.generation):
+        return False
+    kept = {shard: mark for shard, mark in old.watermarks.items() if int(shard) >= new.floor}
+    return any(int(new.watermarks.get(shard, 0)) < int(mark) for shard, mark in kept.items())
 
 
 class WriteMonitor:
@@ -72,3 +81,5 @@ class WriteMonitor:
             self.violations.append(f"the aggregate row {partition} was deleted")
         elif old and _revision(new) < _revision(old):
             self.violations.append("revision fell")
+        elif old and _loses_a_fold(read_stamp(old), read_stamp(new)):
+            self.violations.append(f"a watermark of {partition} went back")

@@ -79,7 +79,7 @@ SUITED_RUNS = {
     "changes that cancel out dropped": "(brawl|races) from streams",
     "no row cursor": "brawl from .*(active|tagged|doc_history)",
     "no refill": "races",
-    "no publishing after a replay": r"brawl from .*(closer|group\b)",
+    "no publishing after a replay": "brawl from streams of .*closer",
     "no settling after the scan": "(rebuild|verify)",
     "no gap detection": "outage from streams",
 }

@@ -77,6 +77,19 @@ async def _no_leases(simulation):
         if rng.random() < 0.6:
             world.roll_every_shard()
     await asyncio.sleep(rng.uniform(0, 4))
+    if "closer" in world.names and world.source == "streams":
+        await _crash_before_publishing(simulation)
+
+
+async def _crash_before_publishing(simulation):
+    """Whoever folds the last change to a sparse row dies, so only a replay can publish it."""
+    world = simulation.world
+    simulation.stop_traffic_and_chaos()
+    await asyncio.sleep(3)
+    world.faults.crashes_after_shadows = True
+    await world.application.put_entry(9, amount=1, author="last", st="closed")
+    await asyncio.sleep(5)
+    world.faults.crashes_after_shadows = False
 
 
 async def _races(simulation):
