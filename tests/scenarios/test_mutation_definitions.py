@@ -235,3 +235,21 @@ async def test_an_absent_owner_keeps_its_lifetime_values_when_its_stream_members
     assert await world.catch_up()
     await world.client().create(new(tree="t"))
     assert tree(world)[0] == 5
+
+
+@pytest.mark.parametrize("lifetime", [False, True])
+@virtual
+async def test_a_row_whose_sources_have_all_gone_takes_a_new_constant(lifetime):
+    schema = models()
+
+    def picked(version, **constants):
+        count = tr.count(schema.Apple, mode="mutation", lifetime=lifetime)
+        members = {"tree": tr.key(schema.Apple.tree), "apples": count, **constants}
+        return type("Picked", (tr.View,), members, pk="PICKED#{tree}", sk="PICKED", schema_version=version)
+
+    world, client = await world_with_apples(schema, picked(1), count=1)
+    await client.delete(schema.Apple, {"id": "0"})
+    world.use([picked(2, kind=tr.constant("picked"))])
+    assert await world.catch_up()
+    row = world.raw_row("PICKED#t", "PICKED")
+    assert (row["apples"], row.get("kind")) == (int(lifetime), "picked")

@@ -195,10 +195,13 @@ class Corrector:
                 self.rows.expect_members(edit, item, [name])
 
     def _correct_frame(self, edit: Edit, item: Item, tally: Tally) -> None:
-        """Sets the row's key fields, constants and index keys, where it has a source to give them."""
-        if tally.fields is None:
-            return
-        frame = encode_item(framed(self.rows.view, tally.fields, {}))
+        """Sets the row's key fields, constants and index keys. One with no source left keeps its fields."""
+        view = self.rows.view
+        fields = tally.fields
+        if fields is None:
+            stored = view.key_attributes.items()
+            fields = {name: decode(item[attribute]) for name, attribute in stored if attribute in item}
+        frame = encode_item(framed(view, fields, {}))
         for name, wire in frame.items():
             if not same_value(wire, item.get(name)):
                 edit.sets[name] = wire
