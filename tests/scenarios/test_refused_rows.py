@@ -190,7 +190,7 @@ async def test_an_owner_whose_key_is_in_lower_case_is_reported_with_the_fix(way)
     verdict = (await world.verify())["project"]
     assert verdict.misplaced == 1
     for reason in (letter.reason, verdict.first_fault):
-        assert "such as lower case, put a computed field" in reason
+        assert "put that in the template: {id:lower}, or a computed field" in reason
 
 
 @both_ways
