@@ -1,12 +1,15 @@
 """Mistakes that would otherwise store a wrong value without a word."""
 
+import calendar
 import time
+import weakref
 from datetime import UTC, datetime
 
 import pytest
 
 import tailrace as tr
 from tailrace.client import InvalidWrite
+from tailrace.compiler.loading import load_plan
 from tailrace.testing import Harness
 from tests.language.support import problem_of, table, view
 
@@ -36,3 +39,30 @@ def tomorrow():
 @pytest.mark.parametrize("function", [in_a_day, tomorrow])
 def test_an_expiry_may_not_read_the_clock(function):
     assert "reads the clock" in problem_of(view(texts=tr.count(Text), expiresAt=tr.expires(function)))
+
+
+def new_year():
+    return calendar.timegm(time.strptime("2100-01-01", "%Y-%m-%d"))
+
+
+def test_an_expiry_may_parse_a_time():
+    assert load_plan([view(texts=tr.count(Text), expiresAt=tr.expires(new_year))]).projections["v"].expiry
+
+
+class Lazy:
+    """As Django's settings are, before they are configured."""
+
+    @property
+    def __class__(self):
+        raise RuntimeError("not configured")
+
+
+def test_compiling_a_consumer_sets_no_lazy_object_going():
+    settings = Lazy()
+    gone = {"a": weakref.proxy(Lazy())}
+
+    async def notify(change):
+        return settings.URL, gone, notify.registry
+
+    notify.dispatch = notify.registry = []
+    assert not load_plan([tr.consumer(Text)(notify)]).projections["notify"].reads_raw

@@ -3,12 +3,15 @@
 import pytest
 
 import tailrace as tr
-from tailrace.client import Client
+from tailrace.admin.drop import drop
+from tailrace.admin.verify.by_key.operations import verify_selection
+from tailrace.admin.verify.by_key.selection import parse_selection
+from tailrace.client import Client, NeedsRebuild
 from tailrace.compiler.loading import load_plan
 from tailrace.dynamo.tables import table_specification
 from tailrace.settings import Settings
 from tests.support.clients import ClientWorld
-from tests.support.shopfront import balances, order, recount, refund, shop, table
+from tests.support.shopfront import balances, declare, order, recount, refund, shop, table
 from tests.support.world import Link, World, virtual
 
 
@@ -46,6 +49,7 @@ async def test_a_view_that_is_given_another_table_pauses_until_it_is_rebuilt():
     await world.rebuild()
     assert await world.catch_up()
     assert world.get(shop.Refunded).total == 9
+    assert "its earlier rows stay in table refunded" in (await world.status("refunded")).note
 
 
 @virtual
@@ -108,7 +112,7 @@ async def test_a_client_of_a_new_table_may_come_before_its_workers():
 
 @virtual
 async def test_a_new_declared_name_loses_no_outbox_row_of_an_older_client():
-    def declare(name):
+    def models_in(name):
         class Row(tr.Entity, table=table(name), pk="{id}"):
             id: tr.Attr[str]
 
@@ -117,12 +121,12 @@ async def test_a_new_declared_name_loses_no_outbox_row_of_an_older_client():
 
         return Row, Rows
 
-    Row, Rows = declare("Row-x1")
+    Row, Rows = models_in("Row-x1")
     world = ClientWorld([Rows, Spent], source="outbox")
     assert await world.catch_up()
     older = world.client()
     await older.put(Row(id="1"))
-    _, Rows = declare("rows")
+    _, Rows = models_in("rows")
     await rename(world, [Rows, Spent], rows="Row-x1")
     assert await world.catch_up()
     await older.put(Row(id="2"))
@@ -140,3 +144,44 @@ async def test_a_client_with_a_part_of_the_models_needs_the_state_table():
     await client_of(world, [shop.Refund], tables=others, state_table="state").put(refund(1))
     assert await world.catch_up()
     assert balances(world) == recount(world) != {}
+
+
+@pytest.mark.parametrize("replaced", ["balances", "orders"])
+@virtual
+async def test_a_client_refuses_to_keep_members_that_were_built_on_another_table(replaced):
+    models = declare("mutation")
+    world = ClientWorld([models.Balance])
+    assert await world.catch_up()
+    await world.client().put(order(1, of=models))
+    await rename(world, [models.Balance], **{replaced: "another"})
+    with pytest.raises(NeedsRebuild, match=f"built on table {replaced}"):
+        await world.client().put(order(2, of=models))
+    assert (await world.status("balance")).mutation_members == "built for other models"
+    await world.rebuild()
+    await world.client().put(order(2, of=models))
+    assert balances(world, models) == recount(world, models) != {}
+
+
+class PerCustomer(tr.View, table=table("customers"), pk="{customerId}"):
+    customerId = tr.key(shop.Refund.customerId)
+    total = tr.total(shop.Refund.amount)
+
+
+@virtual
+async def test_no_command_writes_by_a_table_that_the_view_was_not_built_on():
+    world = ClientWorld([PerCustomer], source="outbox", state_table="state")
+    await rename(world, [PerCustomer], refunds="refunds-prod")
+    world.put(refund(1), {"id": "bad", "customerId": "c", "amount": "x"}, table="refunds")
+    assert await world.catch_up()
+    (letter,) = await world.letters("per_customer")
+    (row,) = world.rows(PerCustomer)
+    await rename(world, [PerCustomer])
+
+    selection = parse_selection(world.plan.projections["per_customer"], [f"customerId={row.customerId}"])
+    report = await verify_selection(world.app(), selection, repair=True)
+    assert "built on table refunds-prod" in report.repair_error
+    assert "built on table refunds-prod" in report.verdict.note
+    assert "built on table refunds-prod" in await world.redrive(letter)
+    with pytest.raises(tr.UsageError, match="built on table refunds-prod"):
+        await drop(world.app(), "per_customer", purge=True)
+    assert [one.total for one in world.rows(PerCustomer)] == [3]

@@ -91,3 +91,15 @@ async def test_a_view_that_has_left_the_models_is_purged_from_the_first_table(st
     dropped = await drop(world.app(), "customer_stats", purge=True)
     assert dropped.purge.deleted.count == len(rows) > 0
     assert not [row for row in world.raw() if row["PK"].startswith("STATS#")]
+
+
+@virtual
+async def test_the_first_start_takes_no_other_name_for_a_view_s_table_on_trust():
+    world = Upgraded(shop)
+    world.settings["tables"] = {"reports": "reports-2"}
+    world.use(shop)
+    await world.create_missing_tables()
+    for _ in range(2):  # the first start stores the names
+        assert not await world.catch_up(only=["daily_sales"])
+    assert "built on table reports," in (await world.status("daily_sales")).reason
+    assert world.raw("reports-2") == []

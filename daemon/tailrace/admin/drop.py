@@ -16,6 +16,7 @@ from tailrace.rows.purging import Purge, RowFinder
 from tailrace.state.fleet import read_fleet
 from tailrace.state.footprints import Footprint, footprint_of
 from tailrace.state.generations import update_fields, while_dropped
+from tailrace.state.mutation_records import read_record
 from tailrace.state.projection_state import ProjectionState
 
 
@@ -48,6 +49,9 @@ async def drop(
     table = await app.state()
     fleet = await read_fleet(table)
     state = fleet.state(name)
+    if purge:
+        record = await read_record(table, name)
+        _require_same_tables(app, name, state.real_tables | (record.real_tables if record else {}))
     finder = finder_for(app, table, fleet, name)
     client_part = await find_client_part(app, finder, name)
     to_purge = []
@@ -80,6 +84,16 @@ async def drop(
         if not dry_run:
             await update_fields(table, state, footprint=None, former=[], abandoned=[])
     return DroppedRows(dry_run=dry_run, forgotten=retained, purge=removal)
+
+
+def _require_same_tables(app: App, name: str, built_on: dict[str, str]) -> None:
+    """Refuses a purge that would look for the rows in another table than they were written to."""
+    for table in app.plan.tables:
+        if built_on.get(table.declared, table.name) != table.name:
+            raise UsageError(
+                f"{name} was built on table {built_on[table.declared]}, and the settings now give "
+                f"{table.name} in its place; give the former for this command. Nothing was changed"
+            )
 
 
 def _stream_footprints(app: App, state: ProjectionState) -> list[Footprint]:

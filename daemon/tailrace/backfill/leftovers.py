@@ -14,6 +14,8 @@ from tailrace.plan.projections import Plan, ViewPlan
 from tailrace.plan.values import Item, Key
 from tailrace.rows.purging import Purge
 from tailrace.state.footprints import Footprint, footprint_of
+from tailrace.state.projection_state import ProjectionState
+from tailrace.state.real_tables import tables_built_on
 from tailrace.state.value_keys import (
     expiry_partition,
     member_values_prefix,
@@ -59,6 +61,12 @@ def rows_in_former_home(view: ViewPlan, before: Footprint | None, plan: Plan) ->
         return []
     left = [table for table in plan.tables if table.declared == before.home and table != view.table]
     return [f"its earlier rows stay in table {table.name}, where its sources were" for table in left]
+
+
+def rows_in_replaced_table(view: ViewPlan, previous: ProjectionState) -> list[str]:
+    """Returns a note if its table has another real name than at the last build."""
+    former = tables_built_on(view, previous).get(view.table.declared, view.table.name)
+    return [] if former == view.table.name else [f"its earlier rows stay in table {former}"]
 
 
 async def remove_old_bookkeeping(purge: Purge, staged: StagedProjection, view: ViewPlan) -> None:

@@ -8,7 +8,12 @@ import structlog
 from tailrace.backfill.context import ScanContext
 from tailrace.backfill.cut import Cut
 from tailrace.backfill.generation_start import GenerationStart, gap_note, plan_generation_start
-from tailrace.backfill.leftovers import remove_old_bookkeeping, remove_old_rows, rows_in_former_home
+from tailrace.backfill.leftovers import (
+    remove_old_bookkeeping,
+    remove_old_rows,
+    rows_in_former_home,
+    rows_in_replaced_table,
+)
 from tailrace.backfill.multimap import KeyChunk, key_chunks, weighed_keys
 from tailrace.backfill.options import BuildOptions
 from tailrace.backfill.redefinition import redefinition
@@ -133,6 +138,7 @@ class Load:
         purge = Purge(finder, generations.while_loading(self._table, staged.state))
         left = await remove_old_rows(purge, staged, view, staged.state.former)
         left += rows_in_former_home(view, change.before, self._context.app.plan)
+        left += rows_in_replaced_table(view, previous)
         if left:
             notes["leftovers"] = "; ".join(left)
         await remove_old_bookkeeping(purge, staged, view)

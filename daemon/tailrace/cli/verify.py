@@ -19,6 +19,7 @@ from tailrace.cli.terminal import as_json, say
 from tailrace.cli.verify_key import listing_document, listing_lines, title
 from tailrace.errors import SetupError, UsageError
 from tailrace.operators.comparison import Difference
+from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import Values
 from tailrace.runtime.hosting.garbage import relax_garbage_collector
 from tailrace.state.leases import BuildProgress
@@ -98,7 +99,10 @@ async def _verify_selection(
     elif report.repair_error:
         say("", f"{title(report)}: not repaired: {report.repair_error}")
     elif verdict.drift:
-        say("", f"drift in {counted(verdict.drift, 'row')}; with --repair, this changes only these rows")
+        way_out = "with --repair, this changes only these rows"
+        if not isinstance(report.selection.projection, ViewPlan):
+            way_out = f"`tailrace verify {name} --repair` rebuilds all of it"
+        say("", f"drift in {counted(verdict.drift, 'row')}; {way_out}")
     return ok
 
 

@@ -43,6 +43,7 @@ def listing_document(report: KeyReport) -> Values:
             {
                 "key": row.key,
                 "difference": row.difference,
+                "expired": row.expired,
                 "found": row.found,
                 "sources": [source._asdict() for source in row.sources],
                 "more_sources": row.more_sources,
@@ -97,7 +98,8 @@ def _how(read: Values) -> str:
 
 def _row_lines(row: ListedRow) -> list[str]:
     total = len(row.sources) + row.more_sources
-    marked = f" ({row.difference})" if row.difference else ""
+    mark = row.difference or ("expired, so not compared" if row.expired else "")
+    marked = f" ({mark})" if mark else ""
     found = "absent" if row.found is None else as_json(row.found)
     if len(found) > _PRINTED_CHARACTERS:
         found = f"{found[:_PRINTED_CHARACTERS]}… (--json has it all)"

@@ -23,9 +23,9 @@ from tailrace.dynamo.errors import ServiceError
 from tailrace.dynamo.images import image_of
 from tailrace.errors import SetupError
 from tailrace.operators.mutation.rows import MutationRows
-from tailrace.plan.definitions import changed_parts
 from tailrace.plan.values import Key
 from tailrace.state.mutation_records import BUILT, CHECKING, MutationRecord, mark_unchecked, mark_used
+from tailrace.state.real_tables import changes_since
 from tailrace.state.table import StateTable
 from tailrace.tasks import monotonic
 
@@ -100,7 +100,7 @@ class Readiness:
     def _has_our_definition(self, record: MutationRecord) -> bool:
         if self._matching.get(record.name) == record:
             return True
-        if changed_parts(record.built_from, self._views[record.name].definition):
+        if changes_since(record, self._views[record.name].definition):
             return False
         self._matching[record.name] = record
         return True
@@ -118,7 +118,7 @@ class Readiness:
                 f"these models have {name} at schema version {definition.schema_version}, but its mutation "
                 f"members are built for version {record.schema_version}; deploy the newer models"
             )
-        changes = "; ".join(changed_parts(record.built_from, definition).values())
+        changes = "; ".join(changes_since(record, definition).values())
         return NeedsRebuild(
             f"the mutation members of {name} are built for another definition ({changes}); "
             f"run `tailrace rebuild {name}` with these models, or deploy the others"

@@ -50,7 +50,10 @@ class StateSnapshot:
         return any((name, record.built_from) not in known for name, record in self.records.items())
 
     def _what_writes_use(self) -> object:
-        records = {name: (record.phase, record.built_from) for name, record in self.records.items()}
+        records = {
+            name: (record.phase, record.built_from, record.real_tables)
+            for name, record in self.records.items()
+        }
         return self.state_table, self.uses_outbox, records
 
 

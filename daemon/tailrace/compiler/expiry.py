@@ -42,7 +42,7 @@ def lower_expiry(view: CheckedView, key_fields: Collection[str]) -> Expiry:
 
 def _reads_the_clock(reach: Reach) -> bool:
     has_dates = reach.includes("datetime", "datetime") or reach.includes("datetime", "date")
-    if has_dates and reach.names & {"now", "utcnow", "today"}:
+    if has_dates and reach.attributes & {"now", "utcnow", "today"}:
         return True
     return reach.includes("time", "time") or reach.includes("time", "time_ns")
 

@@ -76,7 +76,7 @@ def _with_consumer(resolver: Resolver, declared: Declared[Any, Any], plan: Proje
         if raw is None:
             # Where this misses a read, a partial image fails loudly.
             reach = Reach(declared.function, UserModules([declared.declared_in]))
-            raw = bool({"raw_old", "raw_new"} & (reach.names | reach.texts))
+            raw = bool({"raw_old", "raw_new"} & (reach.attributes | reach.texts))
         plan = replace(plan, reads_raw=flag("raw", raw))
     return replace(plan, consumer=declared.function)
 

@@ -17,6 +17,7 @@ from tailrace.state.dead_letters import DeadLetterRecord
 from tailrace.state.failures import DERIVED_KINDS
 from tailrace.state.generations import read_projection
 from tailrace.state.projection_state import ProjectionState
+from tailrace.state.real_tables import replaced_tables
 
 _REPLACED = "the row has failed again meanwhile; try again"
 
@@ -58,6 +59,8 @@ def _require_same_build(letter: DeadLetterRecord, projection: Projection, state:
         raise LetterStays("its projection is being built; try again afterwards")
     if state.schema_version != projection.schema_version or changed_parts(state.built_from, projection):
         raise LetterStays("its projection was built from other models than these")
+    if gap := replaced_tables(projection, state):
+        raise LetterStays(str(gap))
     if letter.generation != state.generation and not projection.remembers:
         raise LetterStays("a rebuild has started a new log since; discard it")
 

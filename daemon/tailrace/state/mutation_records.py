@@ -116,6 +116,7 @@ class MutationRecord(msgspec.Struct, frozen=True):
     definition_data: dict[str, Any] = {}
     sources: tuple[StoredKey, ...] = ()  # the items that a client may write only if it keeps this view
     footprint: MutationFootprint = MutationFootprint()
+    real_tables: dict[str, str] = {}  # by declared name, those that it reads and writes
     # These two are kept until it is built, so that another build can go on from one that failed.
     former: tuple[MutationFootprint, ...] = ()  # of earlier definitions, whose rows and attributes are to go
     afresh: tuple[str, ...] = ()  # members that outlive their sources, and start from the table

@@ -21,6 +21,7 @@ from tailrace.state.fleet import Fleet, read_fleet, store_results
 from tailrace.state.leases import BuildProgress
 from tailrace.state.mutation_records import MutationRecord, read_records
 from tailrace.state.projection_state import ProjectionState
+from tailrace.state.real_tables import replaced_tables
 from tailrace.state.table import NoStateTable, StateTable
 from tailrace.user_code.patience import limiting_calls
 
@@ -181,6 +182,8 @@ def _note(projection: Projection, state: ProjectionState, record: MutationRecord
     """Returns what a reader of the verdict should bear in mind, if anything."""
     if state.phase != "new" and changed_parts(state.built_from, projection):
         return "it was built from another definition than these models"
+    if gap := replaced_tables(projection, state):
+        return str(gap)
     if record and not state.loss:
         return record.loss
     return state.loss

@@ -8,9 +8,10 @@ from tailrace.backfill.versions import VersionMismatch
 from tailrace.errors import SetupError
 from tailrace.operators.mutation.rows import MutationRows, is_live
 from tailrace.plan.definition_text import part_name
-from tailrace.plan.definitions import alike_but_for_mode, changed_parts, changes_kind, to_store
+from tailrace.plan.definitions import alike_but_for_mode, changes_kind, to_store
 from tailrace.plan.members import attributes_of
 from tailrace.state.mutation_records import BUILT, CHECKING, MutationFootprint, MutationRecord, StoredKey
+from tailrace.state.real_tables import TABLES_PART, changes_since, real_tables
 from tailrace.state.stored_tables import stored_table_names
 
 BuildStatus = Literal["built", "not built", "being checked", "being built", "built for other models"]
@@ -52,12 +53,13 @@ def record_of(rows: MutationRows, phase: str) -> MutationRecord:
             for source in rows.definition.sources
         ),
         footprint=mutation_footprint(rows),
+        real_tables=real_tables(rows.definition),
     )
 
 
 def changes(rows: MutationRows, record: MutationRecord) -> dict[str, str]:
     """Returns a description of each part of the definition that differs from the record's, by part."""
-    return changed_parts(record.built_from, rows.definition)
+    return changes_since(record, rows.definition)
 
 
 def is_built(rows: MutationRows, record: MutationRecord | None) -> bool:
@@ -103,7 +105,7 @@ def can_be_accepted(rows: MutationRows, record: MutationRecord) -> bool:
     built = record.footprint
     footprint = mutation_footprint(rows)
     same_kind = footprint.is_copy == built.is_copy and footprint.keeps_history == built.keeps_history
-    if not footprint.same_place(built) or not same_kind:
+    if not footprint.same_place(built) or not same_kind or TABLES_PART in changes(rows, record):
         return False
     members_are_built = set(footprint.members) <= set(built.members) and footprint.retained == built.retained
     if not footprint.is_copy and not members_are_built:

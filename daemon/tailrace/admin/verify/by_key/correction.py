@@ -11,7 +11,6 @@ from tailrace.admin.verify.by_key.aggregate_correction import AggregateCorrectio
 from tailrace.admin.verify.by_key.backlog import Backlog, NotRepairable, needs_whole_repair, read_backlog
 from tailrace.admin.verify.by_key.examination import SelectionAudit
 from tailrace.backfill.context import ScanContext
-from tailrace.backfill.staged_rows import StagedProjection
 from tailrace.dynamo import actions
 from tailrace.dynamo.actions import Expression
 from tailrace.dynamo.codec import encode_key
@@ -44,12 +43,15 @@ from tailrace.rows.stamps import (
 )
 from tailrace.state.fence import Fence
 from tailrace.state.generations import while_ready
+from tailrace.state.real_tables import replaced_tables
+
+_BEHIND = "it is behind the log; catch up with `tailrace run`, and try again"
 
 
 async def correct(audit: SelectionAudit, context: ScanContext, adopt: bool) -> str:
     """Writes what it can of the audit's drift. Returns why some of it cannot be repaired by key, if so."""
     try:
-        view = _repairable_view(audit.staged)
+        view = _repairable_view(audit, context.logs.id)
     except NotRepairable as error:
         return str(error)
     correction = _Correction(audit, view, await read_backlog(context, audit.selected, view), adopt)
@@ -62,9 +64,12 @@ async def correct(audit: SelectionAudit, context: ScanContext, adopt: bool) -> s
     return obstacle
 
 
-def _repairable_view(staged: StagedProjection) -> ViewPlan:
+def _repairable_view(audit: SelectionAudit, log: str) -> ViewPlan:
+    staged = audit.staged
     view = staged.projection
     if not isinstance(view, ViewPlan):
+        if staged.state.running and not audit.caught_up:
+            raise NotRepairable(_BEHIND)
         raise needs_whole_repair(view.name, "a sink takes only versions newer than those it has")
     if not view.streamed:
         raise needs_whole_repair(view.name, "the client keeps its rows")
@@ -72,7 +77,9 @@ def _repairable_view(staged: StagedProjection) -> ViewPlan:
         raise NotRepairable(
             f"it is not built from these models; `tailrace rebuild {view.name}` builds all of it"
         )
-    if not staged.state.running:
+    if gap := replaced_tables(view, staged.state):
+        raise NotRepairable(str(gap))
+    if not staged.state.running or staged.state.log != log:
         raise NotRepairable("it is not running; `tailrace status` says why")
     return view
 
@@ -99,8 +106,8 @@ class _Correction:
         if output.loader is None:
             raise needs_whole_repair(self._view.name, "the client keeps some of what differs")
         is_busy = row.changed_later or (output.name, *row.key) in self._backlog.changes
-        if is_busy and not self._caught_up:
-            raise NotRepairable("it is behind the log; catch up with `tailrace run`, and try again")
+        if is_busy and not self._caught_up and not output.internal:
+            raise NotRepairable(_BEHIND)
         if output.name == AGGREGATE_ROWS:
             await self._write_aggregate(row, is_busy)
         elif output.name == COPY_ROWS and not is_busy:

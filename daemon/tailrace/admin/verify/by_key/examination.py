@@ -1,7 +1,7 @@
 """Taking the cut of a selection along its routes, and finding its rows and their bookkeeping."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -67,8 +67,18 @@ class SelectionAudit(Audit):
             yield output, row, difference
 
     async def drift(self) -> AsyncIterator[tuple[Output, Row, Difference]]:
-        """Yields again what `differences` found missing, extra or wrong, in the order of a load."""
+        """Yields again what `differences` found missing, extra or wrong, in the order of a load.
+
+        That leaves out bookkeeping while the lanes are behind. But a row is repaired from it, and what has
+        no change on its way should be as the cut gives it, so this yields any that is not.
+        """
         for audit in self._audits:
+            if audit.output.internal and not self.caught_up:
+                async for key in keys_of(audit.suspects):
+                    row = self._with_later_changes(audit, key)
+                    if difference := await audit.comparer.compare(replace(row, caught_up=True)):
+                        yield audit.output, row, difference
+                continue
             recorded = self._recorded[audit.output.name]
             async for key in keys_of(recorded):
                 (difference,) = recorded.get(key)

@@ -36,6 +36,7 @@ class ListedRow:
     found: Values | None
     sources: list[SourceKey] = field(default_factory=list)
     more_sources: int = 0
+    expired: bool = False  # and so it was not compared
 
 
 @dataclass
@@ -90,6 +91,8 @@ class RowListing:
         projection = self._projection
         name = named_key(projection.table, key) if isinstance(projection, ViewPlan) else {"id": key[0]}
         row = ListedRow(name, next(iter(self._audit.differing.get(key)), ""), self._found(key))
+        for output, rows in self._audit.staged.visible_outputs:
+            row.expired |= bool(output.has_expired and await output.has_expired(rows.row(key)))
         self._room -= _PRINTED_COPIES * value_weight([row.key, row.found])
         async for table, source in self._audit.selected.sources.stream(key):
             if len(row.sources) < LISTED_SOURCES and self._room > 0:
