@@ -145,3 +145,47 @@ def test_a_hit_s_row_carries_undeclared_attributes_back(indexed, on_emulator):
 
     asyncio.run(put_back())
     assert indexed.forum.get("THREAD#t", "POST#000013#p13")["unmapped"] == "makes no difference"
+
+
+LINES = """
+from typing import Any
+
+import tailrace as tr
+
+class Order(tr.Entity, table=tr.Table("orders", pk="id"), pk="{id}"):
+    id: tr.Attr[str]
+    lines: tr.Attr[list[dict[str, Any]]]
+
+class Line(tr.Element, of=Order.lines):
+    name: tr.Attr[str]
+
+@tr.projector(Line, sink="search")
+def lines(line: Line) -> dict[str, Any]:
+    return {"name": line.name}
+"""
+
+
+def test_each_element_is_a_hit_of_its_own_while_its_place_holds_it(emulator_url, tmp_path):
+    name = f"t{uuid.uuid4().hex[:12]}"
+    url = shared(opensearch_server).url
+    (tmp_path / "lines.py").write_text(LINES)
+    sink = {"sinks__search__url": url, "sinks__search__alias": name}
+    with Tailrace(emulator_url, name, tmp_path / "lines.py", **sink) as tailrace:
+
+        def order(*names):
+            Forum(emulator_url, name).put({"id": "1", "lines": [{"name": one} for one in names]})
+
+        def found():
+            fetch(f"{url}/{name}/_refresh", method="POST")
+            return [hit["document"]["name"] for hit in tailrace.json("search", "lines", "tea")["hits"]]
+
+        tailrace.call("init", "--create-table")
+        order("green tea", "milk", "black tea")
+        tailrace.catch_up()
+        assert found() == ["green tea", "black tea"]
+        order("green tea", "mint tea")
+        assert found() == ["green tea"]
+        tailrace.catch_up()
+        assert found() == ["green tea", "mint tea"]
+        tailrace.call("verify")
+        fetch(f"{url}/{name}*", method="DELETE")

@@ -15,7 +15,7 @@ from tailrace.app import App, sink_is_off
 from tailrace.client.sending import NO_RETRIES
 from tailrace.dynamo import reads
 from tailrace.dynamo.codec import encode_key
-from tailrace.dynamo.images import as_created
+from tailrace.dynamo.images import Image, as_created
 from tailrace.errors import BadRecord, TailraceError, UsageError
 from tailrace.operators.delivery.mapping import DocumentMapper
 from tailrace.plan.entities import TablePlan
@@ -161,8 +161,11 @@ class Searcher:
                 return None
         if not same(expected, candidate.document):
             return None
-        row = mapper.projector.rows.instantiate(mapped.rows[candidate.id])
-        return Hit(candidate.score, candidate.key, document, row)
+        rows = mapper.projector.rows
+        row = mapped.rows[candidate.id]
+        if not rows.element_of:
+            row = Image(rows, key, items[key])  # with its undeclared attributes, should it be written back
+        return Hit(candidate.score, candidate.key, document, rows.instantiate(row))
 
     async def _store_counts(self) -> None:
         """Adds the counts to the state table, never at the cost of a search.
