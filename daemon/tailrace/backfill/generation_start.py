@@ -22,6 +22,7 @@ from tailrace.state.generations import read_projection
 from tailrace.state.numbering import Numbering
 from tailrace.state.projection_state import Build, Progress, ProjectionState
 from tailrace.state.real_tables import real_tables, replaced_tables
+from tailrace.state.source_rules import source_rules
 
 _STEADY_SECONDS = 600  # a generation that ran this long ends a run of void ones
 
@@ -95,6 +96,7 @@ def _state_at_cut(
         attributes=updated_attributes(projection),
         log=context.logs.id,
         real_tables=real_tables(projection),
+        source_rules=source_rules(projection),
         floor=cut.place.floor,
         finished=cut.place.finished,
         horizon=cut.void_before,

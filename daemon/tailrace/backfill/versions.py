@@ -17,6 +17,7 @@ from tailrace.state.footprints import Footprint, footprint_of
 from tailrace.state.generations import update_fields
 from tailrace.state.projection_state import Halt, ProjectionState
 from tailrace.state.real_tables import real_tables, tables_built_on
+from tailrace.state.source_rules import source_rules
 from tailrace.state.table import StateTable
 
 log = structlog.get_logger()
@@ -87,8 +88,13 @@ async def settle_definitions(app: App, accepted: Collection[str]) -> None:
             if not state.disabled:
                 problems.append(problem)
         elif is_built and lacks_data(built):
-            data, tables = data_for(built, projection), tables_built_on(projection, state)
-            await update_fields(table, state, definition_data=data, real_tables=tables)
+            await update_fields(
+                table,
+                state,
+                definition_data=data_for(built, projection),
+                real_tables=tables_built_on(projection, state),
+                source_rules=source_rules(projection),
+            )
     if problems:
         raise UsageError("\n".join(map(str, problems)))
 

@@ -9,6 +9,7 @@ from tailrace.plan.projections import Projection
 from tailrace.sources.log_ids import logs_not_in
 from tailrace.state.projection_state import Halt, ProjectionState
 from tailrace.state.real_tables import replaced_tables
+from tailrace.state.source_rules import has_new_source_rules
 
 _VOIDS_RETRIED_AT_ONCE = 2
 _VOID_RETRY_SECONDS = 60
@@ -57,7 +58,8 @@ def assess(projection: Projection, state: ProjectionState, given: Circumstances)
     if state.phase == "ready":
         gap = _gap_between_logs(state, given.log) if log_changed else replaced_tables(projection, state)
     same_version = state.schema_version == projection.schema_version
-    if state.running and same_version and not gap and not given.needs_upgrade:
+    outdated = given.needs_upgrade or has_new_source_rules(projection, state)
+    if state.running and same_version and not gap and not outdated:
         return Assessment("run")
 
     # It needs a build.

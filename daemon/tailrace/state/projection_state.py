@@ -78,6 +78,7 @@ class ProjectionState(msgspec.Struct, frozen=True):
     dropped: tuple[str, ...] = ()  # those of them that the load is to remove; kept until it is ready
     log: str = ""
     real_tables: dict[str, str] = {}  # by declared name, those that it reads and writes
+    source_rules: tuple[str, ...] = ()  # as the module of that name explains
     floor: int = 0  # the lowest shard number that is not finished
     finished: frozenset[int] = frozenset()  # finished shards above the floor
     horizon: float = 0  # the cut holds every record from before this time, or else it is void

@@ -111,7 +111,12 @@ class Deployer:
         if any(isinstance(other, steps.Neighbour) for other in self._deployment.scenario.steps):
             return {}  # a view is built again once a neighbour has left the place of its row
         generations = await self._system.generations()
-        return {name: (build, generations[name]) for name, build in builds.items()}
+        before = self._deployment.models
+        return {
+            name: (build, generations[name])
+            for name, build in builds.items()
+            if _kinds_of_rows_read(before, name) == _kinds_of_rows_read(step.models, name)
+        }
 
     async def _require_not_rebuilt(self, untouched):
         deployment = self._deployment
@@ -242,3 +247,14 @@ class Deployer:
 
 def _declared(models):
     return models.entities, models.elements, [view for view in models.views if view.embedded]
+
+
+def _kinds_of_rows_read(models, name):
+    """Returns what tells the empty rows of each view that a projection reads. A change rebuilds it."""
+    sources = models.by_name[name].sources if name in models.by_name else ()
+    views = [models.by_name.get(models.holder(source).name.lower()) for source in sources]
+    return [
+        (models.storage(view), has_mutations(view), {member.attribute for member in view.maintained})
+        for view in views
+        if isinstance(view, View) and not view.embedded
+    ]
