@@ -125,6 +125,7 @@ class Admin:
         elif cause is StopCause.GAP:
             for retention in build.retentions.values():
                 retention.void |= build.tampered
+                retention.gap_at = len(deployment.application.history)
             build.had_gap = True
             await self.rebuild(name)
         elif cause is StopCause.REPLACED:

@@ -19,6 +19,7 @@ class Retention:
 
     since: int  # the length of the history at its first backfill
     missed: set = field(default_factory=set)  # the places in the history of the writes that it never saw
+    gap_at: int = 0  # the length of the history at its last rebuild after a gap
     unsure: set = field(default_factory=set)  # rows of which the manual promises nothing more
     expired: set = field(default_factory=set)  # copy rows that TTL took
     frozen: dict | None = None  # the copy rows, by key, when their definition last changed

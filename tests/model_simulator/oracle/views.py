@@ -9,7 +9,7 @@ from tests.model_simulator.oracle.history import Write, event_of, is_followed, t
 from tests.model_simulator.oracle.images import image_of
 from tests.model_simulator.oracle.retention import PRESENCE, ROWS, retaining_parts
 from tests.model_simulator.oracle.rows import RowBuilder
-from tests.model_simulator.specs import Follow, Storage
+from tests.model_simulator.specs import SUMS, Follow, Storage
 from tests.model_simulator.values import same
 
 
@@ -37,6 +37,7 @@ class _Event(NamedTuple):
     missed: bool  # it was lost in a gap
     before: dict  # the contributions of its old image
     after: dict  # and of its new one
+    before_a_gap: bool = False
 
 
 class ViewOracle:
@@ -159,7 +160,9 @@ class ViewOracle:
                 if retention.frozen is not None and (place is None or place < retention.frozen_at):
                     continue
                 name = event_of(old, new)
-                yield _Event(name, is_followed(follow, name, write), place in retention.missed, before, after)
+                followed = is_followed(follow, name, write)
+                before_a_gap = place is not None and place < retention.gap_at
+                yield _Event(name, followed, place in retention.missed, before, after, before_a_gap)
 
     # Aggregate, sparse and embedded rows.
 
@@ -195,8 +198,12 @@ class ViewOracle:
         """Yields the contributions to one part that the table cannot give back, each with its row's key."""
         retention = self.retentions[part]
         holders = [self.models.holder(m.source) for m in self.view.maintained if m.attribute == part]
+        is_sum = any(m.attribute == part and m.verb in SUMS for m in self.view.maintained)
+        takes_standing_items = follow.events == ("created",) and not is_sum
         for event in self._events(retention, follow, holders or self.models.holders(self.view)):
             retained = {}
+            if takes_standing_items and event.before_a_gap and event.name == "updated":
+                retention.unsure.update(event.after)  # nothing tells which items were created in the gap
             if follow.tracks_table:
                 if event.name == "removed" and not event.followed and not event.missed:
                     retained = event.before
