@@ -1,8 +1,9 @@
-"""A view whose rows are read gets another definition, while its reader keeps its own."""
+"""New definitions that would give another meaning to rows which stand already."""
 
 import pytest
 
 import tailrace as tr
+from tests.support.clients import ClientWorld
 from tests.support.world import World, virtual
 
 table = tr.Table("app", pk="PK", sk="SK")
@@ -50,3 +51,23 @@ async def test_the_reader_counts_the_rows_that_are_sources_now(before, after, ex
     assert await world.catch_up(accept=accept)
     assert world.get(Topics).topics == expected
     assert await world.drift("topics") == {}
+
+
+@pytest.mark.parametrize("edit", [{"copied": Post.id}, {"on": "created"}])
+@virtual
+async def test_the_client_s_history_takes_no_other_meaning_without_a_reset(edit):
+    def past(copied=Post.topic, **options):
+        class Past(tr.View, pk="PAST#{id}", sk="PAST", history=True, mode="mutation", **options):
+            id = tr.key(Post.id)
+            text = tr.copy(copied)
+
+        return Past
+
+    world = ClientWorld([past()])
+    assert await world.catch_up()
+    await world.client().put(Post(id="1", topic="gone"))
+    await world.client().delete(Post, {"id": "1"})
+    world.use([past(schema_version=2, **edit)])
+    assert "--reset" in (await world.refusals())["past"]
+    await world.rebuild(reset=True)
+    assert world.raw() == []

@@ -147,7 +147,10 @@ def _require_retained_values_stay(rows: MutationRows, record: MutationRecord, ne
     old = record.footprint
     changed = changes(rows, record)
     drops_attributes = not set(old.attributes) <= set(new.attributes)
-    if old.keeps_history and ("key" in changed or drops_attributes or not new.keeps_history):
+    columns = rows.view.copy.columns if rows.view.copy else ()
+    kept_columns = [f"attribute {one.attribute}" for one in columns if one.attribute in old.attributes]
+    changes_meaning = not changed.keys().isdisjoint(["key", "rows", *kept_columns])
+    if old.keeps_history and (changes_meaning or drops_attributes or not new.keeps_history):
         raise _loss_refusal(rows, "its rows hold")
     retained = _started_retained(record)
     redefined = attributes_of(m for m in rows.members if "key" in changed or part_name(m) in changed)
