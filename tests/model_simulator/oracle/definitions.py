@@ -23,7 +23,7 @@ def definition_of(models, projection):
     if storage is Storage.COPY:
         parts[ROWS] = (feeds, _follow(view.follow), view.history, view.mutation)
     elif storage is Storage.SPARSE:
-        parts[PRESENCE.name] = (feeds, _follow(view.follow))
+        parts[PRESENCE.name] = (feeds, _follow(view.follow, of_stream_member=True))
     return parts
 
 
@@ -33,7 +33,7 @@ def _member(models, view, member):
     if member.verb == "expires":
         return member.field, member.value, models.key_types(view)[member.field]
     read = [_field(models, member.source, name) for name in member.fields]
-    follow = _follow(view.follow_of(member))
+    follow = _follow(view.follow_of(member), of_stream_member=not member.mutation)
     bare = replace(member, name="", source=None, stored_as=None, follow=None, finds=())
     return bare, read, follow, _feed(models, view, member.source, member)
 
@@ -54,8 +54,12 @@ def _source(models, source):
     return original(source), holder.table.name, holder.key, holder.tag, listed_in
 
 
-def _follow(follow):
-    return follow.events, bool(follow.ignore_ttl)
+def _follow(follow, of_stream_member=False):
+    """A member that follows creations and removals follows updates too, whether it says so or not."""
+    events = set(follow.events)
+    if of_stream_member and {"created", "removed"} <= events:
+        events.add("updated")
+    return sorted(events), bool(follow.ignore_ttl)
 
 
 def _function(models, function):
