@@ -1,7 +1,7 @@
 """An item as an entity: whose it is, what its fields hold, and what elements it has."""
 
 from tests.model_simulator import keys
-from tests.model_simulator.specs import COLLECTIONS, LISTS_OF_MAPS, cases_in, placeholders
+from tests.model_simulator.specs import COLLECTIONS, LISTS_OF_MAPS, cases_in, parse_template, placeholders
 from tests.model_simulator.values import EXACT, is_number
 
 FORMULAS = {
@@ -148,7 +148,7 @@ def _types_in_key(entity):
 
 def _image_with_odd_key(table, entity, key, item, is_tagged):
     """Returns the image of an item whose key does not fit, if it has the entity's tag or its look."""
-    if not is_tagged and (entity.tag or entity.is_view or not resembles(table, entity, key)):
+    if not is_tagged and (entity.tag or entity.is_view or not _has_look(table, entity, key)):
         return None
     if is_tagged and keys.fits_part_by_part(table, entity.key, key):
         image = Image(entity, key, item, _text_readings(table, entity, key))
@@ -162,6 +162,13 @@ def _image_with_odd_key(table, entity, key, item, is_tagged):
 def resembles(table, entity, key):
     """Whether the key would fit if every field could be any text."""
     return bool(_text_readings(table, entity, key))
+
+
+def _has_look(table, entity, key):
+    """Whether the key would fit if every field that is not padded could be any text."""
+    slots = [piece for template in entity.key for piece in parse_template(template) if piece.name]
+    types = {name: keys.ANY_PADDING if width else keys.ANY_TEXT for _, name, width, _ in slots}
+    return bool(keys.readings(table, entity.key, types, key))
 
 
 def _text_readings(table, entity, key):
