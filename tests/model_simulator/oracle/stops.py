@@ -88,7 +88,9 @@ def _loss_by_redefinition(deployment, name):
         possible = loss_if_forgotten(deployment, name, list(deployment.builds[name].retentions)).possible
     if not possible and ROWS in redefined:
         # A row that the new models do not give looks like one that has outlived its item.
-        standing = deployment.standing_rows(name)
+        # So does any row, where no update reaches it.
+        follows_updates = "updated" in deployment.models.by_name[name].follow.events
+        standing = deployment.standing_rows(name) if follows_updates else {}
         possible = bool(deployment.recompute(name).expected.rows.keys() - standing.keys())
     return Loss(possible, certain=False)
 
