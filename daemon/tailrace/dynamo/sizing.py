@@ -25,6 +25,11 @@ class TransactionSize:
     def __init__(self) -> None:
         self.rows = _MOST_ROWS
 
+    @property
+    def is_cut_down(self) -> bool:
+        """Whether the table has throttled a transaction lately."""
+        return self.rows < _MOST_ROWS
+
     @contextmanager
     def trying(self, rows: int) -> Iterator[None]:
         """Learns from one transaction of this many rows."""

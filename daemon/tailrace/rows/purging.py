@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+import anyio
 import msgspec
 
 from tailrace.dynamo import actions, reads
@@ -106,6 +107,7 @@ class Purge:
     deleted: Examples = field(default_factory=Examples)
     stripped: Examples = field(default_factory=Examples)  # they hold others' attributes too
     unknown: Examples = field(default_factory=Examples)  # left alone, since they may be someone else's
+    _turn: anyio.Lock = field(default_factory=anyio.Lock)  # among the segments of its scans
 
     async def remove(self, footprint: Footprint, spare: Callable[[str, Key], bool] | None = None) -> None:
         """Removes the footprint's rows, except those for whose table and key `spare` returns True."""
@@ -141,7 +143,9 @@ class Purge:
         if self.guard is None or not writes:
             return
         try:
-            await send_each(self.finder.state.dynamo, actions.table_of(writes[0]), self.guard, writes)
+            await send_each(
+                self.finder.state.dynamo, actions.table_of(writes[0]), self.guard, writes, self._turn
+            )
         except ConditionFailed:
             raise Superseded("a later rebuild took over") from None
 
