@@ -1,8 +1,9 @@
 """Stage 1, the cut. A scan is not a snapshot, but a scan joined with the log around it is."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeAlias
 
 import anyio
 
@@ -19,6 +20,8 @@ from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Projection
 from tailrace.state.projection_state import Progress
+
+ReceivePage: TypeAlias = Callable[[ScanPage], Awaitable[None]]
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,24 @@ async def take_cut(
     `watch` gets the records that were written meanwhile.
     """
     dynamo = context.table.dynamo
+    descriptions = [await describe_table(dynamo, table.name) or {} for table in projections[0].tables]
+    item_count = sum(description.get("ItemCount", 0) for description in descriptions)
+    context.progress.begin("scanning", total=item_count)
+
+    async def scan(table: TablePlan, receive: ReceivePage) -> None:
+        await reads.scan(dynamo, table, context.app.settings.scan_segments, receive)
+
+    return await cut_by_reading(context, catch_up, projections, scan, watch)
+
+
+async def cut_by_reading(
+    context: ScanContext,
+    catch_up: CatchUp,
+    projections: Sequence[Projection],
+    read: Callable[[TablePlan, ReceivePage], Awaitable[None]],
+    watch: Receive | None,
+) -> Cut:
+    """Joins the items that `read` gives of each table with what the log holds of the time that it took."""
     progress = context.progress
     router = Router(projections)
     items = {table: context.spill.snapshot() for table in projections[0].tables}
@@ -80,11 +101,9 @@ async def take_cut(
         if watch:
             await watch(shard, records)
 
-    descriptions = [await describe_table(dynamo, table.name) or {} for table in items]
-    progress.begin("scanning", total=sum(description.get("ItemCount", 0) for description in descriptions))
     for table in items:
-        await reads.scan(dynamo, table, context.app.settings.scan_segments, partial(scanned, table))
-    horizon = dynamo.clock.horizon()
+        await read(table, partial(scanned, table))
+    horizon = context.table.dynamo.clock.horizon()
     progress.phase = "settling"
     progress.total = progress.done
     await catch_up.read_until(horizon, changed)

@@ -1,36 +1,32 @@
 """Taking the cut of a selection along its routes, and finding its rows and their bookkeeping."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from tailrace.admin.verify.audit import Audit
 from tailrace.admin.verify.by_key.routes import KeyRange, Route, ranges_in
 from tailrace.admin.verify.by_key.staging import StagedSelection, bookkeeping_partitions
 from tailrace.admin.verify.examination import Examination
-from tailrace.backfill.cut import Cut
+from tailrace.backfill.cut import Cut, ReceivePage, cut_by_reading
 from tailrace.backfill.derive import derive
 from tailrace.backfill.multimap import keys_of
 from tailrace.backfill.spill import Spill
 from tailrace.dynamo import reads
 from tailrace.dynamo.actions import Expression
 from tailrace.dynamo.codec import decode_key
-from tailrace.dynamo.images import as_created
 from tailrace.dynamo.parsing import attribute_parser
 from tailrace.dynamo.reads import ScanPage
 from tailrace.operators.comparison import Difference, Row
 from tailrace.operators.protocols import Output
 from tailrace.operators.view_rows import BEYOND_THE_TABLE
-from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.keys import KEY_BYTES, fits_key
 from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import Key, digest
 from tailrace.state.keys import shadow_key
 from tailrace.tasks import chunked, for_each
-
-Receive: TypeAlias = Callable[[ScanPage], Awaitable[None]]
 
 _ROWS_AT_ONCE = 100
 _QUERIES_AT_ONCE = 8
@@ -108,40 +104,9 @@ class SelectionExamination(Examination):
 
     async def _take_cut(self) -> Cut:
         """The log gives every item that changed meanwhile, so also those that moved into or out of a row."""
-        catch_up = self.catch_up
-        progress = self.context.progress
-        items = {table: self.context.spill.snapshot() for table in self.staged.projection.tables}
-
-        async def read(table: TablePlan, page: ScanPage) -> None:
-            concerned = self._router.concerned
-            items[table].add_scanned(
-                [(key, bytes(item)) for key, item in page if concerned(as_created(table.declared, key, item))]
-            )
-            progress.done += len(page)
-            progress.total = progress.done
-
-        async def changed(shard: int, records: list[LogRecord]) -> None:
-            wanted = [record for record in records if self._router.concerned(record)]
-            for table, snapshot in items.items():
-                snapshot.add_changed(
-                    [(one.key, bytes(one.new)) for one in wanted if one.table == table.declared]
-                )
-            await self._note_busy(shard, records)
-
-        progress.begin("scanning", total=0)
-        for table in items:
-            await self._read(table, partial(read, table))
-        horizon = self.context.table.dynamo.clock.horizon()
-        progress.phase = "settling"
-        await catch_up.read_until(horizon, changed)
-        return Cut(
-            items,
-            catch_up.progress,
-            horizon,
-            void_before=catch_up.void_before(horizon),
-            scanned_before=catch_up.scanned_before,
-            exact=catch_up.exact,
-        )
+        self.context.progress.begin("scanning", total=0)
+        projections = [self.staged.projection]
+        return await cut_by_reading(self.context, self.catch_up, projections, self._read, self._note_busy)
 
     async def _find_bookkeeping(self, view: ViewPlan) -> None:
         """Reads the shadow, the top index and the value counts of each row that has a source or stands."""
@@ -162,14 +127,14 @@ class SelectionExamination(Examination):
     async def _add_found(self, table: TablePlan, page: ScanPage) -> None:
         self.staged.add_found(table.name, page)
 
-    async def _read(self, table: TablePlan, receive: Receive) -> None:
+    async def _read(self, table: TablePlan, receive: ReceivePage) -> None:
         ranges = ranges_in(table, self.routes)
         if ranges is None:
             await reads.scan(self.context.table.dynamo, table, self.app.settings.scan_segments, receive)
         else:
             await for_each(ranges, partial(self._query, table, receive), _QUERIES_AT_ONCE)
 
-    async def _query(self, table: TablePlan, receive: Receive, keys: KeyRange) -> None:
+    async def _query(self, table: TablePlan, receive: ReceivePage, keys: KeyRange) -> None:
         parts: Key = (keys.partition,) if keys.sort is None else (keys.partition, keys.sort)
         if not all(map(fits_key, parts, KEY_BYTES)):
             return  # no item has such a key, and DynamoDB would refuse to look
