@@ -19,6 +19,7 @@ from tailrace.plan.members import (
     Feed,
     Follows,
     Sum,
+    Top,
     attributes_of,
 )
 from tailrace.plan.predicates import Condition
@@ -111,6 +112,12 @@ class ViewPlan:
         if self.mutation_aggregates or (self.copy and self.copy.mode == "mutation"):
             names.append("mutation")
         return tuple(names)
+
+    @cached_property
+    def refilled_tops(self) -> tuple[Top, ...]:
+        """The daemon's tops that list their candidates, so that they can be filled again."""
+        tops = (top for top in self.stream_aggregates if isinstance(top, Top))
+        return tuple(top for top in tops if top.refill_from != "none")
 
     @cached_property
     def stream_aggregates(self) -> tuple[Aggregate, ...]:

@@ -13,7 +13,6 @@ from tailrace.dynamo.actions import Action, Expression
 from tailrace.dynamo.codec import encode
 from tailrace.operators.comparison import Row
 from tailrace.operators.expiring import write_each
-from tailrace.plan.members import Top
 from tailrace.plan.values import Item, Key
 from tailrace.rows.layout import RowLayout
 from tailrace.state.fence import Fence
@@ -37,8 +36,7 @@ class ExpiryMarks:
     def __init__(self, layout: RowLayout) -> None:
         self._layout = layout
         self._table = layout.state_table
-        tops = [top for top in layout.view.stream_aggregates if isinstance(top, Top)]
-        self._indexed = [top.attribute for top in tops if top.refill_from != "none"]
+        self._indexed = [top.attribute for top in layout.view.refilled_tops]
         self._marked: set[Key] = set()  # by this worker, lately
         self._load_began = 0.0
 

@@ -50,9 +50,7 @@ class AggregateRedriver:
     async def _with_lists(self, key: Key, fields: Values, row: RowState) -> RowState:
         refiller = self._rows.refiller
         row = replace(row, too_big=False, revision=row.revision + 1)
-        row = await refiller.refilled(
-            key, fields, row, [top for top in self._tops if top.refill_from != "none"]
-        )
+        row = await refiller.refilled(key, fields, row, self._rows.view.refilled_tops)
         entries = dict(row.tops)
         for top in self._tops:
             if top.refill_from == "none":

@@ -1,5 +1,6 @@
 """Refilling a top that has lost an entry, from where its candidates are listed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -29,7 +30,7 @@ class Refiller:
     context: OperatorContext
     deriver: AggregateDeriver
 
-    async def refilled(self, key: Key, fields: Values, row: RowState, tops: list[Top]) -> RowState:
+    async def refilled(self, key: Key, fields: Values, row: RowState, tops: Sequence[Top]) -> RowState:
         """The row must have been read before this, and be written only if it is still unchanged."""
         entries = dict(row.tops)
         for top in tops:

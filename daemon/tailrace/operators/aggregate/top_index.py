@@ -96,8 +96,7 @@ class TopIndex:
 
     @property
     def tables(self) -> list[TablePlan]:
-        tops = [top for top in self._view.stream_aggregates if isinstance(top, Top)]
-        if self._context.table.epoch and any(top.refill_from != "none" for top in tops):
+        if self._context.table.epoch and self._view.refilled_tops:
             return [self._table]
         return []
 

@@ -21,7 +21,6 @@ from tailrace.operators.aggregate.value_counts import recounted
 from tailrace.operators.comparison import Row
 from tailrace.operators.protocols import OperatorContext
 from tailrace.operators.view_rows import found_item
-from tailrace.plan.members import Top
 from tailrace.plan.projections import Storage, ViewPlan
 from tailrace.plan.values import EXACT, Key, Values
 from tailrace.rows.keys import fields_of_row
@@ -81,7 +80,6 @@ class AggregateCorrection:
         errors = {
             name: EXACT.subtract(total, seen.sums.get(name, ZERO)) for name, total in right.sums.items()
         }
-        tops = [top for top in aggregates if isinstance(top, Top) and top.refill_from != "none"]
         fields = tally.fields or fields_of_row(self._view, row.key) or {}
 
         async def decide(key: Key, old: RowState) -> RowState | None:
@@ -92,7 +90,7 @@ class AggregateCorrection:
                 old, sums=sums, revision=old.revision + 1, repaired_to=self._next_repair(key, old, old.floor)
             )
             if not new.too_big:
-                new = await self._rows.refiller.refilled(key, fields, new, tops)
+                new = await self._rows.refiller.refilled(key, fields, new, self._view.refilled_tops)
             return await recounted(self._rows.layout, key, new)
 
         await self._write(row, fields, decide, adopt=False)

@@ -16,7 +16,7 @@ from tailrace.operators.catalog import Operators
 from tailrace.operators.delivery.identity import document_id
 from tailrace.operators.protocols import Contribution, OperatorContext, Output, ReceiveRows
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.members import Feed, Top
+from tailrace.plan.members import Feed
 from tailrace.plan.projections import ProjectorPlan, ViewPlan
 from tailrace.plan.values import Key, Value, digest
 from tailrace.state.failures import RecordFailure, detached
@@ -81,9 +81,8 @@ def _readable(image: Image, field: str) -> Value:
 
 def bookkeeping_partitions(view: ViewPlan, row: Key) -> list[str]:
     """Returns the partitions of the state table that hold a row's top index and value counts."""
-    tops = [top for top in view.stream_aggregates if isinstance(top, Top) and top.refill_from != "none"]
     return [
-        *(top_index_partition(view.name, top.attribute, row) for top in tops),
+        *(top_index_partition(view.name, top.attribute, row) for top in view.refilled_tops),
         *(values_partition(view.name, attribute, digest(*row)) for attribute in view.distincts),
     ]
 
