@@ -6,6 +6,7 @@ from tailrace.model.aliases import alias
 from tailrace.model.elements import Element, inherit
 from tailrace.model.entities import Attr, Derived, Entity, attr, computed, derived, from_key
 from tailrace.model.fields import Field, Predicate
+from tailrace.model.joins import cascade, join, lookup
 from tailrace.model.members import (
     average,
     constant,
@@ -49,6 +50,7 @@ __all__ = [
     "alias",
     "attr",
     "average",
+    "cascade",
     "children",
     "computed",
     "constant",
@@ -62,8 +64,10 @@ __all__ = [
     "expires",
     "from_key",
     "inherit",
+    "join",
     "key",
     "latest",
+    "lookup",
     "maximum",
     "minimum",
     "preview",

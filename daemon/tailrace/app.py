@@ -4,6 +4,7 @@ The daemon, every operation in `admin/`, the client and the harness all start fr
 """
 
 import math
+from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
@@ -18,12 +19,13 @@ from tailrace.dynamo.transport import Transport
 from tailrace.dynamo.usage import Limits, RateLimit
 from tailrace.errors import UsageError
 from tailrace.function_thread import FunctionThread
+from tailrace.operators.activity import Activity
 from tailrace.operators.catalog import Operators
 from tailrace.operators.delivery.operator import can_be_read_back
 from tailrace.operators.protocols import OperatorContext
 from tailrace.plan.changes import SourceName
 from tailrace.plan.entities import TablePlan
-from tailrace.plan.projections import Plan, Projection, ProjectorPlan, ViewPlan
+from tailrace.plan.projections import Plan, Projection, ProjectorPlan
 from tailrace.settings import Settings
 from tailrace.sinks.custom import open_guarded_sink
 from tailrace.sinks.protocol import Destination, Sink
@@ -53,6 +55,7 @@ class App:
     dynamo: Dynamo
     only: tuple[str, ...] = ()  # the projections that were selected; empty for all
     sinks: dict[str, Sink] = field(default_factory=dict)  # by projection
+    activity: defaultdict[str, Activity] = field(default_factory=lambda: defaultdict(Activity))  # likewise
     _state: StateTable | None = field(default=None, init=False)
     _registries: dict[str, ShardRegistry] = field(default_factory=dict, init=False)
     _joint_registries: dict[str, JointRegistry] = field(default_factory=dict, init=False)
@@ -77,9 +80,13 @@ class App:
     def cache_space(self) -> CacheSpace:
         return CacheSpace(self.budget.caches)
 
+    @cached_property
+    def fan_out_limits(self) -> Limits:
+        return Limits(write=_rate_limit(self.settings.write_units_per_second))
+
     def with_connection(self, dynamo: Dynamo) -> "App":
         """The same deployment, with nothing remembered of the state table."""
-        return App(self.plan, self.settings, dynamo, self.only, self.sinks)
+        return App(self.plan, self.settings, dynamo, self.only, self.sinks, self.activity)
 
     async def state(self) -> StateTable:
         """The state table, opened once. Opening an empty one gives it its epoch."""
@@ -179,10 +186,12 @@ class App:
             cache_space=self.cache_space,
             sink=self.sinks.get(projection.name),
             thread=FunctionThread(projection),
+            activity=self.activity[projection.name],
+            fan_out_limits=self.fan_out_limits,
         )
 
     def can_verify(self, projection: Projection) -> bool:
-        if isinstance(projection, ViewPlan):
+        if not isinstance(projection, ProjectorPlan):
             return True
         return projection.consumer is None and can_be_read_back(self.sinks[projection.name])
 

@@ -251,7 +251,7 @@ class Backfill:
         for staged in rebuilt:
             await staged.clear_found()
         await find_rows(context, rebuilt)
-        views = [load for load in loads if isinstance(load.staged.projection, ViewPlan)]
+        views = [load for load in loads if not isinstance(load.staged.projection, ProjectorPlan)]
         plain_views = [load for load in views if not load.staged.calls_functions]
         views_with_functions = [load for load in views if load.staged.calls_functions]
         log_turn = anyio.Lock()

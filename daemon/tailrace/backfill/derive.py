@@ -45,6 +45,9 @@ class Derivation:
             await everyone.add_found(table, page)
             if not self._apart:
                 progress.advance(len(page))
+        for staged in self._stagings:
+            if not staged.calls_functions:
+                await staged.combine()
         for staged in self._apart:
             group.start_soon(self._derive_apart, staged)
 
@@ -72,6 +75,7 @@ class Derivation:
         with self._scopes[staged.name]:
             try:
                 await self._add_sources(staged)
+                await staged.combine()
             except FunctionHung as error:
                 self.hung[staged.name] = error
             del self._items_done[staged.name]

@@ -9,6 +9,7 @@ from tailrace.rows.examples import Examples
 from tailrace.rows.purging import RowFinder
 from tailrace.state.checkpoints import retire_lanes
 from tailrace.state.dead_letters import DeadLetterQueue
+from tailrace.state.entry_keys import entries_prefix, tombstones_prefix
 from tailrace.state.footprints import Footprint
 from tailrace.state.generations import forget
 from tailrace.state.keys import (
@@ -52,7 +53,14 @@ async def forget_state(table: StateTable, name: str) -> ProjectionState:
     async for letter in letters.letters():
         await letters.close(letter)
     await letters.tallies.remove()
-    prefixes = (top_index_prefix(name), shadow_prefix(name), values_prefix(name), receipts_prefix(name))
+    prefixes = (
+        top_index_prefix(name),
+        shadow_prefix(name),
+        values_prefix(name),
+        receipts_prefix(name),
+        entries_prefix(name),
+        tombstones_prefix(name),
+    )
     lists = (empty_shadows_partition(name), expiry_partition(name))
 
     async def remove(page: ScanPage) -> None:

@@ -15,7 +15,7 @@ from tailrace.backfill.inheritance import with_inheritance
 from tailrace.backfill.options import BuildOptions
 from tailrace.backfill.upgrades import stored_text
 from tailrace.plan.definitions import to_store, updated_attributes
-from tailrace.plan.projections import Projection, ViewPlan
+from tailrace.plan.projections import CascadePlan, Projection, ViewPlan
 from tailrace.sources.log import Position
 from tailrace.state.checkpoints import WHOLE_SHARD, read_checkpoints, timestamp
 from tailrace.state.generations import read_projection
@@ -74,6 +74,8 @@ async def plan_generation_start(
 def gap_note(projection: Projection, before: float) -> str:
     """Returns the text of `ProjectionState.loss` for a gap that ended before this time."""
     what = "rows that were removed or changed in it" if isinstance(projection, ViewPlan) else "its changes"
+    if isinstance(projection, CascadePlan):
+        what = "removals, whose children stay and are listed as orphans by `tailrace verify`"
     return f"it was rebuilt after a gap, before {timestamp(before)}, and the gap may hide {what}"
 
 

@@ -13,6 +13,7 @@ from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Plan, ViewPlan
 from tailrace.plan.values import Item, Key
 from tailrace.rows.purging import Purge
+from tailrace.state.entry_keys import entries_prefix
 from tailrace.state.footprints import Footprint, footprint_of
 from tailrace.state.projection_state import ProjectionState
 from tailrace.state.real_tables import tables_built_on
@@ -72,7 +73,7 @@ def rows_in_replaced_table(view: ViewPlan, previous: ProjectionState) -> list[st
 async def remove_old_bookkeeping(purge: Purge, staged: StagedProjection, view: ViewPlan) -> None:
     """Deletes the bookkeeping in the state table that the load would not come across."""
     former = staged.state.former
-    if not any(footprint.storage.is_folded for footprint in former):
+    if not any(footprint.storage.is_folded or footprint.has_entries for footprint in former):
         return
     moved = bool(moved_from(view, former))
     kept_values = tuple(member_values_prefix(view.name, name) for name in view.distincts)
@@ -83,6 +84,8 @@ async def remove_old_bookkeeping(purge: Purge, staged: StagedProjection, view: V
         partition = str(key[0])
         if partition == expiry_partition(view.name):
             return False  # its time may be an earlier function's. The load marks each row anew
+        if partition.startswith(entries_prefix(view.name)):
+            return view.has_entries
         if partition.startswith(values_prefix(view.name)):
             return partition.startswith(kept_values)
         if "of" not in item:

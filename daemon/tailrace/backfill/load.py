@@ -26,7 +26,7 @@ from tailrace.dynamo.usage import Usage
 from tailrace.errors import Superseded
 from tailrace.operators.protocols import Output
 from tailrace.operators.view_rows import ROWS_AT_ONCE
-from tailrace.plan.projections import ViewPlan
+from tailrace.plan.projections import ProjectorPlan, ViewPlan
 from tailrace.rows.purging import Purge
 from tailrace.state import generations
 from tailrace.state.checkpoints import LaneItem, retire_lanes
@@ -167,15 +167,15 @@ class Load:
             await output.after_load()
 
     def _room(self) -> int:
-        if isinstance(self.staged.projection, ViewPlan):
-            return self._memory.chunk
-        return self._memory.delivery
+        if isinstance(self.staged.projection, ProjectorPlan):
+            return self._memory.delivery
+        return self._memory.chunk
 
     def _room_for(self, chunk: KeyChunk) -> AbstractAsyncContextManager[None]:
         """Views take turns with the memory that they share. A projector has its own."""
-        if isinstance(self.staged.projection, ViewPlan):
-            return self._memory.view_loads.borrowed(chunk.weight)
-        return nullcontext()
+        if isinstance(self.staged.projection, ProjectorPlan):
+            return nullcontext()
+        return self._memory.view_loads.borrowed(chunk.weight)
 
     async def _renew_letters(self, fence: Fence) -> None:
         """The cut has derived every item afresh, so a letter outlives a generation only as the only copy."""

@@ -121,6 +121,9 @@ class DiskMultimap:
             yield from loads
             after = loads[-1].packed
 
+    def keys_in_order(self) -> AsyncIterator[Key]:
+        return keys_of(self)
+
     async def count_keys(self) -> int:
         count = 0
         for _ in self.key_loads():

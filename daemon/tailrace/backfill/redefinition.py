@@ -21,6 +21,7 @@ class RebuildCause(Enum):
     NEW_MEMBER = "a new member would take back items that it never counted, so it is rebuilt"
     OTHER_KIND = "a member gets another kind, size, direction or events, so it is rebuilt"
     OTHER_RETENTION = "it begins or ceases to keep what has left the table, so it is rebuilt"
+    ENTRIES = "the entries of a join, a lookup or a cascade hold what its definition gave, so it is rebuilt"
     OTHER_EXPIRY = "its rows may expire at other times, so it is rebuilt"
 
 
@@ -59,6 +60,8 @@ class Redefinition:
             return None
         if self.moved or self.restructured:
             return RebuildCause.OTHER_ROWS
+        if before.has_entries:
+            return RebuildCause.ENTRIES
         if not set(attributes_of(self.view.stream_aggregates)).issubset(before.attributes):
             return RebuildCause.NEW_MEMBER
         if self.changes_kind:

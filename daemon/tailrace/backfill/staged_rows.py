@@ -14,7 +14,7 @@ from tailrace.dynamo.reads import ScanPage
 from tailrace.engine.routing import Router, by_place
 from tailrace.operators.catalog import Operators
 from tailrace.operators.comparison import Row
-from tailrace.operators.protocols import Output
+from tailrace.operators.protocols import PARTS, Output
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import EntityPlan, TablePlan
 from tailrace.plan.projections import Projection
@@ -67,6 +67,7 @@ class StagedProjection:
         self.state = state
         self.operators = operators
         self.rows = {output.name: StagedRows(spill, output) for output in operators.outputs}
+        self.parts = spill.multimap()
         self.failures = spill.multimap()  # by source table and key
         self.passed = 0
         self.failed = 0
@@ -111,13 +112,19 @@ class StagedProjection:
             contribution = self.operators.contribution(record)
             for name, rows in contribution.rows.items():
                 for key, value in rows.items():
-                    yield self.rows[name].expected.entry(key, value)
+                    yield (self.parts if name == PARTS else self.rows[name].expected).entry(key, value)
             if contribution.fault:
                 self.failed += 1
                 failure = RecordFailure("row", str(contribution.fault), detached(record))
                 yield self.failures.entry((record.table, *record.key), failure)
             elif contribution.has_rows or any(_fits(entity, record) for entity in entities):
                 self.passed += 1
+
+    async def combine(self) -> None:
+        """Stages the rows that several items make together. Call once all sources are added."""
+        for combine in self.operators.combiners:
+            async for name, key, value in combine(self.parts):
+                self.rows[name].expected.add([(key, value)])
 
     def add_found(self, table: str, items: ScanPage) -> None:
         """Keeps those items of a scan that are its rows."""

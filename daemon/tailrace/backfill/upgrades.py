@@ -32,7 +32,7 @@ def stored_text(plan: Plan, projection: Projection) -> dict[str, str]:
 
 
 def _first_release_defect(plan: Plan, projection: Projection) -> Defect | None:
-    if isinstance(projection, ProjectorPlan) and projection.consumer:
+    if _is_consumer(projection):
         return None
     for name in _views_read(projection):
         upstream = plan.projections[name]
@@ -46,7 +46,7 @@ def _first_release_defect(plan: Plan, projection: Projection) -> Defect | None:
 
 
 def _view_defect(plan: Plan, view: ViewPlan) -> Defect | None:
-    readers = [one for one in plan.projections.values() if isinstance(one, ViewPlan) or not one.consumer]
+    readers = [one for one in plan.projections.values() if not _is_consumer(one)]
     if view.needs_item_count and any(view.name in _views_read(reader) for reader in readers):
         return Defect("its readers could not tell a total of 0 from an empty row")
     followed = [aggregate.follows for aggregate in view.stream_aggregates]
@@ -59,6 +59,10 @@ def _view_defect(plan: Plan, view: ViewPlan) -> Defect | None:
     if any(isinstance(aggregate, Top) for aggregate in view.retaining):
         return Defect("a list, maximum or minimum that outlives its source was not refilled")
     return None
+
+
+def _is_consumer(projection: Projection) -> bool:
+    return isinstance(projection, ProjectorPlan) and projection.consumer is not None
 
 
 def _views_read(projection: Projection) -> list[str]:

@@ -7,7 +7,7 @@ import msgspec
 import structlog
 
 from tailrace.app import App, select_projections
-from tailrace.backfill.redefinition import redefinition
+from tailrace.backfill.redefinition import RebuildCause, redefinition
 from tailrace.backfill.upgrades import stored_text
 from tailrace.errors import SetupError, UsageError
 from tailrace.plan.definitions import changed_parts, data_for, lacks_data, to_store, updated_attributes
@@ -101,11 +101,12 @@ async def settle_definitions(app: App, accepted: Collection[str]) -> None:
 
 async def _accept(app: App, table: StateTable, state: ProjectionState, projection: Projection) -> None:
     """Stores the new definition as that of the present generation, unless the change needs a build."""
+    cause = RebuildCause.ENTRIES if projection.has_entries else None
     if isinstance(projection, ViewPlan):
-        cause = redefinition(projection, state).rebuild_cause
-        if cause:
-            log.warning("the change cannot be accepted", projection=projection.name, reason=cause.value)
-            return
+        cause = redefinition(projection, state).rebuild_cause or cause
+    if cause:
+        log.warning("the change cannot be accepted", projection=projection.name, reason=cause.value)
+        return
     stored = to_store(projection)
     fields: dict[str, object] = {
         "schema_version": stored.schema_version,

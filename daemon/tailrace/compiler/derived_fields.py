@@ -6,11 +6,13 @@ from typing import Any, cast
 
 from tailrace.compiler.aggregates import lower_aggregates
 from tailrace.compiler.feeds import KeySource, feed_of, key_source
+from tailrace.compiler.lookups import CheckedLookup, check_lookup, lower_lookups
 from tailrace.compiler.members import VALUE_MEMBERS, CheckedMember, ValueMember, check_member
 from tailrace.compiler.problems import AlreadyReported, DeclarationError, Problems, show, suggest
 from tailrace.compiler.resolver import Resolver
 from tailrace.errors import ModelError
 from tailrace.model.entities import Derived, Entity
+from tailrace.model.joins import LookupMember
 from tailrace.model.members import ExpiresMember
 from tailrace.plan.entities import EntityPlan, FieldPlan
 from tailrace.plan.members import Feed
@@ -30,7 +32,9 @@ class DerivedFields:
         }
         self._taken = _application_attributes(owner)
         self._feeds: dict[tuple[object, ...], Feed] = {}  # members that find their row alike share one
-        self._members: dict[str, tuple[CheckedMember, Feed] | None] = {}  # None for a faulty one
+        self._is_sound: dict[str, bool] = {}  # of those that have been checked
+        self._members: dict[str, tuple[CheckedMember, Feed]] = {}
+        self._lookups: list[CheckedLookup] = []
 
     @property
     def names(self) -> Iterable[str]:
@@ -38,28 +42,47 @@ class DerivedFields:
 
     def check(self, name: str) -> None:
         """Replaces a field's placeholder in its entity. Raises `AlreadyReported` if it is faulty."""
-        if name not in self._members:
-            self._members[name] = None
+        if name not in self._is_sound:
+            self._is_sound[name] = False
             with self._resolver.problems.at(f"{self._owner.name}.{name}"):
-                self._members[name] = self._checked(name, self._declared[name])
-        if self._members[name] is None:
+                row_field = self._add(name, self._declared[name])
+                fields = cast(dict[str, FieldPlan], self._owner.fields)
+                fields[name] = replace(row_field, optional=True, default=None, derived=True)
+                self._is_sound[name] = True
+        if not self._is_sound[name]:
             raise AlreadyReported
 
-    def _checked(self, name: str, field: Derived[Any]) -> tuple[CheckedMember, Feed]:
+    def _add(self, name: str, field: Derived[Any]) -> FieldPlan:
+        member = _member(field)
+        if isinstance(member, LookupMember):
+            return self._add_lookup(name, field, member)
+        return self._add_aggregate(name, field, member)
+
+    def _add_aggregate(self, name: str, field: Derived[Any], member: ValueMember) -> FieldPlan:
         resolver = self._resolver
         owner = self._owner
-        checked = check_member(resolver, owner.name, name, _member(field), defaults={})
-        if checked.attribute in self._taken:
-            raise DeclarationError(
-                f"attribute {checked.attribute} is written by something else too; give each its own"
-            )
-        self._taken.add(checked.attribute)
+        checked = check_member(resolver, owner.name, name, member, defaults={})
+        self._take(checked.attribute)
         binding = _binding(resolver, owner, checked.entity, field)
         feed = feed_of(resolver.original(checked.entity), binding, owner.key.cases)
         feed = self._feeds.setdefault((feed.rows, *feed.binding.items(), feed.each), feed)
-        fields = cast(dict[str, FieldPlan], owner.fields)
-        fields[name] = replace(checked.row_field, optional=True, default=None, derived=True)
-        return checked, feed
+        self._members[name] = checked, feed
+        return checked.row_field
+
+    def _add_lookup(self, name: str, field: Derived[Any], member: LookupMember[Any]) -> FieldPlan:
+        if field.key is not None:
+            raise DeclarationError("a lookup finds its item by via=; remove key=")
+        checked = check_lookup(self._resolver, self._owner.name, name, member, self._owner)
+        self._take(checked.column.attribute)
+        self._lookups.append(checked)
+        return checked.row_field
+
+    def _take(self, attribute: str) -> None:
+        if attribute in self._taken:
+            raise DeclarationError(
+                f"attribute {attribute} is written by something else too; give each its own"
+            )
+        self._taken.add(attribute)
 
     def lower(self) -> ViewPlan | None:
         """Returns the view that keeps the fields, if there are any. Each must have been checked."""
@@ -72,6 +95,7 @@ class DerivedFields:
         inputs = [read for checked, feed in members for read in feed.inputs(checked.fields_read)]
         identity = self._resolver.identity(owner.name, self.model._tr_options)
         self._resolver.check_log(owner.name, identity.source, inputs)
+        lookups = lower_lookups(self._resolver, self._lookups, owner, identity.source)
         feeds = sorted(self._feeds.values(), key=lambda feed: (feed.rows.name, *feed.binding.values()))
         return ViewPlan(
             name=identity.name,
@@ -84,6 +108,7 @@ class DerivedFields:
             feeds=tuple(feeds),
             rows=owner,
             aggregates=tuple(lower_aggregates(problems, members)),
+            lookups=lookups,
         )
 
 
@@ -108,7 +133,7 @@ def _call_lambda(function: Callable[[], Any]) -> Any:
         raise DeclarationError(f"its lambda raised {type_name(error)}: {text_of(error)}") from None
 
 
-def _member(field: Derived[Any]) -> ValueMember:
+def _member(field: Derived[Any]) -> ValueMember | LookupMember[Any]:
     if not callable(field.definition):
         raise DeclarationError("tr.derived takes a lambda; write tr.derived(lambda: ...)")
     member = _call_lambda(field.definition)
@@ -116,7 +141,7 @@ def _member(field: Derived[Any]) -> ValueMember:
         raise DeclarationError(
             "TTL would delete your own item by it; keep the values that expire in a tr.View"
         )
-    if not isinstance(member, VALUE_MEMBERS):
+    if not isinstance(member, (*VALUE_MEMBERS, LookupMember)):
         raise DeclarationError(
             "its lambda gives nothing to keep; return a member such as a count, total, top or latest"
         )

@@ -9,6 +9,7 @@ from tailrace.compiler.models_import import import_models
 from tailrace.compiler.plans import compile_plan, is_declaration
 from tailrace.compiler.table_names import Tables
 from tailrace.errors import ModelError
+from tailrace.model.joins import Cascade
 from tailrace.model.relations import Relation
 from tailrace.plan.changes import SourceName
 from tailrace.plan.projections import Plan
@@ -41,10 +42,10 @@ def _declarations_in(module: ModuleType) -> list[tuple[str, object]]:
 
 
 def _refuse_commas(module: ModuleType) -> None:
-    """Raises for a relation that a trailing comma has hidden in a tuple."""
+    """Raises for a relation or a cascade that a trailing comma has hidden in a tuple."""
     named = {id(value) for value in vars(module).values()}
     for name, value in vars(module).items():
         if not isinstance(value, tuple):
             continue
-        if any(isinstance(part, Relation) and id(part) not in named for part in value):
+        if any(isinstance(part, Relation | Cascade) and id(part) not in named for part in value):
             raise ModelError([f"{name}: a comma makes it a tuple; remove the comma"])

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from tailrace.compiler.cascades import check_cascades, lower_cascade
 from tailrace.compiler.collisions import check_collisions
 from tailrace.compiler.derived_fields import DerivedFields
 from tailrace.compiler.elements import lower_element, renew_inherited
@@ -22,6 +23,7 @@ from tailrace.model.aliases import aliased
 from tailrace.model.elements import Element
 from tailrace.model.entities import Entity
 from tailrace.model.fields import Field
+from tailrace.model.joins import Cascade
 from tailrace.model.projectors import Declared, MissingEntity
 from tailrace.model.relations import Relation
 from tailrace.model.rows import Row
@@ -35,7 +37,7 @@ from tailrace.plan.relations import RelationPlan
 def is_declaration(value: object) -> bool:
     if isinstance(value, type):
         return issubclass(value, Row) and value not in (Row, Entity, View, Item, Element)
-    return isinstance(value, Declared | MissingEntity | Relation)
+    return isinstance(value, Declared | MissingEntity | Relation | Cascade)
 
 
 def _has_items(model: type[Row]) -> bool:
@@ -77,15 +79,18 @@ class _PlanBuilder(Resolver):
         self._under_way: dict[object, str] = {}  # the models and derived fields that wait for the last one
 
     def add(self, declared: object) -> None:
-        """Lowers a class or a function. A relation is left for `add_relation`."""
+        """Lowers a class, a function or a cascade. A relation is left for `add_relation`."""
         if isinstance(declared, Declared):
             with self.problems.at(declared.label):
                 self._projections[declared] = lower_projector(self, declared)
+        elif isinstance(declared, Cascade):
+            with self.problems.at(repr(declared)):
+                self._projections[declared] = lower_cascade(self, declared)
         elif isinstance(declared, MissingEntity):
             self.problems.add(declared.label, declared.advice)
         elif not is_declaration(declared):
             self.problems.add(
-                show(declared), "it is not an entity, view, projector or relation; leave it out"
+                show(declared), "it is not an entity, view, projector, cascade or relation; leave it out"
             )
         elif isinstance(declared, type) and issubclass(declared, Row):
             self._add_class(declared)
@@ -222,6 +227,7 @@ class _PlanBuilder(Resolver):
             relations={relation.name: relation for relation in self._relations.values()},
             declared=declared,
         )
+        check_cascades(self.problems, plan)
         check_limits(self.problems, plan)
         if self.problems.failed:
             raise ModelError(self.problems.found)

@@ -103,7 +103,7 @@ class Resolver(ABC):
 
     def identity(self, label: str, options: Mapping[str, Any]) -> Identity:
         """Checks a projection's name, schema version and source. A faulty one gives way to its default."""
-        name = _snake_case(label)
+        name = snake_case(label)
         with self.problems.at(label):
             name = plain_name("name", options.get("name", name))
         schema_version = 1
@@ -130,5 +130,5 @@ def describe_input(read: FieldOf) -> str:
     return f"the derived field {read.rows.name}.{read.name}"
 
 
-def _snake_case(name: str) -> str:
+def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()

@@ -7,11 +7,13 @@ from typing import Any
 from tailrace.compiler.classes import check_class
 from tailrace.compiler.feeds import KeySource, feed_of, key_source
 from tailrace.compiler.kinds import kind_of_value
+from tailrace.compiler.lookups import CheckedLookup, check_lookup
 from tailrace.compiler.members import VALUE_MEMBERS, CheckedMember, check_member
 from tailrace.compiler.options import MODES, attribute_name, flag, follows, one_of, several
 from tailrace.compiler.problems import DeclarationError, Problems
 from tailrace.compiler.resolver import Resolver
 from tailrace.compiler.templates import declared_cases
+from tailrace.model.joins import LookupMember
 from tailrace.model.members import ConstantMember, ExpiresMember, KeyMember, Member
 from tailrace.model.typos import Typo
 from tailrace.model.views import View, ViewOptions
@@ -35,6 +37,7 @@ class CheckedView:
     key_sources: dict[str, dict[EntityPlan, KeySource]] = field(default_factory=dict)  # by key field
     constants: dict[str, Value] = field(default_factory=dict)  # by attribute
     expires: tuple[str, ExpiresMember[Any]] | None = None  # with its name
+    lookups: list[CheckedLookup] = field(default_factory=list)
     members: list[CheckedMember] = field(default_factory=list)  # all the others
     feeds: dict[EntityPlan, Feed] = field(default_factory=dict)
 
@@ -55,6 +58,10 @@ class CheckedView:
     @property
     def has_predicate(self) -> bool:
         return self.options.get("where") is not None
+
+    @property
+    def is_join(self) -> bool:
+        return self.options.get("join") is not None
 
     @property
     def is_complete(self) -> bool:
@@ -81,7 +88,8 @@ def check_view(resolver: Resolver, model: type[View]) -> CheckedView:
     for name in model._tr_fields:
         with problems.at(f"{view.label}.{name}"):
             _add_member(resolver, view, name, inherited)
-    _add_feeds(resolver, view)
+    if not view.is_join:
+        _add_feeds(resolver, view)
     return view
 
 
@@ -112,6 +120,9 @@ def _add_member(resolver: Resolver, view: CheckedView, name: str, inherited: Map
             raise DeclarationError(f"{view.expires[0]} says when its rows expire too; keep one")
         view.expires = name, member
         row_field = FieldPlan(name, INTEGER, attribute, optional=True)
+    elif isinstance(member, LookupMember):
+        view.lookups.append(check_lookup(resolver, view.label, name, member))
+        row_field = view.lookups[-1].row_field
     else:
         assert isinstance(member, VALUE_MEMBERS)
         checked = check_member(resolver, view.label, name, member, inherited)

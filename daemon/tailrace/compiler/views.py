@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from tailrace.compiler.aggregates import lower_aggregates
 from tailrace.compiler.expiry import lower_expiry
+from tailrace.compiler.joins import lower_join
+from tailrace.compiler.lookups import lower_lookups
 from tailrace.compiler.problems import AlreadyReported, DeclarationError, Problems
 from tailrace.compiler.resolver import Resolver, describe_input
 from tailrace.compiler.tables import DeclaredTable
@@ -12,7 +14,10 @@ from tailrace.compiler.templates import KeyLowering, check_key_attributes, usabl
 from tailrace.compiler.view_checks import CheckedView, check_history, check_view
 from tailrace.model.members import KeyMember
 from tailrace.model.views import View
+from tailrace.plan.changes import SourceName
+from tailrace.plan.dependencies import inputs_among
 from tailrace.plan.entities import EntityPlan, FieldOf, FieldPlan, tables_of
+from tailrace.plan.joins import Join, Lookup
 from tailrace.plan.keys import KeyShape, Slot
 from tailrace.plan.members import PRESENCE, Aggregate, Column, Copy, Sum
 from tailrace.plan.projections import Storage, ViewPlan
@@ -22,14 +27,17 @@ def lower_view(resolver: Resolver, model: type[View]) -> ViewPlan:
     problems = resolver.problems
     view = check_view(resolver, model)
     identity = resolver.identity(view.label, view.options)
-    resolver.check_log(view.label, identity.source, _inputs(view))
+    join = lower_join(resolver, view) if view.is_join else None
+    resolver.check_log(view.label, identity.source, _join_inputs(join) if join else _inputs(view))
     if view.history:
         check_history(problems, view)
 
     storage = _storage(view)
     copy = None
     aggregates: tuple[Aggregate, ...] = ()
-    if storage is Storage.COPY:
+    if join:
+        stamped = True
+    elif storage is Storage.COPY:
         copy = _copy(problems, view)
         stamped = copy.mode == "stream"
     else:
@@ -39,7 +47,7 @@ def lower_view(resolver: Resolver, model: type[View]) -> ViewPlan:
     if storage is Storage.AGGREGATE:
         member_attributes = tuple(checked.attribute for checked in view.members)
 
-    table = _table(resolver, view)
+    table = _table(resolver, view, join)
     key, indexes = _keys(problems, view, table)
     expiry = None
     if view.expires:
@@ -49,7 +57,7 @@ def lower_view(resolver: Resolver, model: type[View]) -> ViewPlan:
         name=view.label,
         table=table.plan,
         key=key,
-        fields=_row_fields(view, copy),
+        fields=_row_fields(view, copy, join),
         instantiate=model._tr_wrap,
         indexes=indexes,
         view=identity.name,
@@ -71,6 +79,8 @@ def lower_view(resolver: Resolver, model: type[View]) -> ViewPlan:
         constants=dict(sorted(view.constants.items())),
         indexes=_written_indexes(view, key, indexes),
         expiry=expiry,
+        join=join,
+        lookups=_lookups(resolver, view, copy, identity.source),
     )
 
 
@@ -83,11 +93,15 @@ def _inputs(view: CheckedView) -> set[FieldOf]:
     return inputs
 
 
-def _table(resolver: Resolver, view: CheckedView) -> DeclaredTable:
+def _join_inputs(join: Join) -> set[FieldOf]:
+    return inputs_among([side.entity for side in join.sides], [*join.left.reads, *join.right.reads])
+
+
+def _table(resolver: Resolver, view: CheckedView, join: Join | None) -> DeclaredTable:
     """Returns the table that the view names, or else the one that its sources are in."""
     if view.options.get("table") is not None:
         return resolver.tables.add(view.options["table"], holds_entities=False)
-    tables = tables_of(view.sources)
+    tables = tables_of([side.entity for side in join.sides] if join else view.sources)
     if not tables:
         raise AlreadyReported
     if len(tables) > 1:
@@ -99,7 +113,7 @@ def _table(resolver: Resolver, view: CheckedView) -> DeclaredTable:
 def _storage(view: CheckedView) -> Storage:
     feeds = list(view.feeds.values())
     one_item_per_row = len(feeds) == 1 and feeds[0].one_to_one
-    if one_item_per_row and all(checked.is_copy for checked in view.members):
+    if view.is_join or (one_item_per_row and all(checked.is_copy for checked in view.members)):
         return Storage.COPY
     if view.sparse:
         return Storage.SPARSE
@@ -125,17 +139,43 @@ def _aggregates(problems: Problems, view: CheckedView, storage: Storage) -> tupl
     aggregates = lower_aggregates(problems, with_feeds)
     if storage is Storage.SPARSE:
         aggregates += [Sum(PRESENCE, feed, field=None, follows=view.follows) for feed in view.feeds.values()]
-    elif view.is_complete and view.feeds and not (view.members or view.history):
+    elif view.is_complete and view.feeds and not (view.members or view.lookups or view.history):
         problems.add(view.label, "many rows share its key and it keeps nothing; add a tr.count")
     return tuple(sorted(aggregates, key=lambda aggregate: aggregate.attribute))
 
 
-def _row_fields(view: CheckedView, copy: Copy | None) -> dict[str, FieldPlan]:
+def _lookups(
+    resolver: Resolver, view: CheckedView, copy: Copy | None, source: SourceName
+) -> tuple[Lookup, ...]:
+    """Returns the lookups of a view whose rows follow their source items one for one."""
+    if not view.lookups or not view.is_complete:
+        return ()
+    if copy is None:
+        cause = "its row stands for several source rows"
+    elif copy.history or not copy.follows.everything:
+        cause = "its rows do not follow every change"
+    elif copy.mode == "mutation":
+        cause = "the client keeps its rows"
+    else:
+        (rows,) = view.feeds
+        return lower_lookups(resolver, view.lookups, rows, source)
+    for checked in view.lookups:
+        resolver.problems.add(
+            checked.place,
+            f"a lookup needs a plain row for each source item, and {cause}; make it a derived field of the "
+            "source and read that, or look it up in a view of this view",
+        )
+    return ()
+
+
+def _row_fields(view: CheckedView, copy: Copy | None, join: Join | None) -> dict[str, FieldPlan]:
     """Returns the fields of the view's rows. A copy row has each one that its source item must have."""
-    fields = dict(view.fields)
+    copied = [(side.entity, side.columns) for side in join.sides] if join else []
     if copy:
-        source = copy.feed.entity
-        for column in copy.columns:
+        copied.append((copy.feed.entity, copy.columns))
+    fields = dict(view.fields)
+    for source, columns in copied:
+        for column in columns:
             field = view.by_attribute[column.attribute]
             fields[field.name] = replace(field, optional=source.fields[column.field].optional)
     return fields
@@ -158,6 +198,7 @@ def _keys(
     check_key_attributes(problems, view.label, [key, *indexes.values()], view.by_attribute)
     for index in indexes.values():
         _check_mutation_index(problems, view, index)
+        _check_lookup_index(problems, view, index)
     return replace(key, exact=True), indexes
 
 
@@ -176,6 +217,19 @@ def _check_mutation_index(problems: Problems, view: CheckedView, index: KeyShape
                 f'a transaction cannot build {template.attribute} from it; use mode="stream", '
                 "or key the index on the attribute itself",
             )
+
+
+def _check_lookup_index(problems: Problems, view: CheckedView, index: KeyShape) -> None:
+    """A lookup writes its own attribute alone, so no other can be made of it."""
+    written = [template for template in index.templates if template.attribute not in view.by_attribute]
+    for checked in view.lookups:
+        for template in written:
+            if any(slot.field == checked.row_field.name for slot in template.slots):
+                problems.add(
+                    checked.place,
+                    f"a lookup cannot build {template.attribute} from its value; key the index on the "
+                    "attribute itself, or make it a derived field of the source and tr.copy that",
+                )
 
 
 def _written_indexes(

@@ -11,7 +11,7 @@ from tailrace.operators.protocols import LetterStays
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.definitions import changed_parts
 from tailrace.plan.entities import TablePlan
-from tailrace.plan.projections import Projection, ViewPlan
+from tailrace.plan.projections import Projection, ProjectorPlan
 from tailrace.plan.values import Key
 from tailrace.state.dead_letters import DeadLetterRecord
 from tailrace.state.failures import DERIVED_KINDS
@@ -45,7 +45,7 @@ async def redrive(app: App, letter: DeadLetterRecord, force: bool = False) -> No
     else:
         current = await _source_item(app, _source_table(projection, failed), failed.key)
     operators = app.operators(projection, state, table)
-    if isinstance(projection, ViewPlan) and letter.kind not in DERIVED_KINDS:
+    if not isinstance(projection, ProjectorPlan) and letter.kind not in DERIVED_KINDS:
         _require_nothing_uncounted(projection, operators, failed, current)
     else:
         for redriver in operators.redrivers:
@@ -66,7 +66,7 @@ def _require_same_build(letter: DeadLetterRecord, projection: Projection, state:
 
 
 def _require_nothing_uncounted(
-    view: ViewPlan, operators: Operators, failed: LogRecord, current: LogRecord
+    projection: Projection, operators: Operators, failed: LogRecord, current: LogRecord
 ) -> None:
     """Raises `LetterStays` if a view's source item is still bad, or has become valid without changing.
 
@@ -78,7 +78,7 @@ def _require_nothing_uncounted(
     if contribution.has_rows and not operators.contribution(failed).fault:
         raise LetterStays(
             "the definition has changed so that the row is valid, but it was never counted; "
-            f"run `tailrace rebuild {view.name}`"
+            f"run `tailrace rebuild {projection.name}`"
         )
 
 

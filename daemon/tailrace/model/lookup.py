@@ -5,7 +5,7 @@ from tailrace.model.elements import Element
 from tailrace.model.relations import Relation
 from tailrace.model.rows import Row
 from tailrace.plan.entities import EntityPlan
-from tailrace.plan.projections import Plan, Projection, ProjectorPlan, ViewPlan
+from tailrace.plan.projections import CascadePlan, Plan, Projection, ProjectorPlan, ViewPlan
 from tailrace.plan.relations import RelationPlan
 from tailrace.plan.values import Values
 
@@ -25,9 +25,9 @@ def rows_of(plan: Plan, model: type[Row]) -> EntityPlan:
 
 
 def projection_of(plan: Plan, declared: object) -> Projection:
-    """Returns the projection of a view, a projector, a consumer, or an entity with derived fields."""
+    """Returns the projection of a view, a function, a cascade, or an entity with derived fields."""
     found = plan.declared.get(declared)
-    if isinstance(found, ViewPlan | ProjectorPlan):
+    if isinstance(found, ViewPlan | ProjectorPlan | CascadePlan):
         return found
     raise _unknown(declared, "a projection")
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Generic, Self, TypeVar, Unpack
 
 from tailrace.model.fields import Predicate
+from tailrace.model.joins import JoinOn
 from tailrace.model.members import EventOptions, Member
 from tailrace.model.rows import Row
 from tailrace.model.tables import IndexTemplates, Table
@@ -20,6 +21,7 @@ class ViewOptions(EventOptions, total=False):
 
     pk: str
     sk: str
+    join: JoinOn
     where: Predicate[Any] | Sequence[Predicate[Any]]  # one for each source
     sparse: bool
     history: bool

@@ -5,8 +5,11 @@ from typing import Any
 
 from tailrace.dynamo.images import Side
 from tailrace.operators.aggregate.operator import AGGREGATE
+from tailrace.operators.cascade.operator import CASCADE
 from tailrace.operators.copy.operator import COPY
 from tailrace.operators.delivery.operator import CONSUMER, SINK
+from tailrace.operators.join.operator import JOIN
+from tailrace.operators.lookup.operator import LOOKUP
 from tailrace.operators.mutation.operator import MUTATION
 from tailrace.operators.protocols import Contribution, OperatorContext, OperatorType, Output
 from tailrace.plan.changes import LogRecord
@@ -16,6 +19,9 @@ from tailrace.plan.values import Key
 _TYPES: dict[OperatorName, OperatorType[Any]] = {
     "copy": COPY,
     "aggregate": AGGREGATE,
+    "join": JOIN,
+    "lookup": LOOKUP,
+    "cascade": CASCADE,
     "mutation": MUTATION,
     "sink": SINK,
     "consumer": CONSUMER,
@@ -33,6 +39,7 @@ class Operators:
         operators = [kind.open(projection, context) for kind in operator_types(projection)]
         self.appliers = [operator.applier for operator in operators if operator.applier]
         self.redrivers = [operator.redriver for operator in operators if operator.redriver]
+        self.combiners = [operator.combine for operator in operators if operator.combine]
         self.outputs: list[Output] = []
         for operator in operators:
             self.outputs += operator.outputs

@@ -65,11 +65,12 @@ class Coverage(NamedTuple):
 class Difference:
     """How one row differs from its definition.
 
-    Two kinds are not drift. A `rejected` row is refused by its destination, and has a dead letter.
+    Three kinds are not drift. A `rejected` row is refused by its destination, and has a dead letter.
     An `absent` one is equal, except that another writer leaves out what is 0 or empty.
+    An `orphan` is a cascade's child that has no parent, and whose parent was never seen to be removed.
     """
 
-    kind: Literal["missing", "extra", "wrong", "rejected", "absent"]
+    kind: Literal["missing", "extra", "wrong", "rejected", "absent", "orphan"]
     key: Values
     expected: Values | None
     found: Values | None

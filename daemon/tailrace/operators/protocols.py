@@ -1,6 +1,6 @@
 """What an operator is made of. Each protocol has one kind of caller, and an operator has those it needs."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
@@ -10,13 +10,15 @@ import msgspec
 from tailrace.allowances import CacheSpace
 from tailrace.budget import MemoryBudget
 from tailrace.dynamo.images import Side
+from tailrace.dynamo.usage import Limits
 from tailrace.errors import BadRecord, TailraceError
 from tailrace.function_thread import FunctionThread
+from tailrace.operators.activity import Activity
 from tailrace.operators.comparison import Coverage, Difference, Row
 from tailrace.permissions import Policy
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import TablePlan
-from tailrace.plan.projections import ProjectorPlan, ViewPlan
+from tailrace.plan.projections import CascadePlan, ProjectorPlan, ViewPlan
 from tailrace.plan.values import Key
 from tailrace.settings import Settings
 from tailrace.sinks.protocol import Sink
@@ -28,9 +30,18 @@ from tailrace.state.projection_state import Origin, Progress, ProjectionState
 from tailrace.state.table import StateTable
 
 T = TypeVar("T")
-P = TypeVar("P", ViewPlan, ProjectorPlan)
+P = TypeVar("P", ViewPlan, ProjectorPlan, CascadePlan)
 
 ReceiveRows: TypeAlias = Callable[[list[tuple[Key, Any]]], None]
+
+PARTS = "parts"
+"""In a `Contribution`, in place of an output's name: what makes a row only with other items' parts."""
+
+Input: TypeAlias = tuple[str, Key]
+"""An output's name or `PARTS`, and a key that items contribute to there."""
+
+Combined: TypeAlias = tuple[str, Key, Any]
+"""An output's name, one of its rows, and what several items contribute to that together."""
 
 
 class LetterStays(TailraceError):
@@ -75,6 +86,19 @@ class Deriver(Protocol):
     """Says what an image contributes, for backfill and verify. It does no I/O."""
 
     def contribution(self, record: LogRecord, side: Side) -> Contribution: ...
+
+
+class Parts(Protocol):
+    """The `PARTS` of all the items of a cut, on disk."""
+
+    def keys_in_order(self) -> AsyncIterator[Key]: ...
+
+    def __contains__(self, key: object) -> bool: ...
+
+    def get(self, key: Key) -> list[Any]:
+        """Returns all of a key's values, where there can be only a few."""
+
+    def stream(self, key: Key) -> AsyncIterator[Any]: ...
 
 
 class Locator(Protocol):
@@ -172,6 +196,8 @@ class Output:
     internal: bool = False  # bookkeeping in the state table, which no reader sees
     blind_spots: Sequence[str] = ()  # what can be missing with no comparison able to tell
     has_expired: Callable[[Row], Awaitable[bool]] | None = None  # such a row is no longer kept
+    # What a row is combined from. Verify passes it by if any of that has changed since the cut.
+    made_from: Callable[[Row], Awaitable[Sequence[Input]]] | None = None
 
 
 @dataclass(frozen=True)
@@ -182,6 +208,7 @@ class Operator:
     outputs: Sequence[Output]  # in the order in which they are loaded
     applier: Applier | None = None
     redriver: Redriver | None = None
+    combine: Callable[[Parts], AsyncIterator[Combined]] | None = None  # once every item has contributed
 
 
 @dataclass(frozen=True)
@@ -195,6 +222,8 @@ class OperatorContext:
     budget: MemoryBudget
     cache_space: CacheSpace
     thread: FunctionThread
+    activity: Activity
+    fan_out_limits: Limits  # shared by all the lanes of a process
     sink: Sink | None = None
 
     async def derive(self, work: Callable[[], T]) -> T:

@@ -32,7 +32,7 @@ def misread_by_first_release(projection: Projection) -> Defect | None:
         uses = [_use_by_view(projection, feed) for feed in projection.feeds if not feed.element]
         if projection.storage is Storage.EMBEDDED:
             uses.append(_Use(projection.rows, read=set(), copied=set(), checks_key=True))
-    elif projection.mapper and not projection.element:
+    elif isinstance(projection, ProjectorPlan) and projection.mapper and not projection.element:
         uses = [_use_by_projector(projection)]
     else:
         return None  # a consumer stores no values, and that release had no elements

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from tailrace.plan.entities import EntityPlan
+from tailrace.plan.joins import Join, JoinSide, Reference
 from tailrace.plan.members import Aggregate, Column, Copy, Feed, Follows, Sum, Top, member_of
 from tailrace.plan.predicates import Comparison, Condition
-from tailrace.plan.projections import Projection, ProjectorPlan, Storage, ViewPlan
+from tailrace.plan.projections import CascadePlan, Projection, ProjectorPlan, Storage, ViewPlan
 from tailrace.plan.values import Value, plain
 
 EXPIRY_PART = "expiry"
@@ -16,6 +17,8 @@ def definition_of(projection: Projection) -> dict[str, str]:
     """Returns the text of each part, by the part's name: `key`, `attribute likes`, and so on."""
     if isinstance(projection, ViewPlan):
         parts = _view(projection)
+    elif isinstance(projection, CascadePlan):
+        parts = _cascade(projection)
     else:
         parts = _projector(projection)
     texts: dict[str, list[str]] = {}
@@ -40,7 +43,7 @@ def _view(view: ViewPlan) -> Iterator[tuple[str, str]]:
     if len(view.tables) > 1:
         yield (
             "sources",
-            ", ".join(sorted(f"{_entity(each)} in {each.table.declared}" for each in view.sources)),
+            ", ".join(sorted(map(_in_table, view.sources))),
         )
     yield "storage", f"{view.storage}, with key fields {literal(dict(view.key_attributes))}"
     for name, value in view.constants.items():
@@ -51,6 +54,12 @@ def _view(view: ViewPlan) -> Iterator[tuple[str, str]]:
         yield EXPIRY_PART, f"{expiry.attribute}({', '.join(expiry.fields)}) {expiry.function.fingerprint}"
     if view.copy:
         yield from _copy(view.copy)
+    if view.join:
+        yield from _join(view.join)
+    for lookup in view.lookups:
+        for column in lookup.columns:
+            looked_up = _column(lookup.reference.parent, column)
+            yield f"attribute {column.attribute}", f"lookup of {looked_up} in {_parent(lookup.reference)}"
     for aggregate in view.aggregates:
         yield part_name(aggregate), _aggregate(aggregate)
 
@@ -62,6 +71,40 @@ def _copy(copy: Copy) -> Iterator[tuple[str, str]]:
     yield "rows", f"{rows} by {copy.mode}"
     for column in copy.columns:
         yield f"attribute {column.attribute}", _column(copy.feed.entity, column)
+
+
+def _join(join: Join) -> Iterator[tuple[str, str]]:
+    rows = f"pairs of {_side(join.left)} and {_side(join.right)}"
+    if join.where:
+        rows += f" where {join.where}"
+    yield "rows", rows
+    for side in join.sides:
+        for column in side.columns:
+            yield f"attribute {column.attribute}", f"{_column(side.entity, column)} from the {side.name}"
+
+
+def _side(side: JoinSide) -> str:
+    entity = side.entity
+    text = f"{_in_table(entity)} on {_fields(entity, side.on)}"
+    for name, source in sorted(side.binding.items()):
+        text += f", giving {name}={_field(entity, source)}"
+    if side.compared:
+        text += f", comparing {_fields(entity, side.compared)}"
+    return text + _where(entity, side.where)
+
+
+def _parent(reference: Reference) -> str:
+    return f"{_in_table(reference.parent)} via {_fields(reference.child, reference.via)}"
+
+
+def _in_table(entity: EntityPlan) -> str:
+    return f"{_entity(entity)} in {entity.table.declared}"
+
+
+def _cascade(cascade: CascadePlan) -> Iterator[tuple[str, str]]:
+    yield "parent", _parent(cascade.reference) + _follows(Follows(expiry=not cascade.ignore_ttl))
+    yield "children", _in_table(cascade.child) + _where(cascade.child, cascade.where)
+    yield "effect", f"clear {literal(cascade.cleared)}" if cascade.cleared else "delete"
 
 
 def _aggregate(aggregate: Aggregate) -> str:
@@ -199,11 +242,13 @@ def _sort_set(text: str, elements: list[str]) -> str:
 
 
 def _conditions(projection: Projection) -> list[Condition]:
-    if isinstance(projection, ProjectorPlan):
+    if not isinstance(projection, ViewPlan):
         conditions = [projection.where]
     else:
         conditions = [feed.where for feed in projection.feeds]
         conditions += [aggregate.where for aggregate in projection.aggregates]
+        if join := projection.join:
+            conditions += [join.where, join.left.where, join.right.where]
     return [condition for condition in conditions if condition]
 
 

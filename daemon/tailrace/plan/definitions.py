@@ -125,9 +125,9 @@ def _without_modes(text: dict[str, str]) -> dict[str, str]:
 
 def updated_attributes(projection: Projection) -> tuple[str, ...]:
     """Returns what a view sets, beside its key, on rows that are updated and never replaced."""
-    if not isinstance(projection, ViewPlan) or projection.copy:
+    if not isinstance(projection, ViewPlan) or not projection.storage.is_folded:
         return ()
-    names = set(projection.constants)
+    names = {*projection.constants, *projection.looked_up}
     if projection.expiry:
         names.add(projection.expiry.attribute)
     for part in (*projection.aggregates, *projection.indexes):

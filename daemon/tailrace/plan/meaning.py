@@ -4,18 +4,20 @@ Fingerprints of these descriptions are stored. To describe anything differently,
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from decimal import Decimal
+from functools import partial
 from hashlib import sha256
 from typing import Any, TypeAlias
 
 from tailrace.plan.definition_text import EXPIRY_PART, part_name
 from tailrace.plan.entities import EntityPlan
 from tailrace.plan.functions import UserFunction
+from tailrace.plan.joins import Join, JoinSide, Reference
 from tailrace.plan.keys import KeyShape, Slot
 from tailrace.plan.members import Aggregate, Column, Feed, Follows, Sum, Top
 from tailrace.plan.predicates import Comparison, Condition
-from tailrace.plan.projections import Projection, ProjectorPlan, Storage, ViewPlan
+from tailrace.plan.projections import CascadePlan, Projection, ProjectorPlan, Storage, ViewPlan
 from tailrace.plan.values import Value, plain
 
 Description: TypeAlias = Any
@@ -30,6 +32,8 @@ def meaning_of(projection: Projection) -> dict[str, str]:
     """Returns a fingerprint of each part. The parts are those of the definition's text."""
     if isinstance(projection, ViewPlan):
         described = _view(projection)
+    elif isinstance(projection, CascadePlan):
+        described = _cascade(projection)
     else:
         described = _projector(projection)
     parts: dict[str, list[Description]] = {}
@@ -51,7 +55,7 @@ def _view(view: ViewPlan) -> Iterator[tuple[str, Description]]:
         tag = _tag(view.rows)
     yield "key", [_key(view.key), tag, other_table]
     if len(view.tables) > 1:
-        yield "sources", _unordered([_entity(each), each.table.declared] for each in view.sources)
+        yield "sources", _unordered(map(_in_table, view.sources))
     yield "storage", [view.storage, [view.key_attributes.get(name) for name in view.key.fields]]
     for name, value in view.constants.items():
         yield f"attribute {name}", _value(value)
@@ -64,8 +68,64 @@ def _view(view: ViewPlan) -> Iterator[tuple[str, Description]]:
         yield "rows", [_feed(view, copy.feed), _follows(copy.follows), copy.history, copy.mode]
         for column in copy.columns:
             yield f"attribute {column.attribute}", _column(copy.feed.entity, column)
+    if view.join:
+        yield from _join(view, view.join)
+    for lookup in view.lookups:
+        for column in lookup.columns:
+            looked_up = _column(lookup.reference.parent, column)
+            yield f"attribute {column.attribute}", ["lookup", looked_up, _parent(lookup.reference)]
     for aggregate in view.aggregates:
         yield part_name(aggregate), _aggregate(view, aggregate)
+
+
+def _join(view: ViewPlan, join: Join) -> Iterator[tuple[str, Description]]:
+    def describe(name: str) -> Description:
+        side, field = join.side_and_field(name)
+        return [side.name, describe_field(side.entity, field)]
+
+    refused_characters = [slot.excludes for slot in view.key.slots]
+    sides = [_side(view, side) for side in join.sides]
+    yield "rows", ["join", sides, refused_characters, _described_condition(describe, join.where)]
+    for side in join.sides:
+        for column in side.columns:
+            yield f"attribute {column.attribute}", [side.name, _column(side.entity, column)]
+
+
+def _side(view: ViewPlan, side: JoinSide) -> Description:
+    entity = side.entity
+    given = [
+        (place, side.binding[name]) for place, name in enumerate(view.key.fields) if name in side.binding
+    ]
+    return [
+        _in_table(entity),
+        [describe_field(entity, name) for name in side.on],
+        [[place, describe_field(entity, name)] for place, name in given],
+        _condition(entity, side.where),
+    ]
+
+
+def _parent(reference: Reference) -> Description:
+    parent = reference.parent
+    return [
+        _in_table(parent),
+        [describe_field(parent, name) for name in parent.key.fields],
+        [describe_field(reference.child, name) for name in reference.via],
+    ]
+
+
+def _in_table(entity: EntityPlan) -> Description:
+    return [_entity(entity), entity.table.declared]
+
+
+def _cascade(cascade: CascadePlan) -> Iterator[tuple[str, Description]]:
+    yield "parent", [_parent(cascade.reference), cascade.ignore_ttl]
+    yield "children", [_in_table(cascade.child), _condition(cascade.child, cascade.where)]
+    yield "effect", cascade.cleared
+
+
+def removals_followed(cascade: CascadePlan) -> str:
+    """Returns a fingerprint of what a cascade takes for the removal of a parent."""
+    return fingerprint([_in_table(cascade.parent), cascade.ignore_ttl])
 
 
 def _aggregate(view: ViewPlan, aggregate: Aggregate) -> Description:
@@ -178,17 +238,21 @@ def _column(entity: EntityPlan, column: Column) -> Description:
 
 
 def _condition(entity: EntityPlan, condition: Condition | None) -> Description:
+    return _described_condition(partial(describe_field, entity), condition)
+
+
+def _described_condition(describe: Callable[[str], Description], condition: Condition | None) -> Description:
     """Describes a condition. The order of operands counts: one never reached cannot make a dead letter."""
     if condition is None:
         return None
     if isinstance(condition, Comparison):
         operand = _value(condition.value)
         if condition.other is not None:
-            operand = ["field", describe_field(entity, condition.other)]
-        return [condition.operator, describe_field(entity, condition.field), operand]
+            operand = ["field", describe(condition.other)]
+        return [condition.operator, describe(condition.field), operand]
     operands = []
     for part in condition.parts:
-        described = _condition(entity, part)
+        described = _described_condition(describe, part)
         if part.operator == condition.operator and part.operator != "not":
             operands += described[1:]  # (a & b) & c means a & b & c
         else:

@@ -1,4 +1,4 @@
-"""Projections as the operators run them: a view is a copy, or sums and tops; the rest are projectors."""
+"""Projections as the operators run them: views, projectors and cascades."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,10 +10,12 @@ from tailrace.plan.changes import Change, SourceName
 from tailrace.plan.dependencies import WHOLE, Dependencies, Inputs, inputs_among
 from tailrace.plan.entities import EntityPlan, FieldOf, Kind, TablePlan, tables_of
 from tailrace.plan.functions import UserFunction
+from tailrace.plan.joins import Join, Lookup, Reference
 from tailrace.plan.keys import KeyShape
 from tailrace.plan.members import (
     PRESENCE,
     Aggregate,
+    Column,
     Copy,
     Expiry,
     Feed,
@@ -26,7 +28,7 @@ from tailrace.plan.predicates import Condition
 from tailrace.plan.relations import RelationPlan
 from tailrace.plan.values import Value, Values
 
-OperatorName = Literal["copy", "aggregate", "mutation", "sink", "consumer"]
+OperatorName = Literal["copy", "aggregate", "join", "lookup", "cascade", "mutation", "sink", "consumer"]
 MAX_ELEMENTS = 1000
 """The most rows that one item may reach through `each`."""
 
@@ -37,7 +39,7 @@ class Storage(StrEnum):
     Only the compiler and the operators ask which kind it is. Other code asks one of the properties.
     """
 
-    COPY = "owned"  # one source item makes the whole row
+    COPY = "owned"  # one source item, or one pair of them, makes the whole row
     AGGREGATE = "shared"  # many source items fold into the row, which is never deleted
     EMBEDDED = "hosted"  # folded in a shadow, and published on the application's own item
     SPARSE = "vanishing"  # folded in a shadow, and published while its `PRESENCE` counts are not all 0
@@ -74,7 +76,10 @@ def _is_counted(total: Sum, counts: list[Sum]) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class ViewPlan:
-    """A projection that keeps rows in DynamoDB. It has either a `copy` or `aggregates`."""
+    """A projection that keeps rows in DynamoDB. It has a `copy`, a `join` or `aggregates`.
+
+    A copy may have `lookups` too, and embedded rows may have nothing else.
+    """
 
     name: str
     schema_version: int
@@ -83,18 +88,36 @@ class ViewPlan:
     table: TablePlan
     key: KeyShape
     key_attributes: Mapping[str, str]  # key field -> the attribute that stores it; empty for embedded rows
-    feeds: tuple[Feed, ...]
+    feeds: tuple[Feed, ...]  # of its copy or its aggregates
     rows: EntityPlan  # how to read this view's rows; for embedded rows, the application's entity
     copy: Copy | None = None
     aggregates: tuple[Aggregate, ...] = ()
     constants: Mapping[str, Value] = field(default_factory=dict)
     indexes: tuple[KeyShape, ...] = ()  # their slots name attributes of the row
     expiry: Expiry | None = None
+    join: Join | None = None
+    lookups: tuple[Lookup, ...] = ()  # in order of name
 
     @cached_property
     def tables(self) -> tuple[TablePlan, ...]:
-        """The tables whose changes it reads."""
-        return tables_of(self.entities)
+        """The tables whose changes it reads. A lookup follows the rows that it writes on."""
+        return tables_of([*self.entities, self.rows] if self.lookups else self.entities)
+
+    @property
+    def has_entries(self) -> bool:
+        """Whether it lists items by join value in the state table, and its lanes have cursors."""
+        return bool(self.join or self.lookups)
+
+    @cached_property
+    def looked_up(self) -> tuple[str, ...]:
+        """The attributes that its lookups write."""
+        return tuple(sorted(name for lookup in self.lookups for name in lookup.attributes))
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        """What a row that is written whole takes from its source items."""
+        whole = self.copy or self.join
+        return whole.columns if whole else ()
 
     @cached_property
     def in_other_table(self) -> bool:
@@ -109,6 +132,10 @@ class ViewPlan:
             names.append("copy")
         if self.stream_aggregates:
             names.append("aggregate")
+        if self.join:
+            names.append("join")
+        if self.lookups:
+            names.append("lookup")
         if self.mutation_aggregates or (self.copy and self.copy.mode == "mutation"):
             names.append("mutation")
         return tuple(names)
@@ -154,10 +181,10 @@ class ViewPlan:
     def mutation_part(self) -> "ViewPlan":
         """The view without what only the daemon writes."""
         members = self.mutation_aggregates
-        streamed = set(attributes_of(self.stream_aggregates))
+        streamed = {*attributes_of(self.stream_aggregates), *self.looked_up}
         indexes = tuple(index for index in self.indexes if streamed.isdisjoint(index.fields))
         feeds = tuple(feed for feed in self.feeds if self.copy or any(m.feed is feed for m in members))
-        return replace(self, aggregates=members, indexes=indexes, feeds=feeds)
+        return replace(self, aggregates=members, indexes=indexes, feeds=feeds, lookups=())
 
     @cached_property
     def retaining(self) -> tuple[Aggregate, ...]:
@@ -177,7 +204,7 @@ class ViewPlan:
     def deletes_rows_without_sources(self) -> bool:
         if self.copy:
             return not self.copy.outlives_source
-        return self.storage is Storage.SPARSE
+        return self.storage in (Storage.COPY, Storage.SPARSE)
 
     @cached_property
     def written_attributes(self) -> tuple[str, ...]:
@@ -188,8 +215,7 @@ class ViewPlan:
         names |= {*self.key_attributes.values(), *self.constants}
         if self.expiry:
             names.add(self.expiry.attribute)
-        if self.copy:
-            names |= {column.attribute for column in self.copy.columns}
+        names |= {*(column.attribute for column in self.columns), *self.looked_up}
         return tuple(sorted(names - {*self.key.attributes, PRESENCE}))
 
     @cached_property
@@ -200,7 +226,12 @@ class ViewPlan:
             names[self.copy.feed].update(column.field for column in self.copy.columns)
         for aggregate in self.aggregates:
             names[aggregate.feed] |= aggregate.fields_read
-        return [field for feed in self.feeds for field in feed.fields_behind(names[feed])]
+        fields = [field for feed in self.feeds for field in feed.fields_behind(names[feed])]
+        for side in self.join.sides if self.join else ():
+            fields += side.reads
+        for lookup in self.lookups:
+            fields += lookup.reads(*lookup.columns)
+        return fields
 
     def fields_read(self, entity: EntityPlan) -> set[str]:
         """Returns those of `reads` that belong to one source."""
@@ -210,12 +241,15 @@ class ViewPlan:
     def inputs(self) -> Inputs:
         """What it reads of other projections. Derived fields stand apart, since one may read another."""
         if self.storage is not Storage.EMBEDDED:
-            return {WHOLE: inputs_among(self.sources, self.reads)}
+            return {WHOLE: inputs_among(self.entities, self.reads)}
         names = {field.attribute: name for name, field in self.rows.fields.items() if field.derived}
         inputs: Inputs = {name: set() for name in names.values()}
         for aggregate in self.aggregates:
             for attribute in names.keys() & aggregate.attributes:
                 inputs[names[attribute]] |= aggregate.feed.inputs(aggregate.fields_read)
+        for lookup in self.lookups:
+            for column in lookup.columns:
+                inputs[names[column.attribute]] |= lookup.inputs(column)
         return inputs
 
     @cached_property
@@ -228,21 +262,28 @@ class ViewPlan:
 
     @cached_property
     def sources(self) -> tuple[EntityPlan, ...]:
-        return tuple(dict.fromkeys(feed.entity for feed in self.feeds))
+        """What its rows are made of. A lookup's parent only lends a value."""
+        parts = self.join.sides if self.join else self.feeds
+        return tuple(dict.fromkeys(part.entity for part in parts))
+
+    @cached_property
+    def parents(self) -> tuple[EntityPlan, ...]:
+        """What its lookups read."""
+        return tuple(dict.fromkeys(lookup.reference.parent for lookup in self.lookups))
 
     @property
     def streamed(self) -> bool:
         """Whether the daemon keeps any of it."""
         if self.copy:
             return self.copy.mode == "stream"
-        return bool(self.stream_aggregates)
+        return bool(self.stream_aggregates) or self.has_entries
 
     @property
     def entities(self) -> tuple[EntityPlan, ...]:
         """Every entity whose changes it reads."""
         if self.storage is Storage.EMBEDDED:
-            return tuple(dict.fromkeys([*self.sources, self.rows]))
-        return self.sources
+            return tuple(dict.fromkeys([*self.sources, self.rows, *self.parents]))
+        return tuple(dict.fromkeys([*self.sources, *self.parents]))
 
     @property
     def remembers(self) -> bool:
@@ -275,6 +316,7 @@ class ProjectorPlan:
     element: EntityPlan | None = None  # it is given each of these maps in an item, and not the item
 
     streamed = True
+    has_entries = False
 
     @property
     def operators(self) -> tuple[OperatorName, ...]:
@@ -328,7 +370,66 @@ class ProjectorPlan:
         return self.consumer is not None
 
 
-Projection: TypeAlias = ViewPlan | ProjectorPlan
+@dataclass(frozen=True, eq=False)
+class CascadePlan:
+    """A projection that deletes the children of a removed parent, or takes their foreign key off them."""
+
+    name: str
+    schema_version: int
+    reference: Reference
+    where: Condition | None = None  # of the children
+    # What a child loses, each as an attribute and the keys through its maps. With none, it is deleted.
+    cleared: tuple[tuple[str, ...], ...] = ()
+    ignore_ttl: bool = False
+    source: SourceName = "streams"  # only a stream shows every removal, and the cascade's own
+
+    streamed = True
+    has_entries = True
+    remembers = True  # no scan shows a removal
+
+    @property
+    def operators(self) -> tuple[OperatorName, ...]:
+        return ("cascade",)
+
+    @property
+    def child(self) -> EntityPlan:
+        return self.reference.child
+
+    @property
+    def parent(self) -> EntityPlan:
+        return self.reference.parent
+
+    @property
+    def entities(self) -> tuple[EntityPlan, ...]:
+        return tuple(dict.fromkeys([self.parent, self.child]))
+
+    @cached_property
+    def tables(self) -> tuple[TablePlan, ...]:
+        return tables_of(self.entities)
+
+    @cached_property
+    def reads(self) -> list[FieldOf]:
+        """The child's fields that it names."""
+        return list(
+            self.child.fields_behind([*self.reference.via, *(self.where.fields if self.where else ())])
+        )
+
+    def fields_read(self, entity: EntityPlan) -> set[str]:
+        """Returns those of `reads` that belong to the parent or to the child."""
+        return {name for rows, name in self.reads if rows is entity}
+
+    @property
+    def inputs(self) -> Inputs:
+        """What it reads of other projections."""
+        return {WHOLE: inputs_among((), self.reads)}
+
+    @cached_property
+    def calls_functions(self) -> bool:
+        """Whether it takes a computed field to tell whose child an item is."""
+        return self.parent.computes_any(()) or self.child.computes_any(self.fields_read(self.child))
+
+
+Projection: TypeAlias = ViewPlan | ProjectorPlan | CascadePlan
 
 
 @dataclass(frozen=True, eq=False)
@@ -344,8 +445,8 @@ class Plan:
     @cached_property
     def source_tables(self) -> tuple[TablePlan, ...]:
         """The tables of the entities, and of the views that are read."""
-        read = [entity for projection in self.projections.values() for entity in projection.entities]
-        return tables_of([*self.entities.values(), *read])
+        read = {table for projection in self.projections.values() for table in projection.tables}
+        return tuple(sorted(read.union(tables_of(self.entities.values())), key=lambda table: table.declared))
 
     @cached_property
     def tables(self) -> tuple[TablePlan, ...]:
@@ -357,6 +458,10 @@ class Plan:
         """Every entity, and the rows of every view."""
         views = [view for view in self.projections.values() if isinstance(view, ViewPlan)]
         return [*self.entities.values(), *(view.rows for view in views if view.storage.owns_items)]
+
+    @property
+    def cascades(self) -> list[CascadePlan]:
+        return [cascade for cascade in self.projections.values() if isinstance(cascade, CascadePlan)]
 
     @cached_property
     def dependencies(self) -> Dependencies:

@@ -7,6 +7,7 @@ from msgspec import field
 
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import REVISION, STAMP, TOO_BIG
+from tailrace.plan.joins import PARENT_KEYS
 from tailrace.plan.values import Item, Key
 from tailrace.rows.layout import RowLayout
 from tailrace.rows.stamps import revision_of
@@ -94,10 +95,10 @@ class DamageWatch:
         self._has_aggregate_rows = view.storage.holds_watermarks
         self._table = view.table.declared
         self._restores_from_source = view.copy is not None and not view.copy.outlives_source
-        written_by_lanes = set(view.written_attributes)
+        written_by_lanes = set(view.written_attributes).difference(view.looked_up)  # a lookup checks its own
         for aggregate in view.mutation_aggregates:
             written_by_lanes.difference_update(aggregate.attributes)
-        self._attributes = [STAMP, REVISION, TOO_BIG, *written_by_lanes]
+        self._attributes = [STAMP, REVISION, TOO_BIG, PARENT_KEYS, *written_by_lanes]
 
     def see(self, record: LogRecord) -> bool:
         """Takes a record that is of none of the view's sources, and returns whether it is suspect."""

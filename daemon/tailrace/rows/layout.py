@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tailrace.dynamo.actions import Expression
-from tailrace.dynamo.codec import encode, encode_key, too_big
+from tailrace.dynamo.codec import decode, encode, encode_key, too_big
 from tailrace.errors import BadRecord
 from tailrace.plan.entities import BOOKKEEPING_PREFIX, STAMP
+from tailrace.plan.joins import PARENT_KEYS
 from tailrace.plan.keys import fits_key
 from tailrace.plan.projections import ViewPlan
-from tailrace.plan.values import Item, Key, Values
+from tailrace.plan.values import Item, Key, Value, Values, same
 from tailrace.rows.expiry import RowExpiry
-from tailrace.rows.stamps import ROW_FORMAT
+from tailrace.rows.stamps import ROW_FORMAT, visible
 from tailrace.state.table import StateTable
 
 
@@ -55,8 +56,7 @@ class RowLayout:
         members = set(view.key_attributes.values())
         for aggregate in view.stream_aggregates:
             members.update(aggregate.attributes)
-        if view.copy:
-            members.update(column.attribute for column in view.copy.columns)
+        members.update((column.attribute for column in view.columns), view.looked_up)
         limits: dict[str, int] = {}
         for index in view.table.indexes.values():
             for attributes, limit in index.limits:
@@ -76,11 +76,25 @@ class RowLayout:
             if name not in ours and not name.startswith(BOOKKEEPING_PREFIX)
         }
 
+    def same_put(self, one: Item, other: Item) -> bool:
+        """Whether two rows that are put whole agree. What lookups write on them afterwards does not count."""
+        return same(as_put(self.view, one), as_put(self.view, other))
+
     def require_indexable(self, values: Values) -> None:
         """Raises `BadRecord` for a value that an index does not take. DynamoDB would refuse the whole row."""
         for name, limit in self.index_keys.items():
             if name in values and not fits_key(values[name], limit):
                 raise BadRecord(f"{name} is a key of an index, so it must hold 1 to {limit:,} bytes")
+
+
+def as_put(view: ViewPlan, row: Item) -> dict[str, Value]:
+    """Returns what a put gives a row: all that readers see but for lookups, and the keys of their parents."""
+    values = visible(row)
+    for name in view.looked_up:
+        values.pop(name, None)
+    if PARENT_KEYS in row:
+        values[PARENT_KEYS] = decode(row[PARENT_KEYS])
+    return values
 
 
 def require_storable(item: Item) -> None:

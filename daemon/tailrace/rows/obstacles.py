@@ -34,6 +34,11 @@ def refused(error: ServiceError) -> str:
     return f"DynamoDB refuses the derived row: {error.detail}. Mend its source, or copy less"
 
 
+def version_at(seconds: float) -> int:
+    """Returns a letter's version where several lanes write one row, so only time can order their failures."""
+    return int(seconds * 1000)
+
+
 def blocked(key: Key, reason: str, version: int, row: Item | None = None) -> RecordFailure:
     """Returns the letter of a row that is not written. Give `row` where the letter is its only copy."""
     return RecordFailure("blocked", reason, as_created("", key, _payload(row or {})), version)

@@ -4,16 +4,18 @@ from tailrace.dynamo.images import Image, images_of
 from tailrace.errors import BadRecord
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.projections import ViewPlan
+from tailrace.rows.references import lookup_faults
 
 _NO_FAULTS = (None, None)
 
 
 def owner_faults(view: ViewPlan, record: LogRecord) -> tuple[BadRecord | None, BadRecord | None]:
-    """Why the record's old and new image cannot hold right derived fields, where they are owners."""
+    """Why the record's old and new image cannot hold right derived fields, or lend any to a lookup."""
     if view.storage.owns_items:
         return _NO_FAULTS
     old, new = images_of(view.rows, record)
-    return _fault_of(old), _fault_of(new)
+    old_fault, new_fault = lookup_faults(view, record)
+    return _fault_of(old) or old_fault, _fault_of(new) or new_fault
 
 
 def _fault_of(owner: Image | None) -> BadRecord | None:

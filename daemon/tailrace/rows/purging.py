@@ -19,6 +19,7 @@ from tailrace.plan.entities import BOOKKEEPING_PREFIX, STAMP, TablePlan
 from tailrace.plan.values import Item, Key
 from tailrace.rows.examples import Examples
 from tailrace.rows.stamps import epoch_of, read_stamp
+from tailrace.state.entry_keys import entries_prefix
 from tailrace.state.footprints import Footprint
 from tailrace.state.keys import shadow_prefix, top_index_prefix
 from tailrace.state.mutation_records import MutationFootprint
@@ -56,8 +57,8 @@ class RowFinder:
         await reads.scan(self.state.dynamo, table, self.segments, receive_page)
 
     async def scan_bookkeeping(self, name: str, receive: Receive) -> None:
-        """Passes on a view's shadows, value counts and expiry marks, and the items of its top index."""
-        prefixes = (shadow_prefix(name), top_index_prefix(name), values_prefix(name))
+        """Passes on a view's shadows, value counts, expiry marks, entries and top index."""
+        prefixes = (shadow_prefix(name), top_index_prefix(name), values_prefix(name), entries_prefix(name))
         marks = expiry_partition(name)
         table = self.state.schema
 
@@ -98,6 +99,12 @@ def _is_row_of(footprint: Footprint, item: Item) -> bool:
     return is_owner or any(name in item for name in footprint.attributes)
 
 
+def _holds_unstamped_lookups(footprint: Footprint, item: Item) -> bool:
+    """Whether it is an owner that needs no stamp. A lookup replaces whatever stands in its attributes."""
+    is_unstamped_owner = not footprint.storage.owns_items and read_stamp(item) is None
+    return is_unstamped_owner and any(name in item for name in footprint.looked_up)
+
+
 @dataclass
 class Purge:
     """A removal of rows, with a count of what became of them."""
@@ -119,6 +126,8 @@ class Purge:
                     continue
                 if self.finder.is_surely_ours(footprint, table, key, item):
                     writes.append(self._removal(footprint, table, key, item))
+                elif _holds_unstamped_lookups(footprint, item):
+                    writes.append(self._removal_of_lookups(footprint, table, key))
                 else:
                     self.unknown.add(table, key)
             await self.send(writes)
@@ -137,6 +146,13 @@ class Purge:
             return actions.delete(table.name, address, still_ours)
         self.stripped.add(table, key)
         return actions.update(table.name, address, actions.assignment({}, ours), still_ours)
+
+    def _removal_of_lookups(self, footprint: Footprint, table: TablePlan, key: Key) -> Action:
+        self.stripped.add(table, key)
+        exists = Expression("attribute_exists(#key)", {"key": table.key[0].name})
+        return actions.update(
+            table.name, encode_key(table, key), actions.assignment({}, footprint.looked_up), exists
+        )
 
     async def send(self, writes: list[Action]) -> None:
         """Sends the writes under the guard, except those whose own condition fails. A dry run sends none."""

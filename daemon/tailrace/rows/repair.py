@@ -10,10 +10,10 @@ from tailrace.dynamo.actions import Action
 from tailrace.dynamo.errors import ConditionFailed
 from tailrace.errors import SetupError
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.values import Item, Key, same
+from tailrace.plan.values import Item, Key
 from tailrace.rows.damage import Damage
 from tailrace.rows.layout import RowLayout
-from tailrace.rows.stamps import another_deployment, read_stamp, visible
+from tailrace.rows.stamps import another_deployment, read_stamp
 from tailrace.state.failures import RecordFailure
 from tailrace.state.fence import Fence
 from tailrace.state.lane_context import LaneContext
@@ -96,4 +96,4 @@ class RowRepair(ABC):
         """Returns whether the row shows what it should, whatever attributes others have added."""
         if found is None or right is None:
             return found is right
-        return same(visible(found), visible(right | self._layout.others_attributes(found)))
+        return self._layout.same_put(found, right | self._layout.others_attributes(found))

@@ -48,6 +48,8 @@ class Stamp(msgspec.Struct, omit_defaults=True):
     # On a copy row.
     restorings: int = field(name="r", default=0)  # how often it has been put back
     deleting: bool = field(name="d", default=False)  # tailrace is about to delete it
+    # On a join's row.
+    pair: str = field(name="j", default="")  # digests of its join value, and of its two items' keys
 
 
 NO_STAMP = Stamp(ROW_FORMAT, epoch="")

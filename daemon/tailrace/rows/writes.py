@@ -37,6 +37,11 @@ class RowWrite(NamedTuple):
         item: Item = msgspec.json.decode(self.action)["Put"]["Item"]
         return item
 
+    def with_item(self, item: Item) -> "RowWrite":
+        """Returns this put with another item."""
+        put = msgspec.json.decode(self.action)["Put"]
+        return self._replace(action=_as_json({"Put": put | {"Item": item}}))
+
     def on_condition(self, table: TablePlan, condition: Expression) -> "RowWrite":
         """Returns this put with another condition."""
         return self._replace(action=_as_json(actions.put(table.name, self.item, condition)))

@@ -8,8 +8,9 @@ from tailrace.errors import Superseded
 from tailrace.operators.aggregate.expiry_sweep import sweep_expired
 from tailrace.operators.aggregate.layout import layout_of
 from tailrace.operators.aggregate.shadows import sweep
+from tailrace.operators.cascade.tombstones import sweep_tombstones
 from tailrace.operators.protocols import LetterStays
-from tailrace.plan.projections import ViewPlan
+from tailrace.plan.projections import CascadePlan, ViewPlan
 from tailrace.runtime.letter_counts import LISTED_PER_SECOND
 from tailrace.state.failures import DERIVED_KINDS
 from tailrace.state.fleet import Fleet, Results
@@ -18,19 +19,21 @@ from tailrace.tasks import monotonic
 
 _BASE_RETRY_SECONDS = 5
 _MAX_RETRY_SECONDS = 480
+_TOMBSTONE_SWEEP_SECONDS = 4 * 3600  # each sweep reads a whole day's
 
 
 class ViewUpkeep:
-    """The upkeep of the views that run at the version of these models."""
+    """The upkeep of the views and cascades that run at the version of these models."""
 
     def __init__(self, app: App) -> None:
         self._app = app
         # Both are by view.
         self._retry_at: dict[str, float] = {}
         self._retry_delays: dict[str, float] = {}
+        self._sweep_at: dict[str, float] = {}  # by cascade
 
     async def sweep(self, fleet: Fleet) -> None:
-        """Removes the bookkeeping of expired rows, and empty shadows."""
+        """Removes the bookkeeping of expired rows, empty shadows and spent tombstones."""
         table = await self._app.state()
         for view in self._running_views(fleet):
             layout = layout_of(view, table)
@@ -39,6 +42,12 @@ class ViewUpkeep:
             # The first release's workers would start a removed shadow's revisions anew.
             if layout.shadowed and not older_workers(fleet.workers.values(), view.name):
                 await sweep(layout, fleet.state(view.name))
+        for cascade in self._app.projections:
+            state = fleet.state(cascade.name)
+            is_due = monotonic() >= self._sweep_at.get(cascade.name, 0)
+            if isinstance(cascade, CascadePlan) and state.running and is_due:
+                await sweep_tombstones(table, state)
+                self._sweep_at[cascade.name] = monotonic() + _TOMBSTONE_SWEEP_SECONDS
 
     async def retry_rows(self, fleet: Fleet, at_once: bool = False) -> bool:
         """Redrives the dead letters of derived rows. Returns whether it tried any.

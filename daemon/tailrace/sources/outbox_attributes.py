@@ -45,9 +45,13 @@ def is_carried_whole(plan: Plan, carry: Collection[str], table: TablePlan, key: 
 
 def attributes_read(projection: Projection, entity: EntityPlan) -> set[str]:
     """Returns the attributes of an entity that a projection reads. A function may read any."""
-    if not isinstance(projection, ViewPlan):
+    if isinstance(projection, ProjectorPlan):
         return set(entity.attributes)
     names = projection.fields_read(entity)
-    if entity in projection.sources:
+    is_only_an_owner = isinstance(projection, ViewPlan) and entity not in (
+        *projection.sources,
+        *projection.parents,
+    )
+    if not is_only_an_owner:
         names.update(entity.key.fields)
     return entity.attributes_behind(names)

@@ -3,25 +3,31 @@
 Deleting it both tidies up and fences old workers, since their transactions need it.
 """
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import msgspec
 
-from tailrace.dynamo import actions
+from tailrace.dynamo import actions, reads
 from tailrace.dynamo.actions import Action, Expression
 from tailrace.dynamo.errors import ConditionFailed
 from tailrace.errors import Superseded
 from tailrace.plan.values import Item
 from tailrace.sources.log import Position
+from tailrace.state.entry_keys import cursor_key
 from tailrace.state.generations import halt_update, read_projection, while_unfinished
 from tailrace.state.keys import lane_key, lanes_partition, lanes_prefix, lanes_start, projection_key
 from tailrace.state.projection_state import Halt, ProjectionState
 from tailrace.state.table import ABSENT, PRESENT, StateTable, from_item, to_item
+from tailrace.tasks import for_each
 
 WHOLE_SHARD = "9" * 40
 """A cut that lies after every sequence number."""
+
+_LANES_AT_ONCE = 8
+_NO_CURSORS = Expression("attribute_not_exists(#cursors)")
 
 
 class CheckpointRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -61,7 +67,26 @@ async def retire_lanes(table: StateTable, state: ProjectionState) -> None:
     """Deletes the lane items of every older generation."""
     current = lanes_start(state.generation)
     items = table.query(lanes_partition(state.name))
-    await table.remove([item async for item in items if item["SK"]["S"] < current])
+    older = [{"PK": item["PK"], "SK": item["SK"]} async for item in items if item["SK"]["S"] < current]
+
+    async def retire(lane: Item) -> None:
+        while True:
+            try:
+                return await table.dynamo.write(actions.delete(table.name, lane, _NO_CURSORS))
+            except ConditionFailed:
+                await _remove_cursors(table, lane)
+
+    await for_each(older, retire, _LANES_AT_ONCE)
+
+
+async def _remove_cursors(table: StateTable, lane: Item) -> None:
+    """Seals a lane item, so that it gets no more cursors, and deletes those that it lists."""
+    if not await table.try_update(lane, Expression("SET #sealed = :sealed", sealed=True), PRESENT):
+        return
+    item = await reads.get(table.dynamo, table.name, lane) or {}
+    numbers = sorted(map(int, item.get("cursors", {}).get("NS", ())))
+    await table.remove([cursor_key(lane, number) for number in numbers])
+    await table.try_update(lane, Expression("REMOVE #cursors"), PRESENT)
 
 
 @dataclass(frozen=True)
@@ -108,6 +133,12 @@ class LaneItem:
         change = Expression("SET #cursor = :cursor", cursor=cursor)
         unmoved = Expression("#cursor = :previous", previous=previous)
         return actions.update(self.table.name, self.key, change, unmoved)
+
+    def listing_of(self, cursors: Collection[int]) -> Action:
+        """Returns the write that lists some cursors of `state/cursors.py`, unless the item is sealed."""
+        change = Expression("ADD #cursors :numbers", numbers=set(cursors))
+        is_open = Expression("attribute_exists(#PK) AND attribute_not_exists(#sealed)")
+        return actions.update(self.table.name, self.key, change, is_open)
 
     # Calls of its own.
 
@@ -159,8 +190,14 @@ class LaneItem:
         change = Expression("ADD #finished :shards", shards={self.shard})
         unfinished = while_unfinished(self.state, self.shard)
         marking = actions.update(self.table.name, projection_key(self.state.name), change, unfinished)
-        with suppress(ConditionFailed):
-            await self.table.dynamo.transact([marking, actions.delete(self.table.name, self.key)])
+        deletion = actions.delete(self.table.name, self.key, _NO_CURSORS)
+        while True:
+            try:
+                return await self.table.dynamo.transact([marking, deletion])
+            except ConditionFailed as failed:
+                if 0 in failed.items:
+                    return None
+            await _remove_cursors(self.table, self.key)  # before a child shard can start
 
     async def halt(self, halt: Halt, seen_from: Position) -> None:
         """Halts the projection, unless another worker has taken this lane further than we came."""

@@ -46,6 +46,8 @@ class Footprint(msgspec.Struct, frozen=True, omit_defaults=True):
     retaining: tuple[str, ...] = ()  # the attributes that hold more than the table gives
     retaining_apart: tuple[str, ...] = ()  # those of them that hold it in the state table's value counts
     keeps_rows: bool = False  # its copy rows hold more than the table gives
+    looked_up: tuple[str, ...] = ()  # the attributes that lookups write, with no stamp of their own
+    has_entries: bool = False
     built_from: StoredDefinition | None = None  # kept here once the projection is dropped
 
     @property
@@ -119,6 +121,8 @@ def footprint_of(view: ViewPlan) -> Footprint:
         retaining=tuple(sorted(retaining)),
         retaining_apart=tuple(sorted(view.retaining_distincts)),
         keeps_rows=view.copy is not None and view.remembers,
+        looked_up=view.looked_up,
+        has_entries=view.has_entries,
     )
 
 

@@ -1,7 +1,8 @@
 """What an operator knows of the lane that it writes for."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from tailrace.allowances import Allowance
 from tailrace.plan.changes import LogRecord
@@ -24,6 +25,7 @@ class LaneContext:
     floor: int = 0  # the projection's, as of the batch in hand
     # Lets a slow batch checkpoint on its way.
     on_progress: Callable[[Position], Awaitable[None]] | None = None
+    kept: dict[object, Any] = field(default_factory=dict)  # by an operator, from one batch to the next
 
     def is_loaded(self, record: LogRecord) -> bool:
         """Whether the load already holds all that the table can tell of this record."""

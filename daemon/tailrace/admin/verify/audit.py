@@ -12,7 +12,8 @@ from tailrace.backfill.spill import Spill
 from tailrace.backfill.staged_rows import StagedProjection, StagedRows
 from tailrace.dynamo.images import Side, undecoded
 from tailrace.operators.comparison import Difference, LaterChange, Row
-from tailrace.operators.protocols import Contribution, Output
+from tailrace.operators.entries.store import ENTRIES
+from tailrace.operators.protocols import PARTS, Contribution, Input, Output
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.values import Key
 from tailrace.user_code.patience import FunctionHung
@@ -63,6 +64,7 @@ class Audit:
         self.has_suspects = False
         self.hung: FunctionHung | None = None  # nothing more may be asked of it then
         self.caught_up = staged.state.running  # its lanes pass the cut, as far as is known
+        self._moved = spill.multimap()  # each `Input` that changed after the cut, where rows are combined
         self._audits = [_OutputAudit(output, rows, spill) for output, rows in staged.outputs]
         for output in staged.operators.outputs:
             self.not_compared.update(dict.fromkeys(output.blind_spots, 0))
@@ -80,7 +82,7 @@ class Audit:
 
         def entries() -> Iterator[Entry]:
             for record in records:
-                for audit, key, _ in self._touched_by(record):
+                for audit, key, _ in self._touched_by(record, *self._contributions(record)):
                     yield audit.busy.entry(key, None)
 
         await self.staged.store(entries())
@@ -115,7 +117,10 @@ class Audit:
 
         def entries() -> Iterator[Entry]:
             for record in records:
-                for audit, key, (before, after) in self._touched_by(record):
+                old, new = self._contributions(record)
+                if self.staged.operators.combiners:
+                    yield from (self._moved.entry((name, *key), None) for name, key in _changed(old, new))
+                for audit, key, (before, after) in self._touched_by(record, old, new):
                     change = LaterChange(shard, record.sequence, before, after)
                     yield audit.later.entry(key, change, only_in=audit.suspects)
 
@@ -126,8 +131,15 @@ class Audit:
         for audit in self._visible_first:
             async for key in keys_of(audit.suspects):
                 row = self._with_later_changes(audit, key)
+                if await self._inputs_have_moved(audit.output, row):
+                    continue
                 if difference := await audit.comparer.compare(row):
                     yield audit.output, row, difference
+
+    async def _inputs_have_moved(self, output: Output, row: Row) -> bool:
+        """Such a row may show any mix of its items' later states, and the lanes will write it again."""
+        inputs = await output.made_from(row) if output.made_from else ()
+        return any((name, *key) in self._moved for name, key in inputs)
 
     def _with_later_changes(self, audit: _OutputAudit, key: Key) -> Row:
         return replace(
@@ -148,11 +160,24 @@ class Audit:
         """The outputs, with bookkeeping last: only the first differences are shown, and it says little."""
         return sorted(self._audits, key=lambda audit: audit.output.internal)
 
-    def _touched_by(self, record: LogRecord) -> Iterator[tuple[_OutputAudit, Key, tuple[Any, Any]]]:
+    def _contributions(self, record: LogRecord) -> tuple[Contribution, Contribution]:
+        record = undecoded(record)
+        contribution = self.staged.operators.contribution
+        return contribution(record, Side.OLD), contribution(record, Side.NEW)
+
+    def _touched_by(
+        self, record: LogRecord, old: Contribution, new: Contribution
+    ) -> Iterator[tuple[_OutputAudit, Key, tuple[Any, Any]]]:
         """Yields each row that the record touches, with what its old and its new image contribute."""
         record = undecoded(record)
-        old = self.staged.operators.contribution(record, Side.OLD)
-        new = self.staged.operators.contribution(record, Side.NEW)
         for audit in self._audits:
             for key, contributions in audit.touched_by(record, old, new).items():
                 yield audit, key, contributions
+
+
+def _changed(old: Contribution, new: Contribution) -> Iterator[Input]:
+    """Yields the entries and the parts in which two images of an item differ."""
+    for name in (ENTRIES, PARTS):
+        before = old.rows.get(name, {})
+        after = new.rows.get(name, {})
+        yield from ((name, key) for key in {**before, **after} if before.get(key) != after.get(key))

@@ -68,6 +68,8 @@ async def _count_differences(audit: Audit, verdict: Verdict, listing: Listing) -
             continue
         if difference.kind == "rejected":
             verdict.rejected += 1
+        elif difference.kind == "orphan":
+            verdict.orphans += 1
         else:
             verdict.counts[difference.kind] += 1
         listing.add(verdict, difference)

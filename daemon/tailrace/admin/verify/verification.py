@@ -16,7 +16,7 @@ from tailrace.backfill.waiting import wait_for_builds
 from tailrace.engine.gaps import VoidCut
 from tailrace.errors import SetupError, Superseded, TailraceError
 from tailrace.plan.definitions import changed_parts
-from tailrace.plan.projections import Projection, ViewPlan
+from tailrace.plan.projections import Projection, ProjectorPlan
 from tailrace.state.fleet import Fleet, read_fleet, store_results
 from tailrace.state.leases import BuildProgress
 from tailrace.state.mutation_records import MutationRecord, read_records
@@ -170,7 +170,7 @@ def _require_comparable(
 ) -> None:
     if not can_be_read_back:
         raise _NotComparable("its destination cannot be read back")
-    if not isinstance(projection, ViewPlan) and state.phase != "ready":
+    if isinstance(projection, ProjectorPlan) and state.phase != "ready":
         raise _NotComparable("it has not been built yet")
     # Only the rows that tailrace wrote are a view's, so an old handler's cannot stand in for them.
     for entity in projection.entities:

@@ -16,7 +16,7 @@ from tailrace.backfill.refusals.retained import loses_retained, retained_refusal
 from tailrace.backfill.spill import Spill
 from tailrace.backfill.staged_rows import StagedProjection
 from tailrace.plan.definitions import changed_parts
-from tailrace.plan.projections import ViewPlan
+from tailrace.plan.projections import ProjectorPlan, ViewPlan
 from tailrace.settings import Settings
 from tailrace.state.failures import flood_error
 from tailrace.state.fleet import Fleet
@@ -57,7 +57,7 @@ def require_no_flood(staged: StagedProjection, settings: Settings) -> None:
     """Refuses a build whose source items mostly fail, since its definition is probably wrong."""
     state = staged.state
     has_run_well = state.phase != "new" and not changed_parts(state.built_from, staged.projection)
-    if has_run_well and isinstance(staged.projection, ViewPlan):
+    if has_run_well and not isinstance(staged.projection, ProjectorPlan):
         return  # its bad items are someone's data
     excess = staged.failed - staged.passed
     if excess >= settings.flood_rows:

@@ -28,7 +28,7 @@ def takes_new_ground(projection: Projection, state: ProjectionState) -> bool:
     before = state.rows
     if before is None or not before.same_rows(footprint_of(projection)):
         return True
-    return not projection.copy and not set(projection.written_attributes) <= set(before.attributes)
+    return projection.storage.is_folded and not set(projection.written_attributes) <= set(before.attributes)
 
 
 def others_footprints(plan: Plan, fleet: Fleet, name: str) -> list[Footprint]:

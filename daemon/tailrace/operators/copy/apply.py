@@ -13,6 +13,7 @@ from tailrace.operators.view_rows import (
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.values import Item, Key
 from tailrace.rows.damage import DamageWatch
+from tailrace.rows.references import lookup_faults
 from tailrace.rows.source_items import event_of
 from tailrace.rows.stamps import copy_revision
 from tailrace.sources.log import Position
@@ -46,18 +47,20 @@ class CopyBatch:
 
     def add(self, record: LogRecord, version: int) -> None:
         old, new = images_of(self._source, record)
-        if old is None and new is None:
-            if self._damage.see(record):
-                self.weight += damage_weight(record)
-            return
-        before = self._rows.deriver.derive(old)
-        after = self._rows.deriver.derive(new)
-        if before.items or after.items:
-            event = event_of(old, new)
-            changes = copy_changes(self._rows.copy, event, record.expired, before.items, after.items)
-            self._add_writes(record, version, changes, before.items)
+        old_fault, new_fault = lookup_faults(self._rows.view, record)
+        if old is not None or new is not None:
+            before = self._rows.deriver.derive(old)
+            after = self._rows.deriver.derive(new)
+            old_fault = before.fault or old_fault
+            new_fault = after.fault or new_fault
+            if before.items or after.items:
+                event = event_of(old, new)
+                changes = copy_changes(self._rows.copy, event, record.expired, before.items, after.items)
+                self._add_writes(record, version, changes, before.items)
+        elif self._damage.see(record):
+            self.weight += damage_weight(record)
         if not self._lane.is_loaded(record):
-            self.weight += note_faults(self._failures, record, version, before.fault, after.fault)
+            self.weight += note_faults(self._failures, record, version, old_fault, new_fault)
 
     def _add_writes(
         self, record: LogRecord, version: int, changes: dict[Key, Item | None], before: dict[Key, Item]

@@ -14,6 +14,7 @@ from tailrace.rows.content import SharingEncoder, framed, projected
 from tailrace.rows.expiry import RowExpiry, with_time
 from tailrace.rows.keys import rows_for
 from tailrace.rows.layout import RowLayout, require_storable
+from tailrace.rows.references import parent_keys_attribute
 from tailrace.rows.source_items import as_source
 
 COPY_ROWS = "copy rows"
@@ -76,9 +77,10 @@ class CopyDeriver:
         for values in rows.values():
             layout.require_indexable(values)
         items = {}
+        bookkeeping = self._stamp | parent_keys_attribute(layout.view, image) if rows else {}
         encode_row = encode_item if len(rows) == 1 else SharingEncoder().encode_item
         for key, values in rows.items():
-            items[key] = encode_row(values) | layout.row_key(key) | self._stamp
+            items[key] = encode_row(values) | layout.row_key(key) | bookkeeping
             require_storable(items[key])
         return items
 

@@ -5,40 +5,69 @@ from collections.abc import Sequence
 from tailrace.dynamo.codec import encode
 from tailrace.operators.comparison import Row, last_of
 from tailrace.operators.copy.rows import CopyRows
+from tailrace.operators.copy.writer import CopyWriter
+from tailrace.operators.protocols import OperatorContext
 from tailrace.operators.view_rows import found_item, may_replace, without
 from tailrace.plan.values import Item, same
-from tailrace.rows.stamps import copy_revision, epoch_of, read_stamp, visible
+from tailrace.rows.layout import RowLayout
+from tailrace.rows.stamps import NO_STAMP, copy_revision, read_stamp, visible
 from tailrace.rows.writes import RowWrite
 from tailrace.state.fence import Fence
 from tailrace.state.projection_state import EVERYTHING
 
 
-class CopyLoader:
-    """Puts the rows that differ from the cut and deletes those it lacks, but keeps what outlives its item."""
+class WholeRowLoader:
+    """Puts the rows that differ from the cut, and deletes those that it lacks."""
+
+    def __init__(self, layout: RowLayout, context: OperatorContext, writer: CopyWriter) -> None:
+        self._layout = layout
+        self._context = context
+        self._writer = writer
+
+    async def load(self, rows: Sequence[Row], fence: Fence) -> None:
+        writes = [await self._write(row) for row in rows]
+        await self._writer.load([write for write in writes if write], fence)
+
+    async def _write(self, row: Row) -> RowWrite | None:
+        revision = copy_revision(self._context.state.generation, version=0)
+        found = found_item(row)
+        wanted = await self._right_row(row, found)
+        adopt = may_replace(self._context, found)
+        if wanted is None and found is not None:
+            return self._writer.delete(row.key, revision, adopt=adopt)
+        if wanted is not None and not self._is_loaded(wanted, found):
+            return self._writer.put(row.key, wanted, revision, adopt=adopt)
+        return None
+
+    async def _right_row(self, row: Row, found: Item | None) -> Item | None:
+        item: Item | None = await row.only_contribution()
+        return item
+
+    def _is_loaded(self, wanted: Item, found: Item | None) -> bool:
+        if found is None:
+            return False
+        if wanted is found:
+            return True
+        stamp = read_stamp(found) or NO_STAMP
+        if stamp.deleting:
+            return False  # it is marked for a deletion that this generation does not make
+        right = read_stamp(wanted) or NO_STAMP
+        return (right.epoch, right.pair) == (stamp.epoch, stamp.pair) and self._layout.same_put(wanted, found)
+
+
+class CopyLoader(WholeRowLoader):
+    """Keeps the rows that outlive their item."""
 
     def __init__(self, rows: CopyRows) -> None:
+        super().__init__(rows.layout, rows.context, rows.writer)
         self._rows = rows
         self._view = rows.view
         self._copy = rows.copy
 
-    async def load(self, rows: Sequence[Row], fence: Fence) -> None:
-        writes = [await self._write(row) for row in rows]
-        await self._rows.writer.load([write for write in writes if write], fence)
-
-    async def _write(self, row: Row) -> RowWrite | None:
-        writer = self._rows.writer
-        revision = copy_revision(self._rows.state.generation, version=0)
-        found = found_item(row)
-        if self._view.remembers:
-            wanted = await self._with_time(row, await self._wanted(row, found))
-        else:
-            wanted = await row.only_contribution()
-        adopt = may_replace(self._rows.context, found)
-        if wanted is None and found is not None:
-            return writer.delete(row.key, revision, adopt=adopt)
-        if wanted is not None and not _is_loaded(wanted, found):
-            return writer.put(row.key, wanted, revision, adopt=adopt)
-        return None
+    async def _right_row(self, row: Row, found: Item | None) -> Item | None:
+        if not self._view.remembers:
+            return await super()._right_row(row, found)
+        return await self._with_time(row, await self._wanted(row, found))
 
     async def _with_time(self, row: Row, item: Item | None) -> Item | None:
         """A row that has outlived its source still expires as the present definition says."""
@@ -89,14 +118,3 @@ class CopyLoader:
 async def _last_in_log(row: Row) -> Item | None:
     item: Item | None = await last_of(row.past())
     return item
-
-
-def _is_loaded(wanted: Item, found: Item | None) -> bool:
-    if found is None:
-        return False
-    if wanted is found:
-        return True
-    stamp = read_stamp(found)
-    if stamp and stamp.deleting:
-        return False  # it is marked for a deletion that this generation does not make
-    return epoch_of(wanted) == epoch_of(found) and same(visible(wanted), visible(found))

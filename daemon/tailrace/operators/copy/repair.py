@@ -6,6 +6,7 @@ from tailrace.dynamo.codec import encode_key
 from tailrace.dynamo.errors import ConditionFailed, ServiceError
 from tailrace.dynamo.images import image_of
 from tailrace.operators.copy.rows import CopyRows
+from tailrace.operators.lookup.filling import filled
 from tailrace.plan.entities import REVISION, STAMP
 from tailrace.plan.keys import KEY_BYTES, fits_key
 from tailrace.plan.values import Item, Key, same
@@ -137,6 +138,7 @@ class CopyRepair(RowRepair):
         table = layout.view.table.name
         unchanged = _as_read(layout.view.key.attributes[0], found)
         if item:
+            (item,) = await filled(layout, self._rows.context, [item])
             action = actions.put(table, layout.others_attributes(found or {}) | item, unchanged)
         else:
             action = actions.delete(table, layout.row_key(key), unchanged)

@@ -17,4 +17,4 @@ class CopyRows:
         self.state = context.state
         self.layout = RowLayout(view, context.table)
         self.deriver = CopyDeriver(self.layout)
-        self.writer = CopyWriter(self.layout)
+        self.writer = CopyWriter(self.layout, context)

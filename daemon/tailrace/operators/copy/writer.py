@@ -4,7 +4,8 @@ from tailrace.dynamo import actions, reads
 from tailrace.dynamo.actions import Action
 from tailrace.dynamo.errors import ConditionFailed, ServiceError
 from tailrace.dynamo.guarded import send_first
-from tailrace.operators.copy.derive import copy_of
+from tailrace.operators.lookup.filling import filled
+from tailrace.operators.protocols import OperatorContext
 from tailrace.plan.entities import REVISION
 from tailrace.plan.values import Item, Key
 from tailrace.rows import obstacles
@@ -18,9 +19,10 @@ from tailrace.state.fence import Fence
 class CopyWriter(RowWriter):
     """Gives each row a revision, and files a dead letter for one that cannot be written."""
 
-    def __init__(self, layout: RowLayout) -> None:
+    def __init__(self, layout: RowLayout, context: OperatorContext) -> None:
         super().__init__(layout.state_table.dynamo, layout.view.table, layout.ours_or_absent)
         self._layout = layout
+        self._context = context
         self._view = layout.view
         # Where a row can outlive its source, the log must tell our deletes from those of others.
         self.announces_deletes = layout.view.remembers and layout.watched
@@ -35,7 +37,14 @@ class CopyWriter(RowWriter):
             await self._announce([write for write in writes if write.deletes], guard)
         if self._view.expiry:
             writes = await self._unexpired(writes)
+        if self._view.lookups:
+            writes = await self._with_lookups(writes)
         await super().write(writes, fence, guard, commit)
+
+    async def _with_lookups(self, writes: list[RowWrite]) -> list[RowWrite]:
+        puts = [write for write in writes if not write.deletes]
+        items = await filled(self._layout, self._context, [write.item for write in puts])
+        return [*map(RowWrite.with_item, puts, items), *(write for write in writes if write.deletes)]
 
     async def _unexpired(self, writes: list[RowWrite]) -> list[RowWrite]:
         """Returns the writes of rows that are kept. The put of one that stands needs it to stand still."""
@@ -71,7 +80,7 @@ class CopyWriter(RowWriter):
 
     async def _on_refused(self, write: RowWrite, error: ServiceError, fence: Fence, guard: Action) -> None:
         await fence.file([self._letter(write, obstacles.refused(error))])
-        if copy_of(self._view).deletes:
+        if self._view.copy is None or self._view.copy.deletes:
             await self.write([self.delete(write.key, write.revision)], fence, guard)  # or it would be stale
 
     def _letter(self, write: RowWrite, reason: str) -> RecordFailure:

@@ -1,0 +1,98 @@
+"""A lane's records as a cascade's steps: a parent's removal, and a child that may have come after it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from tailrace.dynamo.images import Side, images_of
+from tailrace.operators.cascade.family import Family
+from tailrace.operators.cascade.purge import CHILDREN_AT_ONCE
+from tailrace.operators.entries.batch import CursorBatch
+from tailrace.operators.entries.links import Link, children_partition, link_in
+from tailrace.operators.entries.steps import FanOut, Look, Step, StepInHand, WriteEntries, replacing
+from tailrace.operators.entries.store import Entry
+from tailrace.operators.entries.transactions import Commit
+from tailrace.operators.view_rows import note_faults
+from tailrace.plan.changes import LogRecord
+from tailrace.plan.values import Key
+from tailrace.sources.log import Position
+from tailrace.state.failures import BatchFailures
+from tailrace.state.lane_context import LaneContext
+
+
+class CascadeApplier:
+    """Makes the batches of a cascade."""
+
+    def __init__(self, family: Family) -> None:
+        self.flush_seconds = 0  # no two records share a write, so none gains by waiting
+        self._family = family
+
+    def batch(self, lane: LaneContext) -> "CascadeBatch":
+        return CascadeBatch(self._family, lane)
+
+
+class CascadeBatch:
+    """The steps of a run of records."""
+
+    def __init__(self, family: Family, lane: LaneContext) -> None:
+        self._family = family
+        self._cascade = family.cascade
+        self._lane = lane
+        self._steps = CursorBatch(family.store, lane)
+        self._failures = BatchFailures(may_pause=False)
+        self.weight = 0
+
+    def add(self, record: LogRecord, version: int) -> None:
+        steps: list[Step] = []
+        # The load has seen to each child of the cut, but no cut shows a removal.
+        if not self._lane.is_loaded(record):
+            steps += self._child_steps(record)
+            faults = (self._family.fault(record, side) for side in Side)
+            self.weight += note_faults(self._failures, record, version, *faults)
+        steps += self._parent_steps(record)
+        self.weight += self._steps.add(record, steps)
+
+    async def apply(self, after: Position, last: Position) -> None:
+        await self._lane.fence.report(self._failures)
+        await self._steps.apply()
+
+    def _child_steps(self, record: LogRecord) -> list[Step]:
+        name = self._cascade.name
+        old, new = map(self._family.link, images_of(self._cascade.child, record))
+        steps = replacing(old.entry(name) if old else None, new.entry(name) if new else None)
+        if new and steps:
+            steps.append(Look(partial(_purge_if_late, self._family, new)))
+        return steps
+
+    def _parent_steps(self, record: LogRecord) -> list[Step]:
+        family = self._family
+        cascade = self._cascade
+        if family.is_removal(record):
+            partition = children_partition(cascade.name, record.key)
+            purge = _PurgeChildren(partition, cascade.child.table.name, 0, family, record.key)
+            return [WriteEntries(put=family.tombstones.entry(record.key, record.created)), purge]
+        old, new = images_of(cascade.parent, record)
+        if old is not None and new is None:
+            # It has gone in a way that is no removal, so an earlier removal must not count for it.
+            return [WriteEntries(drop=family.tombstones.key(record.key))]
+        return []
+
+
+async def _purge_if_late(family: Family, child: Link, hand: StepInHand) -> None:
+    """Without a tombstone the parent may be yet to come, or its removal will find this child's entry."""
+    if child.parent and await family.tombstones.among([child.parent]):
+        await family.purge.of_few(child.parent, [child], hand.commit)
+
+
+@dataclass(frozen=True)
+class _PurgeChildren(FanOut):
+    """It ends where it is if the parent has come back."""
+
+    family: Family
+    parent: Key
+
+    most_at_once = CHILDREN_AT_ONCE
+
+    async def reach(self, hand: StepInHand, entries: Sequence[Entry], commit: Commit) -> bool:
+        children = [link_in(entry, self.parent) for entry in entries]
+        return await self.family.purge.of_few(self.parent, children, commit) is not None

@@ -1,0 +1,51 @@
+"""One generation of a cascade, and how it reads an item as a child or as a parent."""
+
+from tailrace.dynamo.images import Image, Side, images_of
+from tailrace.errors import BadRecord
+from tailrace.operators.cascade.purge import Purge
+from tailrace.operators.cascade.tombstones import Tombstones
+from tailrace.operators.entries.links import Link, link_of
+from tailrace.operators.entries.store import EntryStore
+from tailrace.operators.protocols import OperatorContext
+from tailrace.plan.changes import LogRecord
+from tailrace.plan.projections import CascadePlan
+from tailrace.rows.references import fault_in, parent_key, require_sound_parent
+
+
+class Family:
+    """What the parts of the operator share."""
+
+    def __init__(self, cascade: CascadePlan, context: OperatorContext) -> None:
+        self.cascade = cascade
+        self.context = context
+        self.store = EntryStore(context)
+        self.tombstones = Tombstones(cascade, context.state, self.store)
+        self.purge = Purge(cascade, self.store)
+
+    def link(self, child: Image | None) -> Link | None:
+        """Returns None unless the item is a child that `where` picks, and that points to another item."""
+        cascade = self.cascade
+        if child is None or child.fault:
+            return None
+        link = link_of(cascade.reference, child, cascade.where)
+        is_own_parent = link.parent == link.child and cascade.parent.table == cascade.child.table
+        return None if link.parent is None or is_own_parent else link
+
+    def fault(self, record: LogRecord, side: Side) -> BadRecord | None:
+        """Returns why an image is of no use as a parent, or as a child."""
+        parent = images_of(self.cascade.parent, record)[side]
+        child = images_of(self.cascade.child, record)[side]
+        return fault_in(require_sound_parent, parent) or fault_in(self._require_sound_child, child)
+
+    def is_removal(self, record: LogRecord) -> bool:
+        """Whether the record is the delete of a sound parent, by anything that the cascade follows."""
+        old, _ = images_of(self.cascade.parent, record)
+        if old is None or record.event != "removed" or (record.expired and self.cascade.ignore_ttl):
+            return False
+        return fault_in(require_sound_parent, old) is None
+
+    def _require_sound_child(self, child: Image) -> None:
+        child.require_usable()
+        where = self.cascade.where
+        if where is None or where.holds(child):
+            parent_key(self.cascade.reference, child)
