@@ -12,6 +12,7 @@ from types import ModuleType
 from tailrace.compiler.problems import suggest
 from tailrace.errors import ModelError, UsageError
 from tailrace.model.fields import FIELD_HAS_NO_VALUE, Field
+from tailrace.model.joins import unassigned_cascades
 from tailrace.model.projectors import unapplied_decorators
 from tailrace.user_code.failures import is_ctrl_c, text_of, type_name
 
@@ -57,11 +58,11 @@ def import_models(name: str) -> ModuleType:
             f"there is no models file at {name!r}; give the path of a .py file, or a module name"
         )
     _reset_imports(name, is_path=is_path)
-    with unapplied_decorators() as unapplied:
+    with unapplied_decorators() as unapplied, unassigned_cascades() as unassigned:
         module = _import(name, is_path=is_path)
-    if unapplied:
+    if unapplied or unassigned:
         sys.modules.pop(module.__name__, None)  # or else a second load would pass
-        raise ModelError(unapplied.values())
+        raise ModelError([*unapplied.values(), *unassigned])
     return module
 
 

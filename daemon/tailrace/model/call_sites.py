@@ -29,6 +29,14 @@ def calling_line() -> str:
     return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
 
 
+def calling_module_names() -> dict[str, Any]:
+    """Returns the top-level names of the module whose statement is running, through however many calls."""
+    frame = _calling_frame()
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return frame.f_globals
+
+
 class ClassBody(NamedTuple):
     """A class body that is running, and the line that it has reached."""
 

@@ -12,11 +12,12 @@ from tailrace.plan.predicates import Test
 E_co = TypeVar("E_co", covariant=True)
 T_co = TypeVar("T_co", covariant=True)
 E = TypeVar("E")
+F = TypeVar("F")
 T = TypeVar("T")
 Number: TypeAlias = int | Decimal
 String = TypeVar("String", str, bytes)
 Operand: TypeAlias = "T | Field[Any, T | None]"
-"""A value, or another field of the same row."""
+"""A value, or another field of the same row or pair."""
 
 FIELD_HAS_NO_VALUE = (
     "a field named through its class has no value yet; test it with a method such as eq(), gt(), is_in() or "
@@ -31,15 +32,15 @@ def _refuse(problem: str) -> NoReturn:
 
 @dataclass(frozen=True, eq=False)
 class Predicate(Generic[E_co]):
-    """A condition on one row. Combine with `&`, `|` and `~`."""
+    """A condition on one row, or on the pair of a join. Combine with `&`, `|` and `~`."""
 
     operator: Test | Literal["between", "and", "or", "not"]
     operands: tuple[Any, ...]
 
-    def __and__(self: "Predicate[E]", other: "Predicate[E]") -> "Predicate[E]":
+    def __and__(self: "Predicate[E]", other: "Predicate[F]") -> "Predicate[E | F]":
         return Predicate("and", (self, other))
 
-    def __or__(self: "Predicate[E]", other: "Predicate[E]") -> "Predicate[E]":
+    def __or__(self: "Predicate[E]", other: "Predicate[F]") -> "Predicate[E | F]":
         return Predicate("or", (self, other))
 
     def __invert__(self) -> "Predicate[E_co]":

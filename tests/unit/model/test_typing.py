@@ -42,7 +42,18 @@ Task.status.eq(3)  # wrong
 Post.score.eq(0) | Post.score.ne(1) | Post.score.is_in([1, 2])
 Post.score.eq("0")  # wrong
 Task.status.eq()  # wrong
-Task.status.eq("a") & Post.body.truthy()  # wrong
+@tr.consumer(Task, where=Task.status.eq("a") & Post.body.truthy())  # wrong
+async def of_two_entities(change: tr.Change[Task]) -> None: ...
+either = User.userId.ne("") | Post.score.gt(0)
+class J(tr.View, pk="J", join=tr.join(User.userId, Post.authorId), where=either):
+    name = tr.lookup(User.displayName, via=(Post.authorId,))
+class K(tr.Entity, table=forum, pk="K", sk="K"):
+    name: tr.Derived[str | None] = tr.derived(lambda: tr.lookup(User.displayName, via=Post.authorId))
+    n: tr.Derived[int | None] = tr.derived(lambda: tr.lookup(User.displayName, via=Post.authorId))  # wrong
+tr.join("userId", Post.authorId)  # wrong
+tr.cascade(Thread, Post, bind={Post.threadId: Thread.threadId}, where=Post.score.lt(1))
+tr.cascade(Thread, ThreadStats)  # wrong
+tr.cascade(Thread, Post, on="removed")  # wrong
 Post.score.gt("1")  # wrong
 Post.body.between("a", 3)  # wrong
 Post.body.lt(Post.score)  # wrong
