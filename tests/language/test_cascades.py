@@ -163,6 +163,7 @@ class Only(tr.Entity, table=table, pk="ONLY", sk="ONLY"):
 class Member(tr.Entity, table=table, pk="MEMBERS#{tenant}", sk="{projectId}"):
     tenant: Attr[str]
     projectId: Attr[str]
+    tasks: tr.Derived[int] = tr.derived(lambda: tr.count(Task))
 
 
 counted = view(tasks=tr.count(Task))
@@ -185,6 +186,7 @@ counted = view(tasks=tr.count(Task))
         ([tr.cascade(Task, Task, bind=TREE | {Task.code: Task.code})], "is not in the key"),
         ([tr.cascade(Task, Task, bind={Task.tenant: Task.tenant, Task.rank: Task.id})], "convert one"),
         ([tr.cascade(Project, Task, where=Project.tenant.eq("t"))], "use a field of Task"),
+        ([tr.cascade(Project, Member, where=Member.tasks.falsy())], "test a stored field"),
         ([tr.cascade(Project, Task, clear="yes")], "give True or False"),
         ([tr.cascade(Project, Task, clean=True)], "did you mean clear?"),
         ([tr.cascade(Project, Member, clear=True)], "none of it can be cleared"),

@@ -24,6 +24,11 @@ def lower_cascade(resolver: Resolver, declared: Cascade) -> CascadePlan:
     identity = resolver.identity(label, {"name": default_name, **options, "source": "streams"})
     via = _via(resolver, parent, child, options)
     where = resolver.where(options, child)
+    if where and (derived := child.derived_behind(where.fields)):
+        raise DeclarationError(
+            f"where= reads the derived field {child.name}.{min(derived)}, which is absent for a moment after "
+            "each put, so it could pick a child that should stay; test a stored field"
+        )
     reference = Reference(resolver.original(child), via, resolver.original(parent))
     if reference.child is reference.parent and via == parent.key.fields:
         raise DeclarationError(
