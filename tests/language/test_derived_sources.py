@@ -6,6 +6,7 @@ import pytest
 
 import tailrace as tr
 from tailrace.compiler.loading import load_plan
+from tailrace.plan.settling import Settling
 from tailrace.testing import Harness
 from tests.language.support import holds_every_way, problem_of, table, view
 from tests.support.world import virtual
@@ -81,7 +82,8 @@ def test_builds_go_in_the_order_of_what_they_read():
         ["user"],
         ["post"],
     ]
-    assert [dependencies.steps(name) for name in ("post", "user", "best")] == [0, 2, 3]
+    settling = Settling(load_plan([Best, liked]))
+    assert [settling.steps(name) for name in ("post", "user", "best")] == [0, 2, 3]
 
 
 def test_a_cycle_is_judged_field_by_field():

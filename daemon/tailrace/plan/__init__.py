@@ -6,7 +6,7 @@ entities, recognition       tables, entities and fields; which entity an item be
 predicates, functions       conditions on an image; a user's mapper or computed field
 members, measures           what a view is made of: copies, sums and tops
 projections                 views and projectors; the whole `Plan`
-dependencies                which projections read what others keep
+dependencies, settling      which projections read what others keep; how long they take to become current
 relations, client_writes    the reads that the client can follow; what its writes depend on
 definition_text, meaning    a projection's stored definition, as words and as fingerprints
 definitions                 how a stored definition differs from the declared one

@@ -12,6 +12,9 @@ T = TypeVar("T")
 WHOLE = ""
 """In place of a field's name: a view's rows, or all that a projector keeps."""
 
+Part: TypeAlias = tuple[str, str]
+"""A projection's name, and one of its derived fields or its `WHOLE`."""
+
 Inputs: TypeAlias = dict[str, set[FieldOf]]
 """The views and derived fields that are read for each derived field of a projection, or for its `WHOLE`."""
 
@@ -28,12 +31,12 @@ class Dependencies:
     """The order among projections, by name. The compiler has made sure that no field depends on itself."""
 
     def __init__(self, inputs: Mapping[str, Inputs], writers: Mapping[EntityPlan, str]) -> None:
-        self._parts: dict[tuple[str, str], set[tuple[str, str]]] = {}  # by projection and field
+        self.parts: dict[Part, set[Part]] = {}  # what each reads
         self._read: dict[str, set[str]] = {}
         for name, parts in inputs.items():
             self._read[name] = set()
             for part, fields in parts.items():
-                self._parts[name, part] = {(writers[rows], field) for rows, field in fields}
+                self.parts[name, part] = {(writers[rows], field) for rows, field in fields}
                 self._read[name].update(writers[rows] for rows, _ in fields)
 
     def reads(self, name: str) -> list[str]:
@@ -48,35 +51,26 @@ class Dependencies:
         """Returns how many builds come before its own, one after the other."""
         return self._depths[name]
 
-    def steps(self, name: str) -> int:
-        """Returns how many of tailrace's own writes can lie between the application's and this projection."""
-        return self._steps.get(name, 0)
-
     @cached_property
     def _built_before(self) -> dict[str, list[str]]:
         return {
-            name: [read for read in self.reads(name) if not self._reaches(read, name)] for name in self._read
+            name: [read for read in self.reads(name) if not reaches(self._read, read, name)]
+            for name in self._read
         }
 
     @cached_property
     def _depths(self) -> dict[str, int]:
         return _depths(self._built_before)
 
-    @cached_property
-    def _steps(self) -> dict[str, int]:
-        steps: dict[str, int] = {}
-        for (name, _), depth in _depths(self._parts).items():
-            steps[name] = max(depth, steps.get(name, 0))
-        return steps
 
-    def _reaches(self, start: str, goal: str) -> bool:
-        seen = {start}
-        waiting = [start]
-        while waiting and goal not in seen:
-            unseen = self._read[waiting.pop()] - seen
-            seen |= unseen
-            waiting += unseen
-        return goal in seen
+def reaches(edges: Mapping[T, set[T]], start: T, goal: T) -> bool:
+    seen = {start}
+    waiting = [start]
+    while waiting and goal not in seen:
+        unseen = edges.get(waiting.pop(), set()) - seen
+        seen |= unseen
+        waiting += unseen
+    return goal in seen
 
 
 def _depths(before: Mapping[T, Iterable[T]]) -> dict[T, int]:

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 
 import anyio
+import structlog
 
 from tailrace.engine.worker_context import WorkerContext
 from tailrace.errors import Transient
 from tailrace.plan.projections import Projection
+from tailrace.plan.settling import Settling
 from tailrace.runtime.attempts import PATIENCE_SECONDS
 from tailrace.runtime.coordinator import Coordinator
 from tailrace.sources.log_ids import logs_in
 from tailrace.sources.waiting import ListingWait, lacks_a_child
+from tailrace.state.fan_out_reports import FanOutReport
 from tailrace.state.followed_logs import FollowedLogs, Follower
 from tailrace.state.leases import Heartbeat
 from tailrace.state.numbering import Numbering
@@ -18,29 +21,75 @@ from tailrace.state.projection_state import ProjectionState
 from tailrace.state.pruning import prune
 from tailrace.state.registry import ShardEntry, ShardRegistry
 
+log = structlog.get_logger()
+
+_MOST_TREE_PASSES = 100  # an application that keeps removing parents would otherwise keep a job for ever
+
 
 async def wait_until_caught_up(context: WorkerContext, coordinator: Coordinator) -> bool:
     """Waits until each projection is current or paused. Returns whether none is paused."""
-    await _pass_the_present(context, coordinator)
+    settling = Settling(context.app.plan)
+    names = [projection.name for projection in coordinator.projections]
+    trees = _TreeWatch(coordinator, [name for name in settling.trees if name in names])
+    await _pass_the_present(context, coordinator, trees)
     if await coordinator.housekeeping.retry_rows():
-        await _pass_the_present(context, coordinator)  # a try may have asked for a rebuild
-    # What a view writes comes back on the stream for the views that read it, so each level needs a pass.
-    plan = context.app.plan
-    levels = max(
-        (plan.dependencies.steps(projection.name) for projection in coordinator.projections), default=0
-    )
-    for _ in range(levels):
-        await _pass_the_present(context, coordinator)
-    return not any(_is_paused(coordinator, projection.name) for projection in coordinator.projections)
+        await _pass_the_present(context, coordinator, trees)  # a try may have asked for a rebuild
+    # What tailrace writes comes back on the stream for those that read it, so each level needs a pass.
+    levels = max(map(settling.steps, names), default=0)
+    passes_left = levels
+    restarts = 0
+    while True:
+        if trees.have_moved() and restarts <= _MOST_TREE_PASSES:
+            restarts += 1
+            passes_left = levels + 1
+            if restarts > _MOST_TREE_PASSES:
+                log.warning(
+                    f"a cascade is still deleting after {_MOST_TREE_PASSES} passes; the next run goes on",
+                    projections=trees.names,
+                )
+        if not passes_left:
+            return not any(_is_paused(coordinator, name) for name in names)
+        await _pass_the_present(context, coordinator, trees)
+        passes_left -= 1
 
 
-async def _pass_the_present(context: WorkerContext, coordinator: Coordinator) -> None:
+class _TreeWatch:
+    """Tells whether the cascades that reach their own parents may have deleted anything, on any worker."""
+
+    def __init__(self, coordinator: Coordinator, names: list[str]) -> None:
+        self.names = names
+        self._coordinator = coordinator
+        self._seen: dict[tuple[str, str, int], int] = {}
+        self._moved = False
+
+    def look(self) -> None:
+        """A worker that comes or goes counts too, and so does a build: their deletes may be in no count."""
+        if not self.names:
+            return
+        coordinator = self._coordinator
+        seen = {}
+        for beat in (coordinator.heartbeat(), *coordinator.peers()):
+            for name in self.names:
+                taken = beat.fan_outs.get(name, FanOutReport()).children_taken
+                seen[beat.worker, name, coordinator.fleet.state(name).generation] = taken
+        self._moved |= seen != self._seen
+        self._seen = seen
+
+    def have_moved(self) -> bool:
+        """Returns whether they have, since it was last asked."""
+        self.look()
+        moved, self._moved = self._moved, False
+        return moved
+
+
+async def _pass_the_present(context: WorkerContext, coordinator: Coordinator, trees: _TreeWatch) -> None:
     """Waits until every record that has been written by now is applied."""
     dynamo = coordinator.table.dynamo
     goal = dynamo.clock.horizon()
     wait = ListingWait()
     while True:
         _require_no_lasting_obstacle(coordinator)
+        trees.look()
         lacking = ""
         if _all_reached(coordinator, goal):
             lacking = await _list_shards(coordinator)
@@ -68,11 +117,11 @@ async def _list_shards(coordinator: Coordinator) -> str:
         registry = watch.registry
         if not watch.log or not registry or watch.problem:
             continue
-        log = watch.log.for_listing(PATIENCE_SECONDS)
+        source = watch.log.for_listing(PATIENCE_SECONDS)
         try:
-            listing = await registry.discover(log)
+            listing = await registry.discover(source)
             if _awaiting_children(coordinator, registry):
-                await prune(registry, log, listing)
+                await prune(registry, source, listing)
         except Transient as error:
             return str(error)
         if awaiting := _awaiting_children(coordinator, registry):

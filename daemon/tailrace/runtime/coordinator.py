@@ -9,7 +9,7 @@ from tailrace.plan.projections import Projection
 from tailrace.runtime.assessor import Assessor
 from tailrace.runtime.assigned_shards import AssignedShards
 from tailrace.runtime.builds import Builds
-from tailrace.runtime.heartbeat import HeartbeatWriter, projection_health
+from tailrace.runtime.heartbeat import HeartbeatWriter, fan_out_report, projection_health
 from tailrace.runtime.housekeeping import Housekeeping
 from tailrace.runtime.lane_scheduler import LaneScheduler
 from tailrace.runtime.leasing import Leasing
@@ -46,6 +46,7 @@ class Coordinator:
         self._worker = context.name
         self._functions = context.functions
         self._settings = context.settings
+        self._activity = app.activity
         self._leasing = Leasing(context.name, selection=",".join(app.only))
         self._scheduler = LaneScheduler(context, table, self.watches, self._leasing, self.assigned)
         self._heartbeats = HeartbeatWriter(table, interval=self._settings.lease_seconds / BEATS_PER_LEASE)
@@ -98,6 +99,7 @@ class Coordinator:
         claims = self._scheduler.claims()
         health = {}
         troubles = {}
+        fan_outs = {}
         for projection in self.projections:
             name = projection.name
             state = self.fleet.state(name)
@@ -107,6 +109,8 @@ class Coordinator:
             )
             if trouble := self.trouble_of(name):
                 troubles[name] = trouble
+            if projection.has_entries and (report := fan_out_report(self._activity[name])):
+                fan_outs[name] = report
         return Heartbeat(
             worker=self._worker,
             selection=self._leasing.selection,
@@ -119,6 +123,7 @@ class Coordinator:
             build_failures=self._builds.own_failures(self.fleet),
             protocol=PROTOCOL,
             troubles=troubles,
+            fan_outs=fan_outs,
         )
 
     def pause_of(self, name: str) -> SetupError | None:

@@ -1,10 +1,13 @@
 """A worker's heartbeat: what it says of each projection, and when it is written."""
 
+import heapq
 import math
 from collections.abc import Collection, Mapping
 
 from tailrace.engine.lane import Lane
 from tailrace.errors import SetupError
+from tailrace.operators.activity import Activity
+from tailrace.state.fan_out_reports import LISTED_FAN_OUTS, FanOutReport
 from tailrace.state.fleet import write_heartbeat
 from tailrace.state.leases import LISTED_LAGGING_SHARDS, Heartbeat, ProjectionHealth
 from tailrace.state.projection_state import ProjectionState
@@ -65,6 +68,14 @@ def projection_health(
         paused=reason[:_MAX_REASON_LENGTH],
         current_to=int(current_to),
         lagging_shards=_laggards(lanes),
+    )
+
+
+def fan_out_report(activity: Activity) -> FanOutReport:
+    return FanOutReport(
+        under_way=len(activity.fan_outs),
+        reached=tuple(heapq.nlargest(LISTED_FAN_OUTS, (one.reached for one in activity.fan_outs))),
+        children_taken=activity.children_deleted + activity.children_cleared,
     )
 
 

@@ -14,7 +14,7 @@ from tailrace.state.table import storable
 # How many lagging shards, and how many characters of a reason, each shorter form keeps for a projection.
 _SHORTER_FORMS = ((5, 300), (1, 60), (1, 1))
 # These go last, half at a time. Other workers then try a failed build sooner, and status shows only the lag.
-_DISPENSABLE = ("setbacks", "troubles")
+_DISPENSABLE = ("setbacks", "troubles", "fan_outs")
 
 
 def heartbeat_item(beat: Heartbeat) -> Item:

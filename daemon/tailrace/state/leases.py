@@ -10,6 +10,7 @@ from typing import Literal
 import msgspec
 
 from tailrace.sources.log_ids import logs_in
+from tailrace.state.fan_out_reports import FanOutReport
 from tailrace.state.troubles import Trouble
 
 BEATS_PER_LEASE = 4
@@ -88,6 +89,7 @@ class Heartbeat(msgspec.Struct, frozen=True):
     claims: dict[str, Claim] = {}  # by log
     projection_health: dict[str, ProjectionHealth] = msgspec.field(default_factory=dict, name="standings")
     troubles: dict[str, Trouble] = {}  # by projection, for those that have any
+    fan_outs: dict[str, FanOutReport] = {}  # likewise
     leaving: bool = False  # it is finishing its batches, and wants no share
     builds: tuple[BuildProgress, ...] = ()
     build_failures: dict[str, BuildFailure] = msgspec.field(default_factory=dict, name="setbacks")

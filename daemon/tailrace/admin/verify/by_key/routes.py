@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 
 from tailrace.admin.verify.by_key.selection import Selection
 from tailrace.plan.entities import EntityPlan, TablePlan
+from tailrace.plan.joins import JoinSide
 from tailrace.plan.keys import KeyShape, Slot, Template
 from tailrace.plan.members import Feed
-from tailrace.plan.projections import ViewPlan
+from tailrace.plan.projections import CascadePlan, ViewPlan
 from tailrace.plan.values import Scalar, Values
 
 
@@ -48,8 +49,13 @@ def routes_for(selection: Selection, *, presuming: bool) -> list[Route]:
     """Returns a route for each source, and one for a view's rows. With `presuming`, more can be a Query."""
     projection = selection.projection
     if isinstance(projection, ViewPlan):
-        routes = [_to_source(selection, feed, presuming) for feed in projection.feeds]
+        feeds = projection.join.sides if projection.join else projection.feeds
+        routes = [_to_source(selection, feed, presuming) for feed in feeds]
+        routes += map(_to_parents, projection.parents)
         routes.append(_route("its rows", projection.table, projection.key, selection.values, {}))
+    elif isinstance(projection, CascadePlan):
+        children = _to_items(projection.child, selection.values, {}, presuming, by_key=True)
+        routes = [children, _to_parents(projection.parent)]
     else:
         routes = [_to_items(projection.entity, selection.values, {}, presuming, by_key=True)]
     scanned = {route.table: route for route in routes if route.keys is None}
@@ -72,11 +78,15 @@ def ranges_in(table: TablePlan, routes: Sequence[Route]) -> list[KeyRange] | Non
     return [one for one in ranges if not any(other != one and other.covers(one) for other in ranges)]
 
 
-def _to_source(selection: Selection, feed: Feed, presuming: bool) -> Route:
+def _to_parents(parent: EntityPlan) -> Route:
+    return Route(parent.name, parent.table, None, f"any {parent.name} may be a parent")
+
+
+def _to_source(selection: Selection, feed: Feed | JoinSide, presuming: bool) -> Route:
     values = {}
     unusable = {}
     for name, field in selection.source_fields(feed).items():
-        if name == feed.each:
+        if isinstance(feed, Feed) and name == feed.each:
             continue
         values[field] = selection.values[name]
         if name in selection.shape.cases:
@@ -84,8 +94,9 @@ def _to_source(selection: Selection, feed: Feed, presuming: bool) -> Route:
             for slot in feed.entity.key.slots:
                 if slot.field == field and slot.case not in cases:
                     unusable[slot] = f"{field} gives the same row in any case"
-    # A one-to-one feed takes only the items whose fields spell their key.
-    return _to_items(feed.entity, values, unusable, presuming, enforced=feed.one_to_one)
+    # A join and a one-to-one feed take only the items whose fields spell their key.
+    enforced = isinstance(feed, JoinSide) or feed.one_to_one
+    return _to_items(feed.entity, values, unusable, presuming, enforced=enforced)
 
 
 def _to_items(

@@ -10,9 +10,10 @@ from urllib.parse import unquote
 from tailrace.dynamo.codec import encode
 from tailrace.errors import BadRecord, UsageError
 from tailrace.plan.entities import NUMBERS, EntityPlan
+from tailrace.plan.joins import JoinSide
 from tailrace.plan.keys import KeyShape
 from tailrace.plan.members import Feed
-from tailrace.plan.projections import Projection, ProjectorPlan, ViewPlan
+from tailrace.plan.projections import CascadePlan, Projection, ProjectorPlan, ViewPlan
 from tailrace.plan.values import Key, Scalar, Value
 from tailrace.rows.keys import fields_of_row
 
@@ -22,7 +23,7 @@ _KIND_OF_KEY_TYPE = {"S": "text", "N": "decimal", "B": "binary"}
 
 @dataclass(frozen=True)
 class Selection:
-    """Values for some key fields: a view's own, or those of a projector's source."""
+    """Values for some key fields: a view's own, or those of a projector's source or a cascade's child."""
 
     projection: Projection
     values: Mapping[str, Scalar]
@@ -45,7 +46,7 @@ class Selection:
         return self.shape.same_spelling(name, value, self.values[name])
 
     def has_key(self, key: Key) -> bool:
-        """Returns whether it covers the view's row, or the projector's source item, with this key."""
+        """Returns whether it covers the view's row, the source item or the child with this key."""
         fields = None
         if isinstance(self.projection, ViewPlan):
             fields = fields_of_row(self.projection, key)
@@ -58,8 +59,10 @@ class Selection:
         assert isinstance(self.projection, ProjectorPlan)
         return _source_key(self.projection, document_id)
 
-    def source_fields(self, feed: Feed) -> dict[str, str]:
+    def source_fields(self, feed: Feed | JoinSide) -> dict[str, str]:
         """Returns the field of the source item that gives each selected field, where there is one."""
+        if isinstance(feed, JoinSide):
+            return {name: feed.binding[name] for name in self.values if name in feed.binding}
         found = {}
         for name in self.values:
             rows, field = feed.rows, feed.binding[name]
@@ -99,6 +102,8 @@ def describe_key_fields(projection: Projection) -> str:
 
 
 def _keyed_rows(projection: Projection) -> EntityPlan:
+    if isinstance(projection, CascadePlan):
+        return projection.child
     return projection.rows if isinstance(projection, ViewPlan) else projection.entity
 
 
