@@ -30,7 +30,12 @@ def running_projections(plan: Plan, settings: Settings) -> int:
 
 
 def predict(view: ViewPlan, settings: Settings, traffic: Traffic, projections: int = 1) -> Units:
-    """Returns the units that a view's lanes spend on each event, on a worker with so many projections."""
+    """Returns the units that a view's lanes spend on each event, on a worker with so many projections.
+
+    What fans out has no such mean. `JoinCosts`, `LookupCosts` and `CascadeCosts` give each kind of event.
+    """
+    if view.has_entries:
+        raise ValueError(f"what {view.name} costs depends on its fan-outs; use JoinCosts or LookupCosts")
     model = CopyCosts if view.copy else AggregateCosts
     return model(view, settings, traffic).per_event(projections)
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tailrace.admin.table_roles import streamed_tables, tables_of_read_views, tables_used
+from tailrace.admin.table_roles import streamed_tables, tables_of_read_views, tables_used, why_read
 from tailrace.admin.ttl import expiry_attributes, fields_that_ttl_reads, ttl_problems
 from tailrace.app import App
 from tailrace.backfill.mutation.build import record_if_empty
@@ -40,9 +40,10 @@ class TableExists:
 
 @dataclass(frozen=True)
 class StreamEnabled:
-    """A table that was there with no stream, and holds a view that is read."""
+    """A table that was there with no stream, and holds a view that is read or has lookups."""
 
     name: str
+    reason: str  # follows "a view in it"
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,8 @@ InitStep: TypeAlias = TableCreated | TableExists | StreamEnabled | TtlEnabled | 
 async def initialize(app: App, *, all_tables: bool = False) -> AsyncIterator[InitStep]:
     """Creates the state table, and yields each step once it is done.
 
-    With `all_tables` it first creates the models' tables, and gives a stream to that of a view that is read.
-    A table that it creates also gets the TTL that its views need.
+    With `all_tables` it first creates the models' tables, and gives a stream to that of a view that is read
+    or has lookups. A table that it creates also gets the TTL that its views need.
     """
     sources = {projection.source for projection in app.plan.projections.values()}
     if all_tables:
@@ -83,7 +84,7 @@ async def initialize(app: App, *, all_tables: bool = False) -> AsyncIterator[Ini
             step = await _ensure_table(app, table, stream=_starts_with_stream(app.plan, table))
             yield step
             if table in read_views and await enable_stream(app.dynamo, table.name):
-                yield StreamEnabled(table.name)
+                yield StreamEnabled(table.name, why_read(app.projections, table))
             for ttl_step in await _ensure_ttl(app, table, is_new=isinstance(step, TableCreated)):
                 yield ttl_step
     yield await _ensure_table(app, state_schema(app.state_table_name))

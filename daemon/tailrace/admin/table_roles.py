@@ -37,8 +37,24 @@ def streamed_tables(projections: Sequence[Projection]) -> list[TablePlan]:
     return list(dict.fromkeys(table for projection in on_streams for table in projection.tables))
 
 
+def stands_apart(view: ViewPlan) -> bool:
+    """Returns whether its table holds none of its sources, and no parent of its lookups."""
+    return all(entity.table != view.table for entity in view.entities)
+
+
 def tables_of_read_views(plan: Plan, projections: Sequence[Projection]) -> list[TablePlan]:
-    """Returns the tables whose stream they need because a view stands there, apart from its sources."""
+    """Returns the tables whose stream they need because a view stands there, apart from its sources.
+
+    A view with lookups reads its own rows.
+    """
     views = [plan.projections[rows.view] for one in projections for rows in one.entities if rows.view]
-    apart = {view.table for view in views if isinstance(view, ViewPlan) and view.in_other_table}
+    views += [view for view in projections if isinstance(view, ViewPlan) and view.lookups]
+    apart = {view.table for view in views if isinstance(view, ViewPlan) and stands_apart(view)}
     return [table for table in streamed_tables(projections) if table in apart]
+
+
+def why_read(projections: Sequence[Projection], table: TablePlan) -> str:
+    """Returns what follows "a view in it", for one of the `tables_of_read_views`."""
+    if any(isinstance(view, ViewPlan) and view.lookups and view.table == table for view in projections):
+        return "has lookups, which follow its own rows"
+    return "is read"

@@ -9,6 +9,7 @@ from tailrace.admin.check.explanation import Explanation
 from tailrace.admin.check.findings import DeadLetterCount, Findings, SampleCounts, TableCounts
 from tailrace.admin.check.live import DEFAULT_SAMPLE_SIZE, check_deployment
 from tailrace.admin.check.offline import ModelReport, check_models
+from tailrace.admin.table_roles import stands_apart
 from tailrace.admin.wording import counted
 from tailrace.cli.invocation import Invocation, run_to_end, with_invocation
 from tailrace.cli.terminal import columns, say
@@ -66,13 +67,16 @@ def _print_report(report: ModelReport) -> None:
 
 
 def _written_table_lines(report: ModelReport) -> list[str]:
-    writers = {}
+    writers: dict[str, list[str]] = {}
     for table, views in report.views_by_table.items():
         # `--table` renames only the application's table, so a view's `table=` is marked.
-        names = [f"{view.name} (by table=)" if view.in_other_table else view.name for view in views]
-        writers[table] = ", ".join(names)
-    writers[report.state_table] = "tailrace's own state"
-    return [f"  {row}" for row in columns(writers.items())]
+        writers[table] = [f"{view.name} (by table=)" if stands_apart(view) else view.name for view in views]
+    for cascade in report.cascades:
+        child = cascade.child
+        effect = "clears attributes of" if cascade.cleared else "deletes"
+        writers.setdefault(child.table.name, []).append(f"{cascade.name} ({effect} your {child.name} items)")
+    writers[report.state_table] = ["tailrace's own state"]
+    return [f"  {row}" for row in columns((table, ", ".join(names)) for table, names in writers.items())]
 
 
 def _explanation_lines(explanation: Explanation) -> Iterator[str]:

@@ -38,8 +38,8 @@ def _print_step(step: InitStep) -> None:
             say(f"created table {name}")
         case TableExists(name):
             say(f"table {name} exists")
-        case StreamEnabled(name):
-            say(f"turned on the stream of table {name}, since a view in it is read")
+        case StreamEnabled(name, reason):
+            say(f"turned on the stream of table {name}, since a view in it {reason}")
         case TtlEnabled(name, attribute):
             say(f"turned on TTL for {attribute} in table {name}, since rows in it expire")
         case SetupWarning(error):

@@ -42,7 +42,7 @@ class SampleValues:
                 fields[ours] = self._value(theirs, kind)
         return fields
 
-    def columns(self, feed: Feed, columns: tuple[Column, ...]) -> dict[str, Value]:
+    def columns(self, rows: EntityPlan, columns: tuple[Column, ...]) -> dict[str, Value]:
         whole = [column for column in columns if column.preview is None]
         previews = {}
         room = ITEM_BYTES  # all of them come from one source item
@@ -51,7 +51,7 @@ class SampleValues:
                 length = min(column.preview, room)
                 previews[column.attribute] = "x" * length
                 room -= length
-        return projected(whole, self.image(feed.rows)) | previews
+        return projected(whole, self.image(rows)) | previews
 
     def _value(self, name: str, kind: Kind | None) -> Value:
         length = self.text_bytes.get(name, TEXT_BYTES)

@@ -64,7 +64,8 @@ def _is_consumer(projection: Projection) -> bool:
 
 
 def _sources(projection: Projection) -> tuple[EntityPlan, ...]:
-    if isinstance(projection, ViewPlan):
+    """Returns the entities whose items can be its dead letters. An owner of aggregates alone cannot."""
+    if isinstance(projection, ViewPlan) and not projection.lookups:
         return projection.sources
     return projection.entities
 

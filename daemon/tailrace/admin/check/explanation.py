@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from tailrace.admin.check.phrases import column_names
+from tailrace.admin.check.related import cascade_topics, describe_join, describe_lookup, lookup_advice
 from tailrace.admin.costs import describe_cost
 from tailrace.app import sink_is_off
 from tailrace.operators.aggregate.row_comparison import derivable
@@ -11,7 +13,6 @@ from tailrace.plan.measures import DISTINCT, TOTAL, Measure
 from tailrace.plan.members import (
     PRESENCE,
     Aggregate,
-    Column,
     Copy,
     Expiry,
     Feed,
@@ -21,7 +22,7 @@ from tailrace.plan.members import (
     attributes_of,
 )
 from tailrace.plan.predicates import Condition
-from tailrace.plan.projections import Plan, Projection, ProjectorPlan, Storage, ViewPlan
+from tailrace.plan.projections import CascadePlan, Plan, Projection, ProjectorPlan, Storage, ViewPlan
 from tailrace.settings import Settings
 from tailrace.sinks.registry import how_to_set_up, sink_type
 
@@ -56,11 +57,15 @@ def explain(plan: Plan, projection: Projection, settings: Settings, running: int
     topics["source"] += _dependencies(plan, projection.name)
     if isinstance(projection, ViewPlan):
         topics["rows"] = [f"{projection.key} in table {projection.table.name}"]
-        topics["storage"] = [_STORAGE[projection.storage]]
+        topics["storage"] = [_describe_storage(projection)]
         topics["effects"] = list(_view_effects(projection))
         if projection.expiry:
             topics["expiry"] = [_describe_expiry(projection, projection.expiry)]
         topics["rebuild"] = list(_view_rebuild(projection))
+        if projection.join and (advice := lookup_advice(projection.join)):
+            topics["cheaper"] = advice
+    elif isinstance(projection, CascadePlan):
+        topics |= cascade_topics(plan, projection)
     else:
         topics["effects"] = [_projector_effect(projection)]
         if projection.sink is not None:
@@ -94,6 +99,14 @@ def _dependencies(plan: Plan, name: str) -> Iterator[str]:
             yield f"reads {read}; those follow from the stream after a build"
 
 
+def _describe_storage(view: ViewPlan) -> str:
+    if view.join:
+        return "join: each row comes from one pair of source rows, and goes with either"
+    if not (view.storage.owns_items or view.aggregates):
+        return "embedded: copied onto the application's row, which is listed in the state table"
+    return _STORAGE[view.storage]
+
+
 def _describe_expiry(view: ViewPlan, expiry: Expiry) -> str:
     by = f", by {', '.join(expiry.fields)}" if expiry.fields else ""
     return (
@@ -105,6 +118,10 @@ def _describe_expiry(view: ViewPlan, expiry: Expiry) -> str:
 def _view_effects(view: ViewPlan) -> Iterator[str]:
     if view.copy:
         yield _describe_copy(view.copy)
+    if view.join:
+        yield from describe_join(view.join)
+    for lookup in view.lookups:
+        yield from describe_lookup(view, lookup)
     for aggregate in declared_aggregates(view):
         if isinstance(aggregate, Sum):
             content = _describe_sum(aggregate, _role(view, aggregate.feed))
@@ -129,7 +146,7 @@ def _describe_copy(copy: Copy) -> str:
     text = f"Row for each {copy.feed.entity.name}"
     text += _conditions(copy.follows, copy.feed.where)
     if copy.columns:
-        text += f" with {_column_names(copy.columns)}"
+        text += f" with {column_names(copy.columns)}"
     if copy.history:
         text += "; kept when its source goes"
     if copy.mode == "mutation":
@@ -164,7 +181,7 @@ def _describe_top(top: Top, role: str) -> str:
         text += f" by {direction} {top.by}"
     text += _conditions(top.follows, top.feed.where, top.where)
     if top.is_list:
-        text += f", as {{{_column_names(top.columns)}}}"
+        text += f", as {{{column_names(top.columns)}}}"
     if top.mode == "mutation":
         return f"{text}; {_BY_CLIENT}"
     return f"{text}; {_REFILL[top.refill_from]}"
@@ -219,16 +236,6 @@ def _projector_rebuild(projector: ProjectorPlan) -> str:
 
 def _attribute_names(aggregates: Iterable[Aggregate]) -> str:
     return ", ".join(attributes_of(aggregates))
-
-
-def _column_names(columns: Iterable[Column]) -> str:
-    names = []
-    for column in columns:
-        if column.preview is None:
-            names.append(column.attribute)
-        else:
-            names.append(f"{column.attribute} ({column.preview})")
-    return ", ".join(names)
 
 
 def _conditions(follows: Follows, *filters: Condition | None) -> str:

@@ -7,7 +7,7 @@ from tailrace.dynamo.images import Image
 from tailrace.errors import BadRecord
 from tailrace.plan.entities import EntityPlan
 from tailrace.plan.functions import UserFunction
-from tailrace.plan.projections import Projection, ProjectorPlan, ViewPlan
+from tailrace.plan.projections import Projection, ProjectorPlan
 from tailrace.plan.values import Value, Values
 from tailrace.user_code.failures import call_pure
 
@@ -15,15 +15,15 @@ from tailrace.user_code.failures import call_pure
 def rows_read(projection: Projection) -> Iterator[EntityPlan]:
     """Yields the entities and views that it reads, and their elements that it does."""
     yield from projection.entities
-    if isinstance(projection, ViewPlan):
-        yield from (rows for rows, _ in projection.reads)
-    else:
+    if isinstance(projection, ProjectorPlan):
         yield from (rows for rows, _ in projection.rows.fields_behind(projection.rows.fields))
+    else:
+        yield from (rows for rows, _ in projection.reads)
 
 
 def named_fields(projection: Projection, rows: EntityPlan) -> set[str]:
     """Returns the fields that the declaration names. A consumer is not called, and so may read any."""
-    if isinstance(projection, ViewPlan):
+    if not isinstance(projection, ProjectorPlan):
         return projection.fields_read(rows)
     given = projection.rows
     names = set(given.fields if projection.consumer else projection.key)

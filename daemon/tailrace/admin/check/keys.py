@@ -17,7 +17,7 @@ from tailrace.errors import BadRecord
 from tailrace.plan.entities import TEXT, EntityPlan
 from tailrace.plan.keys import Case, Slot
 from tailrace.plan.members import Feed
-from tailrace.plan.projections import MAX_ELEMENTS, Projection, ProjectorPlan, ViewPlan
+from tailrace.plan.projections import MAX_ELEMENTS, CascadePlan, Projection, ProjectorPlan, ViewPlan
 from tailrace.plan.values import Key, Values
 
 _MAX_OWNER_LOOKUPS = 25  # for each feed of an embedded view
@@ -109,7 +109,7 @@ class KeySpelling:
     def _consequences(self, entity: EntityPlan) -> list[str]:
         """Returns what the entity's misspelled keys would do to the projections."""
         consequences = []
-        if any(view.rows is entity for view in self._embedded):
+        if any(view.rows is entity and view.feeds for view in self._embedded):
             consequences.append("its derived fields would miss their sources")
         failing = [projection.name for projection in self._projections if _needs_own_key(projection, entity)]
         if failing:
@@ -157,7 +157,11 @@ def _in_case(values: Values, rows: EntityPlan, names: Iterable[str], case: Case)
 
 
 def _needs_own_key(projection: Projection, entity: EntityPlan) -> bool:
-    """Returns whether it names a row or a record by the entity's key fields, which must spell the key."""
+    """Returns whether it knows the entity's items by their key fields, which must then spell the key."""
     if isinstance(projection, ProjectorPlan):
         return projection.entity is entity and bool(projection.key)
+    if isinstance(projection, CascadePlan):
+        return projection.parent is entity
+    if entity in projection.parents or (projection.join and entity in projection.sources):
+        return True
     return any(feed.entity is entity and feed.one_to_one for feed in projection.feeds)

@@ -8,13 +8,14 @@ from tailrace.admin.check.explanation import aggregate_label, declared_aggregate
 from tailrace.plan.dependencies import WHOLE
 from tailrace.plan.entities import EntityPlan
 from tailrace.plan.members import Mode
-from tailrace.plan.projections import Plan, Projection, ProjectorPlan
+from tailrace.plan.projections import CascadePlan, Plan, Projection, ProjectorPlan, ViewPlan
 
 _BOX = "[{}]"
 _ROUNDED = "({})"
 _DRUM = "[({})]"
 _SOLID = "-->"
 _DOTTED = "-.->"
+_THICK = "==>"
 _UNSAFE_CHARACTER = re.compile(r"[^\w ,.:()-]")
 
 
@@ -46,7 +47,7 @@ def maintenance_graph(plan: Plan, projections: Sequence[Projection]) -> str:
     """Returns a flowchart of what feeds each projection.
 
     Entities and elements are boxes, projections are rounded and sinks are drums.
-    The client keeps the dotted edges.
+    The client keeps the dotted edges. A thick one leads from a cascade to the items that it takes.
     """
     chart = _Flowchart()
     for projection in projections:
@@ -74,6 +75,9 @@ def _draw(projection: Projection, chart: _Flowchart) -> None:
     if isinstance(projection, ProjectorPlan) and projection.sink:
         sink = chart.node(_DRUM, projection.sink)
         chart.edges.append(f"{target} {_SOLID} {sink}")
+    if isinstance(projection, CascadePlan):
+        caption = _quoted("clears" if projection.cleared else "deletes")
+        chart.edges.append(f"{target} {_THICK}|{caption}| {_source(projection.child, chart)}")
 
 
 def _source(rows: EntityPlan, chart: _Flowchart) -> str:
@@ -92,6 +96,8 @@ def _draw_derived_reads(plan: Plan, projection: Projection, chart: _Flowchart) -
     read = {field for fields in projection.inputs.values() for field in fields if field.name != WHOLE}
     for name in plan.dependencies.reads(projection.name):
         writer = plan.projections[name]
+        if not isinstance(writer, ViewPlan):
+            continue
         if fields := sorted(field.name for field in read if field.rows is writer.rows):
             caption = f"reads {', '.join(fields)}"
             source, target = (chart.node(_ROUNDED, end) for end in (name, projection.name))
@@ -103,6 +109,14 @@ def _effects(projection: Projection) -> Iterator[_Effect]:
         label = "record" if projection.sink else "call"
         yield _Effect(projection.rows, "stream", label)
         return
+    if isinstance(projection, CascadePlan):
+        yield _Effect(projection.parent, "stream", "removal")
+        return
+    for side in projection.join.sides if projection.join else ():
+        yield _Effect(side.entity, "stream", f"Join on {', '.join(side.on)}")
+    for lookup in projection.lookups:
+        reference = lookup.reference
+        yield _Effect(reference.parent, "stream", f"Lookup by {', '.join(reference.via)}")
     copy = projection.copy
     if copy:
         yield _Effect(copy.feed.entity, copy.mode, "Row")

@@ -11,7 +11,7 @@ from tailrace.app import select_projections, state_table_of
 from tailrace.dynamo.codec import ITEM_BYTES
 from tailrace.operators.aggregate.samples import AggregateSamples
 from tailrace.operators.samples import TEXT_BYTES
-from tailrace.plan.projections import Plan, Projection, ProjectorPlan, ViewPlan
+from tailrace.plan.projections import CascadePlan, Plan, Projection, ProjectorPlan, ViewPlan
 from tailrace.settings import Settings
 
 
@@ -22,6 +22,7 @@ class ModelReport:
     tables: list[str]  # those that the models read
     state_table: str
     views_by_table: dict[str, list[ViewPlan]]
+    cascades: list[CascadePlan]  # each writes to its child's table
     explanations: list[Explanation]  # one for each projection
     idle_cost: list[str]  # of the whole deployment, in words
     graph: str  # the maintenance graph, as Mermaid
@@ -37,6 +38,7 @@ async def check_models(plan: Plan, settings: Settings, only: Collection[str] = (
         tables=[table.name for table in plan.source_tables],
         state_table=state_table_of(plan, settings),
         views_by_table=_views_by_table(projections),
+        cascades=[cascade for cascade in projections if isinstance(cascade, CascadePlan)],
         explanations=[explain(plan, projection, settings, running) for projection in projections],
         idle_cost=describe_idle(plan, settings),
         graph=maintenance_graph(plan, projections),

@@ -5,7 +5,13 @@ from typing import Any, TypeAlias
 
 from tailrace.admin.check.findings import Findings
 from tailrace.admin.check.view_rows import why_unwatched
-from tailrace.admin.table_roles import streamed_tables, tables_needed, tables_of_read_views, tables_used
+from tailrace.admin.table_roles import (
+    streamed_tables,
+    tables_needed,
+    tables_of_read_views,
+    tables_used,
+    why_read,
+)
 from tailrace.app import App
 from tailrace.backfill.refusals.tables import is_strongly_consistent, transaction_refusals
 from tailrace.dynamo.tables import (
@@ -97,8 +103,8 @@ async def _check_stream(app: App, table: TablePlan, description: Description, fi
     has_stream = (description.get("StreamSpecification") or {}).get("StreamEnabled")
     if not has_stream and table in tables_of_read_views(app.plan, app.projections):
         findings.add_problem(
-            f"table {table.name} has no stream, and a view in it is read; turn one on with "
-            "`tailrace init --create-table`"
+            f"table {table.name} has no stream, and a view in it {why_read(app.projections, table)}; "
+            "turn one on with `tailrace init --create-table`"
         )
         return
     with findings.refusal_as_problem():

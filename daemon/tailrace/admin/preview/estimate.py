@@ -1,8 +1,10 @@
 """What a rebuild would do and cost, and what a reset would forget."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from tailrace.admin.commands import build_order
+from tailrace.admin.preview.cascade_children import preview_children
 from tailrace.admin.preview.loads import estimate_load
 from tailrace.admin.preview.mutation_rows import preview_client_rows
 from tailrace.admin.preview.results import (
@@ -21,7 +23,8 @@ from tailrace.app import App
 from tailrace.backfill.options import BuildOptions
 from tailrace.backfill.redefinition import redefinition
 from tailrace.backfill.versions import require_versions
-from tailrace.plan.projections import Projection, ViewPlan
+from tailrace.operators.cascade.costs import CascadeCosts
+from tailrace.plan.projections import CascadePlan, Projection, ProjectorPlan, ViewPlan
 from tailrace.rows.stamps import epoch_of
 from tailrace.settings import Settings
 from tailrace.sources.streams import LIFETIME
@@ -45,7 +48,7 @@ async def preview_rebuild(
     loads = {}
     for projection in projections:
         if options.scans(projection, fleet.state(projection.name)):
-            loads[projection.name] = estimate_load(projection, samples, app.budget, app.dynamo.clock.now())
+            loads[projection.name] = await estimate_load(app, fleet, projection, samples)
         else:
             loads[projection.name] = Load(rows=0)
 
@@ -53,9 +56,16 @@ async def preview_rebuild(
     stream_parts = await preview_stream_rows(app, fleet, views, options)
     client_parts = await preview_client_rows(app, projections, options, samples)
     estimates = []
-    for name, load in loads.items():
+    for projection in projections:
+        name = projection.name
         previews = [parts[name] for parts in (stream_parts, client_parts) if name in parts]
-        estimates.append(ProjectionEstimate(name, load, previews))
+        children = None
+        if isinstance(projection, CascadePlan):
+            is_small = all(samples[table].is_whole_table for table in projection.tables)
+            children = await preview_children(app, fleet, projection, is_small)
+            purging = children.taken.count * CascadeCosts(projection).child_purged().write
+            loads[name] = replace(loads[name], write_units=loads[name].write_units + purging)
+        estimates.append(ProjectionEstimate(name, loads[name], previews, children))
 
     groups = build_order(app.plan, projections)
     return RebuildEstimate(
@@ -98,9 +108,12 @@ def _needs_scan(view: ViewPlan, fleet: Fleet, samples: Samples, options: BuildOp
     """Whether the rebuild could remove something or be refused. Only then is a whole scan worth its price."""
     if options.adopt or options.reset or redefinition(view, fleet.state(view.name)).changed:
         return True
-    if view.in_other_table or not view.storage.owns_items:
+    if view.in_other_table:
         return False
     under_its_keys = (item for key, item in samples[view.table] if view.key.fits(key))
+    if not view.storage.owns_items:
+        is_new = not fleet.state(view.name).last_ready
+        return is_new and any(name in item for item in under_its_keys for name in view.looked_up)
     return any(epoch_of(item) != fleet.epoch for item in under_its_keys)
 
 
@@ -130,7 +143,7 @@ def _estimate_scan(
 def _count_scans(group: Sequence[Projection], fleet: Fleet) -> int:
     scans = 0
     first = group[0]
-    if isinstance(first, ViewPlan) or first.backfill:
+    if not isinstance(first, ProjectorPlan) or first.backfill:
         scans += 1
     # A later generation lists the derived rows with a scan of its own.
     if any(isinstance(view, ViewPlan) and fleet.state(view.name).generation for view in group):

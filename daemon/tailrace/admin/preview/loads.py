@@ -4,10 +4,11 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
+from tailrace.admin.preview.entry_loads import cascade_load, derived_lookup_load, join_load
 from tailrace.admin.preview.results import Load
 from tailrace.admin.preview.sample import Sample, Samples
-from tailrace.budget import MemoryBudget
-from tailrace.dynamo.codec import item_size
+from tailrace.admin.preview.units import is_kept, loaded_units
+from tailrace.app import App
 from tailrace.dynamo.images import as_created, image_of
 from tailrace.dynamo.weights import json_weight
 from tailrace.operators.aggregate.costs import publishing_units
@@ -16,30 +17,43 @@ from tailrace.operators.aggregate.folding import Tally
 from tailrace.operators.aggregate.layout import AggregateLayout, layout_of
 from tailrace.operators.aggregate.samples import AggregateSamples
 from tailrace.operators.copy.derive import CopyDeriver
-from tailrace.operators.costs import TRANSACTION_FACTOR, WRITES_IN_A_TRANSACTION, write_units
+from tailrace.operators.costs import TRANSACTION_FACTOR, WRITES_IN_A_TRANSACTION
 from tailrace.operators.delivery.consumer_changes import followed_changes
 from tailrace.operators.delivery.mapping import DocumentMapper
+from tailrace.operators.lookup.costs import LookupCosts
 from tailrace.operators.samples import unconnected_state_table
 from tailrace.plan.entities import TablePlan
-from tailrace.plan.projections import Projection, ProjectorPlan, ViewPlan
-from tailrace.plan.values import Item, Key, Scalar
+from tailrace.plan.projections import CascadePlan, Projection, ProjectorPlan, ViewPlan
+from tailrace.plan.values import Key, Scalar
 from tailrace.rows.expiry import time_on
 from tailrace.rows.layout import RowLayout
+from tailrace.state.fleet import Fleet
 
 _ROW_WEIGHT = 2000  # roughly the bytes of a tally, beside the values that it shares with its items
 _VALUE_WEIGHT = 400  # of the key of one value count
 _SMALL_ITEM_UNITS = TRANSACTION_FACTOR * (1 + 1 / WRITES_IN_A_TRANSACTION)
 
 
-def estimate_load(projection: Projection, samples: Samples, budget: MemoryBudget, now: float) -> Load:
-    """Rows that have expired by `now` are not written."""
+async def estimate_load(app: App, fleet: Fleet, projection: Projection, samples: Samples) -> Load:
+    """Rows that have expired are not written."""
+    now = app.dynamo.clock.now()
     if isinstance(projection, ProjectorPlan):
         return _delivery_load(projection, samples[projection.entity.table])
+    context = app.operator_context(projection, fleet.state(projection.name), app.unopened_state(fleet.epoch))
+    if isinstance(projection, CascadePlan):
+        return cascade_load(projection, context, samples)
+    if projection.join:
+        return await join_load(projection, context, samples, now)
     if projection.copy:
         return _copy_load(projection, samples[projection.copy.feed.entity.table], now)
-    # A rebuild also repairs what the client keeps, so every aggregate counts.
-    all_streamed = tuple(replace(aggregate, mode="stream") for aggregate in projection.aggregates)
-    return _aggregate_load(replace(projection, aggregates=all_streamed), samples, budget.builds, now)
+
+    loads = [derived_lookup_load(projection, samples)] if projection.lookups else []
+    if projection.aggregates:
+        # A rebuild also repairs what the client keeps, so every aggregate counts.
+        all_streamed = tuple(replace(aggregate, mode="stream") for aggregate in projection.aggregates)
+        view = replace(projection, aggregates=all_streamed, lookups=())
+        loads.append(_aggregate_load(view, samples, app.budget.builds, now))
+    return Load(max(load.rows for load in loads), sum(load.write_units for load in loads))
 
 
 def _delivery_load(projector: ProjectorPlan, sample: Sample) -> Load:
@@ -65,9 +79,12 @@ def _copy_load(view: ViewPlan, sample: Sample, now: float) -> Load:
     units = 0.0
     for key, item in sample:
         for row, copied in deriver.derive(image_of(entity, key, item)).items.items():
-            if _is_kept(layout.expiry.compute(row), now):
+            if is_kept(layout.expiry.compute(row), now):
                 rows += 1
-                units += _transactional_units(copied, indexes=len(view.indexes))
+                units += loaded_units(copied, indexes=len(view.indexes))
+    # A row gets its entries and its copies when it comes back on the stream.
+    for lookup in view.lookups:
+        units += rows * LookupCosts(view, lookup).child_created().write
     return Load(rows=sample.scale * rows, write_units=sample.scale * units)
 
 
@@ -86,7 +103,7 @@ def _aggregate_load(view: ViewPlan, samples: Samples, room: int, now: float) -> 
         stands_for = tallied.stands_for[row]
         item = layout.encode_row(row, tally.fields or {}, tally.row) | layout.fold_key(row)
         rows += stands_for
-        units += stands_for * (_transactional_units(item, indexes=len(view.indexes)) + beside)
+        units += stands_for * (loaded_units(item, indexes=len(view.indexes)) + beside)
     return Load(rows=rows, write_units=units)
 
 
@@ -114,12 +131,12 @@ class _Tallied:
             item = msgspec.json.decode(json)
             for entity in sources:
                 derived = deriver.derive(image_of(entity, key, item))
-                listed = [one for one in derived.index_items.values() if _is_kept(time_on(one), self.now)]
-                index_units += sum(_transactional_units(one, 0) for one in listed)
+                listed = [one for one in derived.index_items.values() if is_kept(time_on(one), self.now)]
+                index_units += sum(loaded_units(one) for one in listed)
                 shares = {
                     row: share
                     for row, share in derived.shares.items()
-                    if _is_kept(self.layout.expiry.compute(row), self.now)
+                    if is_kept(self.layout.expiry.compute(row), self.now)
                 }
                 values.update(deriver.value_counts(shares))
                 for row, share in shares.items():
@@ -141,13 +158,3 @@ class _Tallied:
             # partition feeds stands for as many as went unseen, which errs on the high side.
             stands_for = scale if len(partitions) == 1 else 1.0
             self.stands_for[row] = min(stands_for, self.stands_for.get(row, stands_for))
-
-
-def _is_kept(expires: int | None, now: float) -> bool:
-    return expires is None or expires > now
-
-
-def _transactional_units(item: Item, indexes: int) -> float:
-    """Returns the write units of putting the item in a full transaction, with its part of the guard."""
-    guard = TRANSACTION_FACTOR / WRITES_IN_A_TRANSACTION
-    return (TRANSACTION_FACTOR + indexes) * write_units(item_size(item)) + guard

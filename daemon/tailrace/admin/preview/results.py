@@ -1,10 +1,11 @@
 """What a preview finds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tailrace.backfill.mutation.definitions import BuildStatus
 from tailrace.backfill.refusals.ownership import RowChanges
 from tailrace.errors import SetupError
+from tailrace.plan.projections import CascadePlan
 from tailrace.rows.examples import Examples
 from tailrace.rows.purging import Purge
 
@@ -35,6 +36,16 @@ class Load:
 
     rows: float
     write_units: float = 0
+    doubt: str = ""  # why the sample tells little, if it does
+
+
+@dataclass(frozen=True)
+class ChildrenPreview:
+    """The children with no parent that the rebuild of a cascade would find."""
+
+    cascade: CascadePlan
+    taken: Examples = field(default_factory=Examples)  # it has seen their parent removed
+    orphans: Examples = field(default_factory=Examples)  # the others, if its tables were scanned
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,7 @@ class ProjectionEstimate:
     name: str
     load: Load
     previews: list[RowsPreview]
+    children: ChildrenPreview | None = None  # only of a cascade
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,8 @@ async def _scan_tables(
 
     for scanned in dict.fromkeys(one for view in views for one in (*view.tables, view.table)):
         await reads.scan(table.dynamo, scanned, app.settings.scan_segments, partial(stage, scanned))
+    for staged in stagings:
+        await staged.combine()
     # Without its shadow, what a row retains would look like a difference.
     if table.epoch and any(view.storage.has_shadows and view.retaining for view in views):
         add = partial(everyone.add_bookkeeping, table.schema)

@@ -1,6 +1,7 @@
 """The results of a preview, as the text that `tailrace rebuild` prints."""
 
 from tailrace.admin.preview.results import (
+    ChildrenPreview,
     Forgotten,
     Pace,
     RebuildEstimate,
@@ -19,6 +20,10 @@ def describe_estimate(estimate: RebuildEstimate) -> str:
             f"  {projection.name}: {_rounded(load.rows, 'row')}, "
             f"up to {_rounded(load.write_units, 'write unit')}"
         )
+        if load.doubt:
+            lines.append(f"    {load.doubt}")
+        if projection.children:
+            lines += [f"    {line}" for line in _describe_children(projection.children)]
         for preview in projection.previews:
             lines += [f"    {line}" for line in describe_rows(preview)]
     read = _rounded(estimate.read_units, "read unit")
@@ -44,6 +49,17 @@ def describe_rows(preview: RowsPreview) -> list[str]:
         lines += [f"under its earlier key: {line}" for line in preview.under_earlier_key.lines(dry_run=True)]
     if preview.refusal is not None:
         lines.append(f"would be refused: {preview.refusal}")
+    return lines
+
+
+def _describe_children(children: ChildrenPreview) -> list[str]:
+    cascade = children.cascade
+    parent, child = cascade.parent.name, cascade.child.name
+    verb = "clear" if cascade.cleared else "delete"
+    lines = [children.taken.sentence(f"of the {child} items whose {parent} it saw removed, would {verb}")]
+    if children.orphans.count:
+        lines.append(children.orphans.sentence(f"of the others that have no {parent}, would leave"))
+    lines.append("the workers then go on with any removals that they have not read yet")
     return lines
 
 

@@ -56,7 +56,7 @@ class AggregateSamples:
         image = self.values.image(entity)
         order = self.values.image(top.feed.rows)[top.by] if top.by else ""
         return TopEntry(
-            sortable(order, *entity.key.render(image)), self.values.columns(top.feed, top.columns)
+            sortable(order, *entity.key.render(image)), self.values.columns(top.feed.rows, top.columns)
         )
 
     @cached_property

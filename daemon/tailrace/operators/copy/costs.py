@@ -20,7 +20,9 @@ from tailrace.operators.costs import (
     share_that_changes,
 )
 from tailrace.operators.samples import TEXT_BYTES, SampleValues, unconnected_state_table
+from tailrace.plan.joins import PARENT_KEYS
 from tailrace.plan.projections import ViewPlan
+from tailrace.plan.values import pack
 from tailrace.rows.content import framed
 from tailrace.rows.layout import RowLayout
 from tailrace.settings import Settings
@@ -30,7 +32,15 @@ def copy_row_bytes(view: ViewPlan, values: SampleValues) -> int:
     copy = copy_of(view)
     layout = RowLayout(view, unconnected_state_table())
     fields = values.key_fields(copy.feed)
-    row = encode_item(framed(view, fields, values.columns(copy.feed, copy.columns)))
+    content = values.columns(copy.feed.rows, copy.columns)
+    parent_keys = {}
+    for lookup in view.lookups:
+        parent = lookup.reference.parent
+        content |= values.columns(parent, lookup.columns)
+        parent_keys[lookup.name] = pack(parent.key.render(values.image(parent))).decode()
+    if parent_keys:
+        content[PARENT_KEYS] = parent_keys
+    row = encode_item(framed(view, fields, content))
     return item_size(row | layout.row_key(view.key.render(fields)) | layout.stamp)
 
 
@@ -41,7 +51,9 @@ class CopyCosts(LaneCosts):
     def effective_share(self) -> float:
         copy = copy_of(self.view)
         events = [event for event in copy.follows.events if not (copy.history and event == "removed")]
-        return share_that_changes(self.traffic, copy.feed, events, {column.field for column in copy.columns})
+        fields = {column.field for column in copy.columns}
+        fields.update(name for lookup in self.view.lookups for name in lookup.reference.via)
+        return share_that_changes(self.traffic, copy.feed, events, fields)
 
     @property
     def weight(self) -> float:
