@@ -16,7 +16,6 @@ MANY = 10_000
 """The size of the fan-out from which `check` works out the cost for each entry."""
 
 _PAGE_ENTRIES = 450  # a read is rounded up for each page
-_READ_UNIT_BYTES = 4096
 
 
 def total(*parts: Units) -> Units:
@@ -47,8 +46,8 @@ def transactions_for(entries: int, most_at_once: int, bytes_each: float) -> int:
 
 def fan_out(entries: int, size: float, transactions: int) -> Units:
     """Returns the units of listing a partition's entries and moving past them, without the work for each."""
-    pages = math.ceil(entries / _PAGE_ENTRIES)
-    return Units(max(1, math.ceil(entries * size / _READ_UNIT_BYTES + pages / 2)), transactions * CURSOR_MOVE)
+    rounding = entries // _PAGE_ENTRIES / 2
+    return Units(read_units(entries * size) + rounding, transactions * CURSOR_MOVE)
 
 
 def link_bytes(
