@@ -21,7 +21,7 @@ from tailrace.dynamo.region import region_of
 from tailrace.errors import UsageError
 from tailrace.operators.catalog import operator_types
 from tailrace.permissions import Policy
-from tailrace.plan.projections import Plan, Projection, ProjectorPlan, ViewPlan
+from tailrace.plan.projections import CascadePlan, Plan, Projection, ProjectorPlan, ViewPlan
 from tailrace.rows.permissions import ITEM_READS, ITEM_WRITES
 from tailrace.settings import Settings
 from tailrace.sinks.descriptor import SinkDescriptor
@@ -36,7 +36,7 @@ _KMS_KEY = re.compile(r"arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:key/[a-z0-9-]+")
 
 
 class PolicyReport(NamedTuple):
-    """A policy, with notes on what it may lack because the models and settings cannot tell."""
+    """A policy, with notes on what it may lack, and on what it lets a cascade do."""
 
     policy: Policy
     notes: list[str]
@@ -80,7 +80,7 @@ async def least_privilege_policy(
         _grant_client(policy, plan, state_table, searches=bool(searched))
     else:
         _grant_daemon(policy, plan, projections, only, state_table, searched)
-        notes += _consumer_notes(projections)
+        notes += _consumer_notes(projections) + _cascade_notes(projections)
     if create_table:
         _grant_table_creation(policy, plan, projections, only)
     for sink in sinks:
@@ -199,6 +199,15 @@ def _consumer_notes(projections: Sequence[Projection]) -> list[str]:
         f"{projection.name} calls your function; if that uses AWS, add what it needs"
         for projection in projections
         if isinstance(projection, ProjectorPlan) and projection.consumer
+    ]
+
+
+def _cascade_notes(projections: Sequence[Projection]) -> list[str]:
+    return [
+        f"for {cascade.name}, the policy allows {'UpdateItem' if cascade.cleared else 'DeleteItem'} on table "
+        f"{cascade.child.table.name}, which holds your {cascade.child.name} items"
+        for cascade in projections
+        if isinstance(cascade, CascadePlan)
     ]
 
 

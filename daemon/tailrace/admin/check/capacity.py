@@ -7,7 +7,7 @@ from tailrace.admin.check.findings import Findings
 from tailrace.admin.check.tables import Description
 from tailrace.admin.costs import idle_hour, running_projections
 from tailrace.app import App
-from tailrace.plan.projections import ViewPlan
+from tailrace.plan.projections import CascadePlan, ViewPlan
 
 LOW_UNITS = 100
 """Under this many units a second, one page of a scan or one full transaction takes over two seconds."""
@@ -23,10 +23,14 @@ _Access = Literal["Read", "Write"]
 def check_capacity(app: App, tables: Mapping[str, Description], findings: Findings) -> None:
     """Warns of the application's table and those of views. Builds scan them all."""
     written = {view.table.name for view in app.projections if isinstance(view, ViewPlan)}
+    purged = {one.child.table.name for one in app.projections if isinstance(one, CascadePlan)}
     for name, description in tables.items():
         _check_scan(description, findings)
         if name in written:
             _check_writes(description, LOW_UNITS, "its views will lag, and a build will be slow", findings)
+        elif name in purged:
+            result = "a cascade will lag, and take the capacity that the application needs"
+            _check_writes(description, LOW_UNITS, result, findings)
 
 
 def check_state_capacity(app: App, description: Description, findings: Findings) -> None:

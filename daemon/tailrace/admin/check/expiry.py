@@ -15,11 +15,11 @@ from tailrace.dynamo.errors import ServiceError
 from tailrace.dynamo.tables import ttl_attribute
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.members import Follows
-from tailrace.plan.projections import ViewPlan
+from tailrace.plan.projections import CascadePlan, ViewPlan
 
 
 async def check_expiry(app: App, existing_tables: Collection[str], findings: Findings) -> None:
-    """Reports TTL that would delete sources unseen, delete a view's rows, or leave its expired ones."""
+    """Reports TTL that would delete sources unseen or a view's rows, set off a cascade, or is missing."""
     views = [view for view in app.projections if isinstance(view, ViewPlan)]
     for table in tables_used(app.plan, app.projections, app.only):
         if table.name not in existing_tables:
@@ -27,7 +27,8 @@ async def check_expiry(app: App, existing_tables: Collection[str], findings: Fin
         # Were TTL on, the outbox and the client's members would be wrong for certain.
         must_be_off = _uses_outbox(app, table) or any(_parts_that_miss_expiry(view, table) for view in views)
         views_in_table = [view for view in views if view.table.name == table.name]
-        if not must_be_off and not views_in_table:
+        cascades = _cascades_set_off_by_ttl(app, table)
+        if not (must_be_off or views_in_table or cascades):
             continue
         try:
             attribute = await ttl_attribute(app.dynamo, table.name)
@@ -35,16 +36,34 @@ async def check_expiry(app: App, existing_tables: Collection[str], findings: Fin
             if must_be_off:
                 findings.add_problem(str(error))
             else:
-                findings.add_warning(f"the views were not held against TTL: {error}")
+                findings.add_warning(
+                    f"the {'views' if views_in_table else 'cascades'} were not held against TTL: {error}"
+                )
             continue
         for problem in ttl_problems(app.plan, views, table, attribute):
             findings.add_problem(problem)
         if attribute is None:
             continue
         _check_expiring_sources(app, table, views, attribute, findings)
+        for cascade in cascades:
+            _warn_of_expiring_parents(cascade, attribute, findings)
         for view in views_in_table:
             if not (view.expiry and view.expiry.attribute == attribute):
                 _check_expiring_rows(view, attribute, findings)
+
+
+def _cascades_set_off_by_ttl(app: App, table: TablePlan) -> list[CascadePlan]:
+    cascades = [cascade for cascade in app.projections if isinstance(cascade, CascadePlan)]
+    return [cascade for cascade in cascades if cascade.parent.table == table and not cascade.ignore_ttl]
+
+
+def _warn_of_expiring_parents(cascade: CascadePlan, attribute: str, findings: Findings) -> None:
+    verb = "clears" if cascade.cleared else "deletes"
+    findings.add_warning(
+        f"table {cascade.parent.table.name} has TTL on {attribute}, so when a {cascade.parent.name} expires, "
+        f"{cascade.name} {verb} its {cascade.child.name} items too; if that is not meant, or none ever "
+        "expires, give the cascade ignore_ttl=True"
+    )
 
 
 def _uses_outbox(app: App, table: TablePlan) -> bool:

@@ -1,16 +1,18 @@
 """Sampled items that stand at a view's keys, but that this deployment did not write."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from tailrace.admin.check.findings import Findings
 from tailrace.admin.check.state import awaits_build
+from tailrace.admin.check.view_rows import RENAME_MEMBER
 from tailrace.admin.wording import counted
 from tailrace.backfill.refusals.ownership import takes_new_ground
 from tailrace.operators.catalog import Operators
 from tailrace.operators.comparison import Row, no_values
+from tailrace.operators.lookup.derive import COPIES
 from tailrace.plan.projections import Projection, ViewPlan
 from tailrace.plan.values import Key
 from tailrace.state.fleet import Fleet
@@ -26,6 +28,7 @@ class Ownership:
         self._operators = operators
         self._foreign: Counter[str] = Counter()  # items that tailrace did not write for the view
         self._lost: Counter[str] = Counter()  # rows that came from another state table
+        self._taken_over: defaultdict[str, set[str]] = defaultdict(set)  # what its lookups would overwrite
 
     async def add(self, table: str, key: Key, raw: msgspec.Raw) -> None:
         for view in self._views:
@@ -48,6 +51,8 @@ class Ownership:
                 origin = output.locator.origin(row)
                 if origin and not (output.has_expired and await output.has_expired(row)):
                     origins.add(origin)
+                    if output.name == COPIES:
+                        self._taken_over[view.name].update(found.item.keys() & view.looked_up)
         return origins
 
     def report(self, fleet: Fleet, findings: Findings) -> None:
@@ -73,6 +78,13 @@ class Ownership:
         )
 
     def _describe_foreign(self, view: ViewPlan, consequence: str) -> str:
+        if attributes := sorted(self._taken_over[view.name]):
+            return (
+                f"in table {view.table.name}, something else wrote {', '.join(attributes)} on "
+                f"{counted(self._foreign[view.name], 'sampled item')} of {view.rows.name}, where a lookup "
+                f"would take over, and {consequence}; {RENAME_MEMBER}, or stop their writer and then take "
+                f"them over with `tailrace rebuild {view.name} --adopt`"
+            )
         return (
             f"in table {view.table.name}, {counted(self._foreign[view.name], 'sampled item')} at the keys of "
             f"{view.name} came from something else, and {consequence}; change its keys, or stop their writer "

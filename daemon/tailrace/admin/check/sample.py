@@ -9,10 +9,12 @@ import msgspec
 
 from tailrace.admin.check.attributes import MissingAttributes
 from tailrace.admin.check.census import Census
+from tailrace.admin.check.clearing import ClearedIndexes
 from tailrace.admin.check.dead_letters import DeadLetters
 from tailrace.admin.check.findings import Findings, SampleCounts
 from tailrace.admin.check.keys import KeySpelling
 from tailrace.admin.check.ownership import Ownership
+from tailrace.admin.check.parents import MissingParents
 from tailrace.admin.check.tables import Description
 from tailrace.admin.table_roles import tables_sampled, tables_used
 from tailrace.app import App
@@ -69,7 +71,7 @@ async def check_sample(
     assumed_fleet = fleet or Fleet()
     operators = _open_operators(app, tables, assumed_fleet)
     ownership = Ownership(app.projections, operators)
-    sources = _SourceChecks(app, operators, ownership)
+    sources = _SourceChecks(app, tables, operators, ownership)
     read = tables_sampled(app.plan, app.projections, app.only)
     read_every_item = True
     for table in tables_used(app.plan, app.projections, app.only):
@@ -119,13 +121,21 @@ def _with_real_indexes(projection: Projection, tables: Mapping[str, Description]
 class _SourceChecks:
     """Every check of items, run on the samples of the tables that are read."""
 
-    def __init__(self, app: App, operators: Mapping[str, Operators], ownership: Ownership) -> None:
+    def __init__(
+        self,
+        app: App,
+        tables: Mapping[str, Description],
+        operators: Mapping[str, Operators],
+        ownership: Ownership,
+    ) -> None:
         self._app = app
         self._ownership = ownership
-        self._censuses: list[Census] = []
+        self._censuses: dict[TablePlan, Census] = {}
         self._dead_letters = DeadLetters(app.projections, operators)
         self._attributes = MissingAttributes(app.projections)
         self._keys = KeySpelling(app.projections)
+        self._parents = MissingParents(app.projections)
+        self._cleared = ClearedIndexes(app.projections, tables)
 
     async def add(self, table: TablePlan, scan: _SampleScan) -> None:
         census = Census(self._app.plan, table, self._app.projections)
@@ -138,19 +148,23 @@ class _SourceChecks:
             for image in match.images:
                 self._attributes.add(image)
                 self._keys.add(image)
-        self._censuses.append(census)
+                self._parents.add(image)
+                self._cleared.add(image)
+        self._censuses[table] = census
 
     async def report(self, fleet: Fleet, findings: Findings) -> None:
         if not self._censuses:
             return
-        tables = [census.counts for census in self._censuses]
+        tables = [census.counts for census in self._censuses.values()]
         findings.sample = SampleCounts(tables, list(self._dead_letters.counts.values()))
-        for census in self._censuses:
+        for census in self._censuses.values():
             census.report(findings)
         self._dead_letters.report(fleet, findings)
         self._attributes.report(findings)
         self._keys.report(findings)
+        self._cleared.report(findings)
         await self._keys.report_missed_owners(self._app.dynamo, findings)
+        await self._parents.report(self._app.dynamo, self._censuses, findings)
 
 
 def _as_json(item: Item) -> msgspec.Raw:
