@@ -21,7 +21,7 @@ from tailrace.operators.mutation.rows import client_keeps
 from tailrace.plan.projections import Plan, Projection
 from tailrace.state.fleet import read_fleet
 from tailrace.state.leases import BuildProgress
-from tailrace.state.table import NoStateTable, StateTable, state_schema
+from tailrace.state.table import NoStateTable, StateTable, find_state, require_unused, state_schema
 
 _BUILD_ATTEMPTS = 3
 
@@ -51,11 +51,15 @@ class Command:
         """Returns the selected projections. A disabled one counts only if it was named."""
         projections = self.app.projections
         try:
-            fleet = await read_fleet(await self.app.state())
+            # Opening an empty state table would write its epoch, which a dry run must not.
+            table = await find_state(self.app.dynamo, self.app.state_table_name)
         except NoStateTable:
             return projections
-        if self.app.only:
+        if table is None:
+            await require_unused(self.app.dynamo, self.app.state_table_name)
+        if table is None or self.app.only:
             return projections
+        fleet = await read_fleet(table)
         return [projection for projection in projections if not fleet.state(projection.name).disabled]
 
     async def rebuild(self, projections: Sequence[Projection]) -> Outcomes:
