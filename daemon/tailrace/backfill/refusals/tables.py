@@ -7,7 +7,7 @@ from tailrace.app import App
 from tailrace.dynamo.errors import ServiceError
 from tailrace.dynamo.tables import describe_table
 from tailrace.errors import UsageError
-from tailrace.plan.projections import Projection, ViewPlan
+from tailrace.plan.projections import CascadePlan, Projection, ViewPlan
 
 _NAMED_PROJECTIONS = 3
 
@@ -31,6 +31,11 @@ def transaction_refusals(app: App) -> dict[str, str]:
     causes: dict[str, list[str]] = {}
     for table, views in with_rows.items():
         causes[table] = [f"the rows of {_named(views)} need them, so give each a `table=` of one Region"]
+    for cascade in app.projections:
+        for end in cascade.tables if isinstance(cascade, CascadePlan) else ():
+            causes.setdefault(end.name, []).append(
+                f"the cascade {cascade.name} needs them, so keep its parent and child in tables of one Region"
+            )
     for table, readers in through_client.items():
         causes.setdefault(table, []).append(
             f"the client needs them for {_named(readers)}, so use stream mode and Streams"
