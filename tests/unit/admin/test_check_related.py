@@ -1,5 +1,7 @@
 """What `check`, offline and live, and `init` make of joins, lookups and cascades."""
 
+import json
+
 import anyio
 import pytest
 
@@ -267,3 +269,20 @@ async def test_a_child_s_table_with_little_write_capacity_is_a_warning():
 
     (warning,) = (await check(world)).warnings
     assert warning.startswith("table likes has a low write capacity")
+
+
+@pytest.mark.parametrize(("table", "cascade"), [("users", "user_posts"), ("likes", "post_likes")])
+@virtual
+async def test_a_cascade_needs_transactions_on_its_parent_s_table_and_its_child_s(table, cascade):
+    world = World(chirp)
+
+    async def strongly_consistent(name, operation, body):
+        if operation != "DescribeTable" or json.loads(body)["TableName"] != table:
+            return None
+        reply = world.store.handle(operation, body)
+        description = json.loads(reply.body)["Table"] | {"MultiRegionConsistency": "STRONG"}
+        return reply._replace(body=json.dumps({"Table": description}).encode())
+
+    world.intercept = strongly_consistent
+    (problem,) = (await check(world)).problems
+    assert f"takes no transactions; the cascade {cascade} needs them" in problem

@@ -116,6 +116,7 @@ async def test_a_large_table_is_not_scanned_for_a_cascade_that_has_seen_no_remov
     monkeypatch.setattr(sample, "_SEGMENT_ITEMS", 1)
     world = World(library(tmp_path, CASCADE))
     world.put(*map(book, range(100)))
+    assert await world.catch_up()
     world.store.meter.reset()
 
     assert "would delete 0 rows" in describe_estimate(await dry_run(world))

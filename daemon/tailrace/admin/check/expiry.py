@@ -36,9 +36,8 @@ async def check_expiry(app: App, existing_tables: Collection[str], findings: Fin
             if must_be_off:
                 findings.add_problem(str(error))
             else:
-                findings.add_warning(
-                    f"the {'views' if views_in_table else 'cascades'} were not held against TTL: {error}"
-                )
+                unchecked = "views" if views_in_table else "cascades"
+                findings.add_warning(f"the {unchecked} were not held against TTL: {error}")
             continue
         for problem in ttl_problems(app.plan, views, table, attribute):
             findings.add_problem(problem)

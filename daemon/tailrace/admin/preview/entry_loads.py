@@ -107,5 +107,5 @@ def cascade_load(cascade: CascadePlan, context: OperatorContext, samples: Sample
 
 def _images(entity: EntityPlan, sample: Sample) -> Iterator[Image]:
     for key, item in sample:
-        if image := usable(image_of(entity, key, item)):
+        if (image := usable(image_of(entity, key, item))) is not None:
             yield image
