@@ -40,6 +40,23 @@ tests:
               runbook_url: docs/runbook.md#tailracenearingtrim
       - {alertname: TailraceStalled, eval_time: 36m}
 
+  - name: a long fan-out is no stall for as long as it moves
+    interval: 1m
+    input_series:
+      - {series: 'tailrace_lag_seconds{job="j", projection="p", table="t", shard="s"}', values: 0+60x45}
+      - {series: 'tailrace_checkpoint_position{job="j", projection="p", table="t", shard="s"}', values: 5x45}
+      - {series: 'tailrace_fan_outs{job="j", projection="p"}', values: 1x45}
+      - {series: 'tailrace_fan_out_entries_total{job="j", projection="p"}', values: 0+100x25 2500x20}
+    alert_rule_test:
+      - {alertname: TailraceStalled, eval_time: 25m}
+      - alertname: TailraceStalled
+        eval_time: 42m
+        exp_alerts:
+          - exp_labels: {job: j, projection: p, table: t, shard: s, severity: critical}
+            exp_annotations:
+              summary: p is behind on s of t, and its checkpoint stands still
+              runbook_url: docs/runbook.md#tailracestalled
+
   - name: a checkpoint that stands still is a stall, unless the projection is paused
     interval: 1m
     input_series:

@@ -24,6 +24,8 @@ groups:
         expr: |
           max by (namespace, job, projection, table, shard) (tailrace_lag_seconds{shard!=""}) > 600
           unless on (namespace, job, projection, table, shard) changes(tailrace_checkpoint_position[10m]) > 0
+          unless on (namespace, job, projection)
+            (min_over_time(tailrace_fan_outs[10m]) > 0 and increase(tailrace_fan_out_entries_total[10m]) > 0)
           unless on (namespace, job, projection) tailrace_paused == 1
         for: 5m
         labels:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from tailrace import backoff
+from tailrace.admin.verify.orphans import Orphans
 from tailrace.admin.verify.verdict import Verdict
 from tailrace.admin.verify.verification import Verification
 from tailrace.app import App
@@ -39,6 +40,7 @@ class Command:
     reset: bool = False
     progress: BuildProgress = field(default_factory=lambda: BuildProgress(()))
     name: str = field(default_factory=lambda: f"command-{backoff.token()}")  # in its heartbeat
+    orphans: Orphans | None = None  # where a verify keeps those that it finds
 
     @property
     def options(self) -> BuildOptions:
@@ -107,7 +109,7 @@ class Command:
         fail_alone = len({projection.tables for projection in projections}) > 1
         for group in scan_groups(projections):
             try:
-                verdicts += await Verification(self.app, group, self.progress).run()
+                verdicts += await Verification(self.app, group, self.progress, orphans=self.orphans).run()
             except SetupError as error:
                 if not fail_alone:
                     raise

@@ -5,8 +5,13 @@ from itertools import chain
 
 import anyio
 
+from tailrace.dynamo import reads
+from tailrace.plan.values import Item, Key
 from tailrace.state.checkpoints import read_checkpoints
+from tailrace.state.cursors import CURSORS
+from tailrace.state.entry_keys import cursor_key
 from tailrace.state.fleet import Fleet, read_fleet
+from tailrace.state.keys import lane_key
 from tailrace.state.leases import Heartbeat
 from tailrace.state.projection_state import Progress, ProjectionState
 from tailrace.state.table import StateTable
@@ -49,9 +54,12 @@ def _are_held_up(names: set[str], beat: Heartbeat) -> bool:
     return all(trouble.slow or trouble.retrying_seconds for trouble in troubles)
 
 
-async def wait_for_lanes(table: StateTable, state: ProjectionState, goal: Progress) -> bool:
+async def wait_for_lanes(
+    table: StateTable, state: ProjectionState, goal: Progress, has_cursors: bool = False
+) -> bool:
     """Waits for the lanes to reach the goal. Returns False once no worker runs them, or they stand still."""
     last_behind = None
+    last_cursors = None
     moved_at = monotonic()
     while True:
         lanes = await read_checkpoints(table, state)
@@ -66,9 +74,23 @@ async def wait_for_lanes(table: StateTable, state: ProjectionState, goal: Progre
         if behind != last_behind:
             last_behind = behind
             moved_at = monotonic()
+        if has_cursors and monotonic() - moved_at > _STUCK_SECONDS:
+            # A long fan-out holds its lane's checkpoint still, and moves only a cursor.
+            cursors = await _read_cursors(table, state, behind)
+            if cursors != last_cursors:
+                last_cursors = cursors
+                moved_at = monotonic()
         if not _is_worked_on(latest, fleet) or monotonic() - moved_at > _STUCK_SECONDS:
             return False
         await anyio.sleep(_POLL_SECONDS)
+
+
+async def _read_cursors(
+    table: StateTable, state: ProjectionState, shards: Collection[int]
+) -> dict[Key, Item]:
+    lanes = [lane_key(state.name, state.generation, table.epoch, shard) for shard in shards]
+    keys = [cursor_key(lane, number) for lane in lanes for number in range(CURSORS)]
+    return await reads.get_many(table.dynamo, table.schema, keys)
 
 
 def _shards_behind(state: ProjectionState, reached: dict[int, int], goal: Progress) -> list[int]:

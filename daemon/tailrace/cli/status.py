@@ -6,6 +6,7 @@ from contextlib import suppress
 import click
 import msgspec
 
+from tailrace.admin.status.fan_outs import describe_fan_outs
 from tailrace.admin.status.reading import read_status, watch_status
 from tailrace.admin.status.report import ProjectionStatus, Status
 from tailrace.admin.wording import counted, describe_progress, short_duration
@@ -98,6 +99,8 @@ def _notes(projections: list[ProjectionStatus]) -> list[str]:
             reasons.append(f"{projection.name}: {projection.reason}")
         if projection.slow:
             reasons.append(f"{projection.name} is slow: {projection.slow}")
+        if projection.fan_outs_under_way:
+            notes.append(f"{projection.name}: {describe_fan_outs(projection)}")
         if projection.note:
             notes.append(f"{projection.name}: {projection.note}")
         if projection.holds_outbox:

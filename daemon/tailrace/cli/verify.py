@@ -1,13 +1,15 @@
 """`tailrace verify`: whether derived data equals its definition, and the rows that differ."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from typing import NamedTuple
 
 import click
 
 from tailrace.admin.verify.by_key.operations import verify_selection
 from tailrace.admin.verify.by_key.selection import Selection, describe_key_fields, parse_selection
 from tailrace.admin.verify.operations import all_is_right, repair_drift, repair_obstacles, verify_projections
+from tailrace.admin.verify.orphans import OrphanOutcome, kept_orphans
 from tailrace.admin.verify.verdict import SHOWN_DIFFERENCES, Problem, Verdict
 from tailrace.admin.wording import counted
 from tailrace.app import select_projections
@@ -17,14 +19,24 @@ from tailrace.cli.progress import show_progress
 from tailrace.cli.rebuild import IF_REBUILD_IS_INTERRUPTED, outcome_lines
 from tailrace.cli.terminal import as_json, say
 from tailrace.cli.verify_key import listing_document, listing_lines, title
+from tailrace.cli.verify_orphans import deletion_lines, orphan_lines, orphans_document
 from tailrace.errors import SetupError, UsageError
 from tailrace.operators.comparison import Difference
-from tailrace.plan.projections import ViewPlan
+from tailrace.plan.projections import Plan, ProjectorPlan
 from tailrace.plan.values import Values
 from tailrace.runtime.hosting.garbage import relax_garbage_collector
 from tailrace.state.leases import BuildProgress
 
 _PRINTED_DIFFERENCES = 50
+
+
+class _Asked(NamedTuple):
+    """The command's flags."""
+
+    repair: bool
+    adopt: bool
+    delete_orphans: bool
+    json: bool
 
 
 @click.command()
@@ -38,6 +50,11 @@ _PRINTED_DIFFERENCES = 50
 )
 @click.option("--repair", is_flag=True, help="Make right what differs, and exit 0 if that succeeds.")
 @click.option("--adopt", is_flag=True, help="With --repair: take over rows that something else wrote.")
+@click.option(
+    "--delete-orphans",
+    is_flag=True,
+    help="With --repair: delete for good the children that a cascade's verify finds with no parent.",
+)
 @click.option("--json", "json", is_flag=True, help="Print one JSON object.")
 @with_invocation
 def verify(
@@ -46,19 +63,23 @@ def verify(
     keys: tuple[str, ...],
     repair: bool,
     adopt: bool,
+    delete_orphans: bool,
     json: bool,
 ) -> None:
     """Compare derived data with its definition. Exit 1 if rows differ."""
     if adopt and not repair:
         raise click.UsageError("--adopt goes with --repair; a plain verify changes nothing")
+    if delete_orphans and not repair:
+        raise click.UsageError("--delete-orphans goes with --repair; a plain verify lists the orphans")
+    asked = _Asked(repair, adopt, delete_orphans, json)
     invocation.require_sinks(names)
     relax_garbage_collector()
     if keys:
         selection = _selection(invocation, names, keys)
-        ok = run_to_end(_verify_selection(invocation, selection, repair=repair, adopt=adopt, json=json))
+        ok = run_to_end(_verify_selection(invocation, selection, asked))
     else:
         advice = IF_REBUILD_IS_INTERRUPTED if repair else IF_INTERRUPTED
-        ok = run_to_end(_verify(invocation, names, repair=repair, adopt=adopt, json=json), advice)
+        ok = run_to_end(_verify(invocation, names, asked), advice)
     if not ok:
         raise SystemExit(1)
 
@@ -73,74 +94,87 @@ def _selection(invocation: Invocation, names: tuple[str, ...], keys: tuple[str, 
     return parse_selection(projections[0], keys)
 
 
-async def _verify_selection(
-    invocation: Invocation, selection: Selection, *, repair: bool, adopt: bool, json: bool
-) -> bool:
+async def _verify_selection(invocation: Invocation, selection: Selection, asked: _Asked) -> bool:
     """Does for some rows what `_verify` does for all."""
     name = selection.projection.name
     flood_rows = invocation.settings.flood_rows
     progress = BuildProgress(())
     async with invocation.opened_patiently([name]) as app:
-        async with show_progress(progress):
-            report = await verify_selection(app, selection, repair=repair, adopt=adopt, progress=progress)
+        with kept_orphans(app, wanted=asked.delete_orphans) as orphans:
+            async with show_progress(progress):
+                report = await verify_selection(
+                    app, selection, repair=asked.repair, adopt=asked.adopt, progress=progress, orphans=orphans
+                )
+            deletions = await orphans.delete() if orphans else {}
         verdict = report.verdict
         ok = all_is_right(app, [verdict], repairs={} if report.repaired else None, named=[name])
+        ok = ok and _all_deleted(deletions)
 
-    if json:
-        document = {**_json_document(verdict, {}, flood_rows), **listing_document(report)}
+    if asked.json:
+        document = {**_json_document(verdict, {}, deletions, flood_rows), **listing_document(report)}
         say(as_json({"ok": ok, "projections": [document]}))
         return ok
     lines = _verdict_lines(replace(verdict, projection=title(report)), verdict.problem(flood_rows))
     if report.is_empty:
         lines[0] = f"{title(report)}: no row and no source item has this key"
-    say(*lines, *listing_lines(report))
+    say(*lines, *orphan_lines(app.plan, name, verdict), *listing_lines(report))
     if report.repaired:
         say("", f"{title(report)}: repaired")
     elif report.repair_error:
         say("", f"{title(report)}: not repaired: {report.repair_error}")
     elif verdict.drift:
         way_out = "with --repair, this changes only these rows"
-        if not isinstance(report.selection.projection, ViewPlan):
+        if isinstance(report.selection.projection, ProjectorPlan):
             way_out = f"`tailrace verify {name} --repair` rebuilds all of it"
         say("", f"drift in {counted(verdict.drift, 'row')}; {way_out}")
+    if asked.delete_orphans:
+        say("", *deletion_lines(app.plan, deletions))
     return ok
 
 
-async def _verify(
-    invocation: Invocation, names: tuple[str, ...], *, repair: bool, adopt: bool, json: bool
-) -> bool:
+async def _verify(invocation: Invocation, names: tuple[str, ...], asked: _Asked) -> bool:
     """Verifies, repairs if asked, and prints. Returns whether all is right."""
     flood_rows = invocation.settings.flood_rows
     progress = BuildProgress(())
     repairs = None
     obstacles = []
     async with invocation.opened_patiently(names) as app:
-        async with show_progress(progress):
-            verdicts = await verify_projections(app, progress)
-        if not json:
-            _print_verdicts(verdicts, flood_rows)
-        if repair:
+        with kept_orphans(app, wanted=asked.delete_orphans) as orphans:
             async with show_progress(progress):
-                repairs = await repair_drift(app, verdicts, adopt=adopt, progress=progress)
-        else:
-            obstacles = await repair_obstacles(app, verdicts)
-        ok = all_is_right(app, verdicts, repairs=repairs, named=names)
+                verdicts = await verify_projections(app, progress, orphans)
+            if not asked.json:
+                _print_verdicts(app.plan, verdicts, flood_rows)
+            if asked.repair:
+                async with show_progress(progress):
+                    repairs = await repair_drift(app, verdicts, adopt=asked.adopt, progress=progress)
+            else:
+                obstacles = await repair_obstacles(app, verdicts)
+            deletions = await orphans.delete() if orphans else {}
+        ok = all_is_right(app, verdicts, repairs=repairs, named=names) and _all_deleted(deletions)
 
-    if json:
-        documents = [_json_document(verdict, repairs or {}, flood_rows) for verdict in verdicts]
+    if asked.json:
+        documents = [_json_document(verdict, repairs or {}, deletions, flood_rows) for verdict in verdicts]
         say(as_json({"ok": ok, "projections": documents}))
-    elif repairs:
+        return ok
+    if repairs:
         say("", *outcome_lines(repairs, "repaired"))
     else:
         _print_drift(verdicts, obstacles)
+    if asked.delete_orphans:
+        say("", *deletion_lines(app.plan, deletions))
     return ok
 
 
-def _print_verdicts(verdicts: Sequence[Verdict], flood_rows: int) -> None:
+def _all_deleted(deletions: Mapping[str, OrphanOutcome]) -> bool:
+    return not any(outcome.error for outcome in deletions.values())
+
+
+def _print_verdicts(plan: Plan, verdicts: Sequence[Verdict], flood_rows: int) -> None:
     if not verdicts:
         say("nothing to verify: every projection is disabled or off")
     for verdict in verdicts:
-        say(*_verdict_lines(verdict, verdict.problem(flood_rows)))
+        lines = _verdict_lines(verdict, verdict.problem(flood_rows))
+        say(*lines, *orphan_lines(plan, verdict.projection, verdict))
 
 
 def _print_drift(verdicts: Sequence[Verdict], obstacles: list[SetupError]) -> None:
@@ -189,7 +223,7 @@ def _summary(verdict: Verdict, problem: Problem | None) -> str:
         return "incomplete"
     if verdict.not_compared:
         return "no drift in what was compared"
-    return "exact"
+    return "no drift" if verdict.orphans else "exact"
 
 
 def _describe_problem(verdict: Verdict, problem: Problem) -> str:
@@ -220,7 +254,9 @@ def _difference_lines(difference: Difference) -> list[str]:
     return lines
 
 
-def _json_document(verdict: Verdict, repairs: Outcomes, flood_rows: int) -> Values:
+def _json_document(
+    verdict: Verdict, repairs: Outcomes, deletions: Mapping[str, OrphanOutcome], flood_rows: int
+) -> Values:
     problem_text = ""
     if problem := verdict.problem(flood_rows):
         problem_text = _describe_problem(verdict, problem)
@@ -240,4 +276,5 @@ def _json_document(verdict: Verdict, repairs: Outcomes, flood_rows: int) -> Valu
         "note": verdict.note,
         "repaired": verdict.projection in repairs and not repair_error,
         "repair_error": str(repair_error or ""),
+        **orphans_document(verdict, deletions.get(verdict.projection)),
     }

@@ -5,7 +5,7 @@ from tailrace.admin.verify.by_key.routes import Route
 from tailrace.admin.verify.by_key.staging import only_document
 from tailrace.admin.wording import counted
 from tailrace.cli.terminal import as_json
-from tailrace.plan.projections import ViewPlan
+from tailrace.plan.projections import ProjectorPlan
 from tailrace.plan.values import Values
 
 _PRINTED_ROWS = 50
@@ -59,7 +59,7 @@ def listing_document(report: KeyReport) -> Values:
 
 def _reads(report: KeyReport) -> list[Values]:
     reads = [_read(route) for route in report.routes]
-    if not isinstance(report.selection.projection, ViewPlan):
+    if isinstance(report.selection.projection, ProjectorPlan):
         by, why = "id", ""
         if not only_document(report.selection):
             by, why = "listing", "a sink finds documents only by their whole id"

@@ -6,6 +6,7 @@ from tailrace.engine.lane import Lane
 from tailrace.engine.projection import Counters
 from tailrace.engine.worker_context import WorkerContext
 from tailrace.errors import SetupError
+from tailrace.operators.activity import Activity
 from tailrace.plan.projections import Projection
 from tailrace.runtime.coordinator import Coordinator
 from tailrace.sources.log_ids import table_in
@@ -55,7 +56,9 @@ class Reporter:
         name = projection.name
         coordinator = self._coordinator
         fleet = coordinator.fleet
-        report = _counters_report(projection, self._counters[name], coordinator.pause_of(name))
+        report = _counters_report(
+            projection, self._counters[name], self._app.activity[name], coordinator.pause_of(name)
+        )
         shared_usage = self._table.dynamo.usage  # reading the log serves all projections
         report.errors["transient"] += shared_usage.retries
         report.lanes = [_lane_report(lane) for lane in coordinator.assigned.lanes(name)]
@@ -124,10 +127,10 @@ class Reporter:
 
 
 def report_without_state(
-    projection: Projection, counters: Counters, pause: SetupError | None, seconds: float
+    projection: Projection, counters: Counters, activity: Activity, pause: SetupError | None, seconds: float
 ) -> ProjectionReport:
     """Returns a projection's report for a worker that has had no state table for so many seconds."""
-    report = _counters_report(projection, counters, pause)
+    report = _counters_report(projection, counters, activity, pause)
     if pause:
         report.unserved = [_shard_report(_WHOLE_LOG, seconds)]
     return report
@@ -138,7 +141,7 @@ def blank_report(projection: Projection, paused: str = "") -> ProjectionReport:
 
 
 def _counters_report(
-    projection: Projection, counters: Counters, pause: SetupError | None
+    projection: Projection, counters: Counters, activity: Activity, pause: SetupError | None
 ) -> ProjectionReport:
     usage = counters.usage
     report = blank_report(projection, paused=str(pause or ""))
@@ -150,6 +153,10 @@ def _counters_report(
     }
     report.read_units = usage.read_units
     report.write_units = usage.write_units
+    report.fanned_out = activity.fanned_out
+    report.fan_outs = len(activity.fan_outs)
+    report.children_deleted = activity.children_deleted
+    report.children_cleared = activity.children_cleared
     return report
 
 

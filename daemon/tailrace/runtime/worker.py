@@ -179,7 +179,8 @@ class Worker:
             return self._reporter.report(projection)
         counters = self._context.counters[projection.name]
         seconds = monotonic() - max(self._last_round_at, self._started_at)
-        return report_without_state(projection, counters, self._problem, seconds)
+        activity = self._app.activity[projection.name]
+        return report_without_state(projection, counters, activity, self._problem, seconds)
 
     def _add_mutation_problems(self, reports: list[ProjectionReport]) -> None:
         """Shows each view whose mutation members are not built as paused, whether or not it has lanes."""

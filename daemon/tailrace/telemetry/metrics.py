@@ -33,6 +33,13 @@ _SUMMED: dict[str, tuple[str, Callable[[ProjectionReport], float]]] = {
     ),
     "read_units_total": ("DynamoDB read units consumed", lambda report: report.read_units),
     "shards_owned": ("Shards that this worker reads for the projection", lambda report: len(report.lanes)),
+    "fan_outs": ("Fan-outs under way that have outlasted their first page", lambda report: report.fan_outs),
+    "fan_out_entries_total": ("Entries that fan-outs have passed", lambda report: report.fanned_out),
+    "cascade_deletes_total": ("Items that a cascade has deleted", lambda report: report.children_deleted),
+    "cascade_clears_total": (
+        "Items whose reference a cascade has cleared",
+        lambda report: report.children_cleared,
+    ),
 }
 # Of these, the greatest over a container's processes is shown.
 _GREATEST: dict[str, tuple[str, Callable[[ProjectionReport], float]]] = {

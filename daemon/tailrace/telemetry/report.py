@@ -27,6 +27,10 @@ class ProjectionReport(msgspec.Struct):
     errors: dict[str, int] = {}
     read_units: float = 0
     write_units: float = 0
+    fanned_out: int = 0
+    fan_outs: int = 0  # under way
+    children_deleted: int = 0
+    children_cleared: int = 0
     rebuild_progress: float = 0
     # The rest is the same on every worker.
     rebuilding: bool = False

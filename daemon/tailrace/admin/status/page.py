@@ -8,6 +8,7 @@ from importlib.resources import files
 import anyio
 import jinja2
 
+from tailrace.admin.status.fan_outs import describe_fan_outs
 from tailrace.admin.status.reading import blank_status, read_status
 from tailrace.admin.status.report import Status
 from tailrace.admin.wording import describe_progress, short_duration
@@ -36,7 +37,9 @@ def _load_template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(duration=short_duration, progress=describe_progress, number="{:,}".format)
+    environment.filters.update(
+        duration=short_duration, progress=describe_progress, fan_outs=describe_fan_outs, number="{:,}".format
+    )
     source = files("tailrace.admin.status") / "page.html"
     return environment.from_string(source.read_text("utf-8"))
 

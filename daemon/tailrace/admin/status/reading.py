@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 import anyio
 
 from tailrace.admin.status.deploys import Deploy, deploy_of, named
+from tailrace.admin.status.fan_outs import add_fan_outs
 from tailrace.admin.status.mutation_members import add_mutation_members
 from tailrace.admin.status.outbox import add_outbox_lag
 from tailrace.admin.status.report import ProjectionStatus, RunState, ShardStatus, Status
@@ -136,6 +137,7 @@ async def _read_projection(
     for note in _deploy_notes(app, fleet, projection, deploy):
         status.add_note(note)
     add_troubles(fleet, status)
+    add_fan_outs(fleet, status)
     return status
 
 

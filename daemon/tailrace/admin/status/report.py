@@ -25,6 +25,13 @@ class ShardStatus(msgspec.Struct):
     table: str = ""  # for a bucket of the outbox, all of the projection's, with commas between them
 
 
+class FanOutStatus(msgspec.Struct):
+    """One fan-out under way. How many entries lie ahead of it is not known."""
+
+    worker: str
+    reached: int  # the entries that it has passed, under earlier workers too
+
+
 class ProjectionStatus(msgspec.Struct):
     """The state of one projection, and why it is so."""
 
@@ -46,6 +53,8 @@ class ProjectionStatus(msgspec.Struct):
     build: BuildProgress | None = None
     shards: list[ShardStatus] = []
     tables: list[str] = []  # those that it reads
+    fan_outs_under_way: int = 0
+    fan_outs: list[FanOutStatus] = []  # those of them that have come furthest
 
     def add_note(self, note: str) -> None:
         """Appends to `note`. An empty one adds nothing."""

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from tailrace.admin.verify.audit import Audit
+from tailrace.admin.verify.orphans import Orphans
 from tailrace.admin.verify.verdict import SHOWN_DIFFERENCES, Verdict
 from tailrace.admin.wording import counted
 from tailrace.backfill.multimap import keys_of
@@ -15,10 +16,28 @@ from tailrace.plan.projections import ViewPlan
 from tailrace.rows.owners import misplaced
 
 _PRINTED_COPIES = 3  # a difference is held as values, as JSON, and as the text that is printed
+_ROOM_PER_ORPHANS_ROOM = 4  # an orphan is only two keys
 
 
 class Listing:
-    """Keeps the first differences of each verdict, for as long as there is room for their values."""
+    """Keeps the first differences of each verdict, for as long as there is room for their values.
+
+    Orphans have a list and a part of the room to themselves, so that they crowd out no drift.
+    """
+
+    def __init__(self, room: int, verdicts: int) -> None:
+        self._differences = _Room(room, verdicts)
+        self._orphans = _Room(room // _ROOM_PER_ORPHANS_ROOM, verdicts)
+
+    def add(self, verdict: Verdict, difference: Difference) -> None:
+        if difference.kind == "orphan":
+            self._orphans.add(verdict.projection, verdict.listed_orphans, difference)
+        else:
+            self._differences.add(verdict.projection, verdict.differences, difference)
+
+
+class _Room:
+    """Some bytes, of which each verdict gets no more than its share."""
 
     def __init__(self, room: int, verdicts: int) -> None:
         self._room = room
@@ -26,16 +45,16 @@ class Listing:
         self._weights: Counter[str] = Counter()  # by projection
         self._total = 0
 
-    def add(self, verdict: Verdict, difference: Difference) -> None:
-        has_room = self._total < self._room and self._weights[verdict.projection] < self._share
-        if has_room and len(verdict.differences) < SHOWN_DIFFERENCES:
-            verdict.differences.append(difference)
+    def add(self, projection: str, listed: list[Difference], difference: Difference) -> None:
+        has_room = self._total < self._room and self._weights[projection] < self._share
+        if has_room and len(listed) < SHOWN_DIFFERENCES:
+            listed.append(difference)
             weight = _PRINTED_COPIES * value_weight([difference.key, difference.expected, difference.found])
-            self._weights[verdict.projection] += weight
+            self._weights[projection] += weight
             self._total += weight
 
 
-async def conclude(audit: Audit, verdict: Verdict, listing: Listing) -> None:
+async def conclude(audit: Audit, verdict: Verdict, listing: Listing, orphans: Orphans | None) -> None:
     verdict.rows = audit.rows
     for part, rows in audit.not_compared.items():
         if rows:
@@ -43,10 +62,10 @@ async def conclude(audit: Audit, verdict: Verdict, listing: Listing) -> None:
         else:
             verdict.not_compared.append(f"{part}, if any are missing")
     await _count_sources(audit.staged, verdict)
-    await _count_differences(audit, verdict, listing)
+    await _count_differences(audit, verdict, listing, orphans)
     built = audit.staged.state.phase != "new"
     lanes_drifted = verdict.drift > verdict.client_drift
-    verdict.behind = built and lanes_drifted and not audit.caught_up
+    verdict.behind = built and (lanes_drifted or verdict.orphans > 0) and not audit.caught_up
 
 
 async def _count_sources(staged: StagedProjection, verdict: Verdict) -> None:
@@ -61,8 +80,10 @@ async def _count_sources(staged: StagedProjection, verdict: Verdict) -> None:
             verdict.first_fault = failure.reason
 
 
-async def _count_differences(audit: Audit, verdict: Verdict, listing: Listing) -> None:
-    async for output, _, difference in audit.differences():
+async def _count_differences(
+    audit: Audit, verdict: Verdict, listing: Listing, orphans: Orphans | None
+) -> None:
+    async for output, row, difference in audit.differences():
         if difference.kind == "absent":
             verdict.equal_but_for_absence += 1
             continue
@@ -70,6 +91,8 @@ async def _count_differences(audit: Audit, verdict: Verdict, listing: Listing) -
             verdict.rejected += 1
         elif difference.kind == "orphan":
             verdict.orphans += 1
+            if orphans:
+                await orphans.add(verdict.projection, row)
         else:
             verdict.counts[difference.kind] += 1
         listing.add(verdict, difference)

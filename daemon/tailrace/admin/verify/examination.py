@@ -82,7 +82,10 @@ class Examination:
         reached = self.catch_up.progress
         for audit in suspected:
             if audit.caught_up:
-                audit.caught_up = await wait_for_lanes(self.context.table, audit.staged.state, reached)
+                staged = audit.staged
+                audit.caught_up = await wait_for_lanes(
+                    self.context.table, staged.state, reached, has_cursors=staged.projection.has_entries
+                )
         some_unbuilt = any(audit.staged.state.phase == "new" for audit in suspected)
         if self._saw_traffic and some_unbuilt:
             await anyio.sleep(self.app.settings.settle_seconds)  # for whatever else writes these rows

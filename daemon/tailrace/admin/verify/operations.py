@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from tailrace.admin.commands import Command
 from tailrace.admin.preview.mutation_rows import client_refusals
+from tailrace.admin.verify.orphans import Orphans
 from tailrace.admin.verify.verdict import Verdict
 from tailrace.app import App
 from tailrace.backfill.build import Outcomes
@@ -14,9 +15,11 @@ from tailrace.state.leases import BuildProgress
 from tailrace.state.table import NoStateTable
 
 
-async def verify_projections(app: App, progress: BuildProgress | None = None) -> list[Verdict]:
+async def verify_projections(
+    app: App, progress: BuildProgress | None = None, orphans: Orphans | None = None
+) -> list[Verdict]:
     """Compares the selected projections with their definitions, and updates `progress` on the way."""
-    command = Command(app, progress=progress or BuildProgress(()))
+    command = Command(app, progress=progress or BuildProgress(()), orphans=orphans)
     return await command.verify(await command.chosen())
 
 

@@ -30,6 +30,7 @@ class Verdict:
     first_fault: str = ""  # why one of the invalid ones is so; a misplaced one, if there is any
     rejected: int = 0  # rows that are absent, since their destination refuses them; each is a dead letter
     orphans: int = 0  # of a cascade: children with no parent, which was never seen to be removed
+    listed_orphans: list[Difference] = field(default_factory=list)  # up to as many as `differences`
     equal_but_for_absence: int = 0  # before a first build: rows that lack only what would be 0 or empty
     not_compared: list[str] = field(default_factory=list)  # the parts of rows that were left out
     client_drift: int = 0  # how much of the drift is in what the client keeps

@@ -1,11 +1,12 @@
 """One verify of the projections that share a scan: which can be compared, and whether the result stands."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 from tailrace.admin.verify.audit import Audit
 from tailrace.admin.verify.conclusion import Listing, conclude
 from tailrace.admin.verify.examination import Examination
+from tailrace.admin.verify.orphans import Orphans
 from tailrace.admin.verify.verdict import Verdict
 from tailrace.app import App
 from tailrace.backfill.catch_up import CatchUp, open_catch_up
@@ -42,6 +43,9 @@ class Verification:
     app: App
     projections: Sequence[Projection]
     progress: BuildProgress
+    orphans: Orphans | None = field(default=None, kw_only=True)  # where to keep them, if they are to go
+
+    is_by_key = False
 
     async def run(self) -> list[Verdict]:
         """Returns a verdict on each projection. A void cut or a rebuild makes it start again."""
@@ -68,6 +72,7 @@ class Verification:
 
     async def _attempt(self, table: StateTable) -> list[Verdict]:
         verdicts = {projection.name: Verdict(projection.name) for projection in self.projections}
+        self._forget_orphans(verdicts)
         with open_spill(self.app) as spill:
             audits = await self._open_audits(table, spill, verdicts)
             if not audits:
@@ -78,11 +83,20 @@ class Verification:
                 name = audit.staged.name
                 if not audit.hung:
                     with audit.hanging_alone():
-                        await conclude(audit, verdicts[name], listing)
+                        await conclude(audit, verdicts[name], listing, self.orphans)
+                        if self.orphans:
+                            log = context.logs.id
+                            await self.orphans.judge(audit, verdicts[name], log, by_key=self.is_by_key)
                         await self._after_verdict(context, audit, verdicts[name])
                 if audit.hung:
                     verdicts[name] = Verdict(name, skipped=str(audit.hung), hung=True)
+                    self._forget_orphans([name])
         return list(verdicts.values())
+
+    def _forget_orphans(self, names: Iterable[str]) -> None:
+        if self.orphans:
+            for name in names:
+                self.orphans.forget(name)
 
     async def _open_audits(
         self, table: StateTable, spill: Spill, verdicts: dict[str, Verdict]

@@ -59,3 +59,11 @@ class CascadeDeriver:
     async def parts_behind(self, row: Row) -> list[Input]:
         standing: Standing = await row.only_contribution()
         return [(PARTS, (_CHILD, *row.key)), (PARTS, (_PARENT, *standing.parent))]
+
+
+async def has_any_parent(parts: Parts) -> bool:
+    """Whether the cut holds any item at a parent's key."""
+    async for key in parts.keys_in_order():
+        if key[0] == _PARENT:
+            return True
+    return False

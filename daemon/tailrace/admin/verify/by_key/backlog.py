@@ -10,7 +10,7 @@ from tailrace.backfill.spill import Spill
 from tailrace.dynamo.images import Side, undecoded
 from tailrace.errors import Superseded, TailraceError
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.projections import ViewPlan
+from tailrace.plan.projections import CascadePlan, ViewPlan
 from tailrace.rows.damage import DamageWatch
 from tailrace.rows.layout import RowLayout
 from tailrace.state.checkpoints import read_checkpoints
@@ -36,7 +36,9 @@ class Backlog:
         self.damage = spill.multimap()  # by row: the shard and sequence number of each write by another
 
 
-async def read_backlog(context: ScanContext, staged: StagedSelection, view: ViewPlan) -> Backlog:
+async def read_backlog(
+    context: ScanContext, staged: StagedSelection, view: ViewPlan | CascadePlan
+) -> Backlog:
     table = context.table
     lanes = await read_checkpoints(table, staged.state)
     state = await read_projection(table, view.name)
@@ -46,12 +48,14 @@ async def read_backlog(context: ScanContext, staged: StagedSelection, view: View
     backlog = Backlog(state, Progress(state.floor, state.finished, positions), context.spill)
 
     def entries(shard: int, records: list[LogRecord]) -> Iterator[Entry]:
-        watch = DamageWatch(RowLayout(view, table))
+        watch = None
+        if isinstance(view, ViewPlan) and view.stream_aggregates:
+            watch = DamageWatch(RowLayout(view, table))
         for record in map(undecoded, records):
             for side in Side:
                 for name, rows in staged.operators.contribution(record, side).rows.items():
                     yield from (backlog.changes.entry((name, *key), None) for key in rows)
-            if watch.see(record) and staged.selection.has_key(record.key):
+            if watch and watch.see(record) and staged.selection.has_key(record.key):
                 yield backlog.damage.entry(record.key, (shard, record.sequence))
 
     async def receive(shard: int, records: list[LogRecord]) -> None:

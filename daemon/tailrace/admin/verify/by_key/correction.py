@@ -5,14 +5,16 @@ gives its right value, whatever it has applied. It is written on condition that 
 change that comes later is either applied on top, or makes the write fail. The caller then looks again.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from tailrace.admin.verify.by_key.aggregate_correction import AggregateCorrection
 from tailrace.admin.verify.by_key.backlog import Backlog, NotRepairable, needs_whole_repair, read_backlog
 from tailrace.admin.verify.by_key.examination import SelectionAudit
+from tailrace.admin.verify.by_key.join_correction import child_unchanged, pair_unchanged
 from tailrace.backfill.context import ScanContext
 from tailrace.dynamo import actions
-from tailrace.dynamo.actions import Expression
+from tailrace.dynamo.actions import Action, Expression
 from tailrace.dynamo.codec import encode_key
 from tailrace.dynamo.errors import ConditionFailed, ServiceError
 from tailrace.operators.aggregate.derive import AGGREGATE_ROWS
@@ -22,15 +24,20 @@ from tailrace.operators.aggregate.value_counts import (
     count_in,
     count_item,
 )
+from tailrace.operators.cascade.derive import CHILDREN
 from tailrace.operators.comparison import Row
 from tailrace.operators.copy.derive import COPY_ROWS
+from tailrace.operators.entries.store import ENTRIES, Entry
+from tailrace.operators.lookup.derive import COPIES
+from tailrace.operators.lookup.filling import filled
 from tailrace.operators.protocols import Output
 from tailrace.operators.view_rows import found_item
 from tailrace.plan.definitions import changed_parts
 from tailrace.plan.entities import REVISION, STAMP, TablePlan
-from tailrace.plan.projections import ViewPlan
+from tailrace.plan.projections import CascadePlan, ProjectorPlan, ViewPlan
 from tailrace.plan.values import Item, Key
 from tailrace.rows.expiry import time_on
+from tailrace.rows.layout import RowLayout
 from tailrace.rows.stamps import (
     NO_STAMP,
     ROW_FORMAT,
@@ -64,10 +71,10 @@ async def correct(audit: SelectionAudit, context: ScanContext, adopt: bool) -> s
     return obstacle
 
 
-def _repairable_view(audit: SelectionAudit, log: str) -> ViewPlan:
+def _repairable_view(audit: SelectionAudit, log: str) -> ViewPlan | CascadePlan:
     staged = audit.staged
     view = staged.projection
-    if not isinstance(view, ViewPlan):
+    if isinstance(view, ProjectorPlan):
         if staged.state.running and not audit.caught_up:
             raise NotRepairable(_BEHIND)
         raise needs_whole_repair(view.name, "a sink takes only versions newer than those it has")
@@ -87,9 +94,12 @@ def _repairable_view(audit: SelectionAudit, log: str) -> ViewPlan:
 class _Correction:
     """The writes that follow one audit."""
 
-    def __init__(self, audit: SelectionAudit, view: ViewPlan, backlog: Backlog, adopt: bool) -> None:
+    def __init__(
+        self, audit: SelectionAudit, view: ViewPlan | CascadePlan, backlog: Backlog, adopt: bool
+    ) -> None:
         context = audit.selected.context
         self._view = view
+        self._staged = audit.selected
         self._backlog = backlog
         self._adopt = adopt
         self._caught_up = audit.caught_up
@@ -98,44 +108,63 @@ class _Correction:
         self._fence = Fence(
             while_ready(self._table, self._state), self._state.generation, context.dead_letters
         )
-        if view.stream_aggregates:
+        if isinstance(view, ViewPlan) and view.stream_aggregates:
             self._aggregates = AggregateCorrection(view, context, backlog, self._fence)
 
     async def write(self, output: Output, row: Row) -> None:
         """Leaves a busy copy row to the lanes, which write it whole, and busy bookkeeping for later."""
         if output.loader is None:
             raise needs_whole_repair(self._view.name, "the client keeps some of what differs")
-        is_busy = row.changed_later or (output.name, *row.key) in self._backlog.changes
+        inputs = [(output.name, row.key), *(await output.made_from(row) if output.made_from else ())]
+        is_busy = row.changed_later or any((name, *key) in self._backlog.changes for name, key in inputs)
         if is_busy and not self._caught_up and not output.internal:
             raise NotRepairable(_BEHIND)
-        if output.name == AGGREGATE_ROWS:
-            await self._write_aggregate(row, is_busy)
-        elif output.name == COPY_ROWS and not is_busy:
-            await self._write_copy(row)
-        elif not is_busy:
+        view = self._view
+        if isinstance(view, ViewPlan) and output.name == AGGREGATE_ROWS:
+            await self._write_aggregate(view, row, is_busy)
+        elif is_busy:
+            return
+        elif isinstance(view, ViewPlan) and output.name == COPY_ROWS:
+            await self._write_copy(view, row)
+        elif output.name in (COPIES, CHILDREN):
+            await output.loader.load([row], self._fence)  # which looks at the parent again, as a lane does
+        elif output.name == ENTRIES:
+            await self._write_entry(row)
+        else:
             await self._write_bookkeeping(output, row)
 
-    async def _write_aggregate(self, row: Row, is_busy: bool) -> None:
+    async def _write_aggregate(self, view: ViewPlan, row: Row, is_busy: bool) -> None:
         published = found_item(row)
-        if self._view.storage.holds_watermarks:
+        if view.storage.holds_watermarks:
             self._require_ours(published, stamped=not self._aggregates.as_compared(row).foreign)
-        elif self._view.storage.owns_items:
+        elif view.storage.owns_items:
             self._require_ours(published, stamped=epoch_of(published or {}) is not None)
         if is_busy:
             await self._aggregates.adjust_busy(row)
         else:
             await self._aggregates.replace_quiet(row, self._adopt)
 
-    async def _write_copy(self, row: Row) -> None:
+    async def _write_copy(self, view: ViewPlan, row: Row) -> None:
         found = found_item(row)
         self._require_ours(found, stamped=epoch_of(found or {}) is not None)
         right: Item | None = await row.only_contribution()
-        if right:
+        checks = []
+        if right and view.join:
+            checks = pair_unchanged(self._staged, view, right)  # the row brings its own stamp and revision
+        elif right:
+            (right,) = await filled(RowLayout(view, self._table), self._staged.context, [right])
             # As a restoring, which the lanes know for tailrace's own write, and check against the source.
             restorings = (read_stamp(found or {}) or NO_STAMP).restorings + 1
             revision = revision_of(found or {}) or copy_revision(self._state.generation, version=0)
             right = right | bookkeeping(Stamp(ROW_FORMAT, self._table.epoch, restorings=restorings), revision)
-        await self._replace(self._view.table, row.key, found, right, (STAMP, REVISION))
+        await self._replace(view.table, row.key, found, right, (STAMP, REVISION), checks)
+
+    async def _write_entry(self, row: Row) -> None:
+        entry: Entry = await row.only_contribution()
+        check = child_unchanged(self._view, entry)
+        await self._replace(
+            self._table.schema, row.key, found_item(row), entry.item, tuple(entry.item), [check]
+        )
 
     async def _write_bookkeeping(self, output: Output, row: Row) -> None:
         table = self._table.schema
@@ -153,7 +182,13 @@ class _Correction:
         await self._replace(table, row.key, found, right, tuple({**(found or {}), **(right or {})}))
 
     async def _replace(
-        self, table: TablePlan, key: Key, found: Item | None, right: Item | None, compared: tuple[str, ...]
+        self,
+        table: TablePlan,
+        key: Key,
+        found: Item | None,
+        right: Item | None,
+        compared: tuple[str, ...],
+        checks: Sequence[Action] = (),
     ) -> None:
         unchanged = _as_found(found or {}, (table.key[0].name, *compared))
         if right:
@@ -162,7 +197,7 @@ class _Correction:
             write = actions.delete(table.name, encode_key(table, key), unchanged)
         try:
             with suppress(ConditionFailed):  # the next look finds what has happened
-                await self._table.dynamo.transact([self._fence.guard, write])
+                await self._table.dynamo.transact([self._fence.guard, *checks, write])
         except ServiceError as error:
             if not error.refuses_item:
                 raise

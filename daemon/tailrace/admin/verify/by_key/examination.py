@@ -19,6 +19,7 @@ from tailrace.dynamo.codec import decode_key
 from tailrace.dynamo.parsing import attribute_parser
 from tailrace.dynamo.reads import ScanPage
 from tailrace.operators.comparison import Difference, Row
+from tailrace.operators.entries.store import ENTRIES
 from tailrace.operators.protocols import Output
 from tailrace.operators.view_rows import BEYOND_THE_TABLE
 from tailrace.plan.entities import TablePlan
@@ -78,7 +79,7 @@ class SelectionAudit(Audit):
             recorded = self._recorded[audit.output.name]
             async for key in keys_of(recorded):
                 (difference,) = recorded.get(key)
-                if difference.kind != "rejected":
+                if difference.kind not in ("rejected", "orphan"):
                     yield audit.output, self._with_later_changes(audit, key), difference
 
 
@@ -100,7 +101,16 @@ class SelectionExamination(Examination):
                 await self._read(view.table, partial(self._add_found, view.table))
             if self.context.table.epoch:
                 await self._find_bookkeeping(view)
+        if view.has_entries and self._going_on and self.context.table.epoch:
+            await self._find_entries()
         return cut
+
+    async def _find_entries(self) -> None:
+        """Reads those that the selected rows should have. Only a Scan would find one too many."""
+        output, rows = next(one for one in self.staged.outputs if one[0].name == ENTRIES)
+        assert output.comparer
+        async for keys in chunked(keys_of(rows.expected), _ROWS_AT_ONCE):
+            rows.found.add(await output.comparer.fetch(keys))
 
     async def _take_cut(self) -> Cut:
         """The log gives every item that changed meanwhile, so also those that moved into or out of a row."""

@@ -16,6 +16,7 @@ from tailrace.admin.verify.by_key.routes import Route, routes_for
 from tailrace.admin.verify.by_key.selection import Selection
 from tailrace.admin.verify.by_key.staging import StagedSelection
 from tailrace.admin.verify.examination import Examination
+from tailrace.admin.verify.orphans import Orphans
 from tailrace.admin.verify.verdict import Verdict
 from tailrace.admin.verify.verification import Verification
 from tailrace.app import App
@@ -41,14 +42,17 @@ async def verify_selection(
     repair: bool = False,
     adopt: bool = False,
     progress: BuildProgress | None = None,
+    orphans: Orphans | None = None,
 ) -> KeyReport:
     """Compares the selected rows with their definition. After a repair, it reports them as they had been."""
     progress = progress or BuildProgress(())
 
-    async def look(repairing: bool) -> KeyReport:
+    async def look(repairing: bool, orphans: Orphans | None = None) -> KeyReport:
         for presuming in (True, False):
             routes = routes_for(selection, presuming=presuming)
-            one = _Look(app, [selection.projection], progress, selection, routes, repairing, adopt)
+            one = _Look(
+                app, [selection.projection], progress, selection, routes, repairing, adopt, orphans=orphans
+            )
             (verdict,) = await one.run()
             one.report.verdict = verdict
             one.report.confirmed = not presuming
@@ -63,7 +67,7 @@ async def verify_selection(
         return one.report
 
     async with _heartbeat(app, progress):
-        first = last = await look(repair)
+        first = last = await look(repair, orphans)
         if not repair or not first.verdict.drift:
             return first
         for rounds_left in reversed(range(_REPAIR_ROUNDS)):
@@ -105,6 +109,8 @@ class _Look(Verification):
     adopt: bool
     in_doubt: bool = False
     report: KeyReport = field(init=False)
+
+    is_by_key = True
 
     async def _attempt(self, table: StateTable) -> list[Verdict]:
         self.in_doubt = False

@@ -10,8 +10,9 @@ from tailrace.admin.verify.by_key.selection import Selection
 from tailrace.admin.verify.verdict import Verdict
 from tailrace.backfill.multimap import keys_of
 from tailrace.dynamo.weights import value_weight
+from tailrace.operators.cascade.derive import CHILDREN, Standing
 from tailrace.operators.view_rows import named_key
-from tailrace.plan.projections import ViewPlan
+from tailrace.plan.projections import CascadePlan, ViewPlan
 from tailrace.plan.values import Key, Values
 from tailrace.rows.stamps import visible
 
@@ -29,7 +30,7 @@ class SourceKey(NamedTuple):
 
 @dataclass
 class ListedRow:
-    """One selected row, or a sink's document."""
+    """One selected row, a sink's document, or a cascade's child."""
 
     key: Values
     difference: str  # its kind; empty if there is none
@@ -88,9 +89,7 @@ class RowListing:
                 yield key
 
     async def _row(self, key: Key) -> ListedRow:
-        projection = self._projection
-        name = named_key(projection.table, key) if isinstance(projection, ViewPlan) else {"id": key[0]}
-        row = ListedRow(name, next(iter(self._audit.differing.get(key)), ""), self._found(key))
+        row = ListedRow(self._named(key), next(iter(self._audit.differing.get(key)), ""), self._found(key))
         for output, rows in self._audit.staged.visible_outputs:
             row.expired |= bool(output.has_expired and await output.has_expired(rows.row(key)))
         self._room -= _PRINTED_COPIES * value_weight([row.key, row.found])
@@ -101,6 +100,12 @@ class RowListing:
                 row.more_sources += 1
         return row
 
+    def _named(self, key: Key) -> Values:
+        projection = self._projection
+        if isinstance(projection, CascadePlan):
+            return named_key(projection.child.table, key)
+        return named_key(projection.table, key) if isinstance(projection, ViewPlan) else {"id": key[0]}
+
     def _source(self, declared: str, key: Key) -> SourceKey:
         table = self._tables[declared]
         source = SourceKey(table.name, named_key(table, key))
@@ -110,6 +115,10 @@ class RowListing:
     def _found(self, key: Key) -> Values | None:
         """Returns what readers see of a row, as of the last look at it."""
         audit = self._audit
+        if isinstance(self._projection, CascadePlan):
+            child: Standing = audit.staged.rows[CHILDREN].expected.get(key)[-1]
+            parent = named_key(self._projection.parent.table, child.parent)
+            return {"parent": parent, "has_parent": child.has_parent}
         found: list[Any] = [one for _, rows in audit.staged.visible_outputs for one in rows.found.get(key)]
         if not found and key not in audit.differing:
             found = [one for seen in audit.seen.get(key) for one in seen]
