@@ -8,6 +8,7 @@ from model_defs import chirp
 from tailrace.admin.verify import conclusion
 from tailrace.admin.verify.operations import verify_projections
 from tailrace.admin.verify.orphans import kept_orphans
+from tailrace.cli import invocation
 from tailrace.cli.verify import verify as verify_command
 from tailrace.dynamo.codec import encode_item
 from tests.scenarios.operating_joins.commands import put_unseen, verify
@@ -189,7 +190,8 @@ async def test_it_refuses_where_sound_children_could_look_like_orphans(trouble, 
     assert posts(world) == before
 
 
-def test_the_flag_goes_only_with_repair():
+def test_the_flag_goes_only_with_repair(monkeypatch):
+    monkeypatch.setattr(invocation, "configure_logs", lambda level: None)
     environment = {"TAILRACE_MODELS": "model_defs.chirp", "TAILRACE_STATE_TABLE": "state"}
     result = CliRunner().invoke(verify_command, ["--delete-orphans"], env=environment)
     assert result.exit_code == 2
