@@ -79,6 +79,15 @@ def test_a_cascade_s_options_change_what_it_says(tmp_path):
     assert said["never"].startswith("deletes an item")
 
 
+def test_a_tree_s_cascade_tells_the_parent_from_the_child(tmp_path):
+    tree = 'books = tr.cascade(Book, Book, bind={Book.shelfId: Book.bookId}, name="books")'
+    said = topics(library(tmp_path, tree), "books")
+
+    assert "with parent.bookId = child.shelfId | when that parent is deleted" in said["deletes"]
+    assert "each deleted Book in turn sets off books" in said["deletes"]
+    assert "a Book whose parent exists" in said["never"]
+
+
 def test_a_join_says_what_makes_a_pair():
     said = topics(chirp, "timeline")
 

@@ -74,10 +74,16 @@ def describe_lookup(view: ViewPlan, lookup: Lookup) -> Iterator[str]:
     parent = reference.parent.name
     copied = ", ".join(f"{parent}.{column.field}" for column in lookup.columns)
     holder = "row" if view.storage.owns_items else reference.child.name
+    found = f"the {_parent_name(reference)} with {_pointing(reference)}"
     yield (
-        f"Lookup {column_names(lookup.columns)}: {copied} of the {parent} with {_pointing(reference)}; "
+        f"Lookup {column_names(lookup.columns)}: {copied} of {found}; "
         f"absent while there is none, and written again on each {holder} when that changes"
     )
+
+
+def _parent_name(reference: Reference) -> str:
+    """In a tree, the entity's name would not say which of the two is meant."""
+    return "parent" if reference.parent is reference.child else reference.parent.name
 
 
 def _pointing(reference: Reference) -> str:
@@ -91,7 +97,7 @@ def _pointing(reference: Reference) -> str:
 
 def cascade_topics(plan: Plan, cascade: CascadePlan) -> dict[str, list[str]]:
     """Returns exactly what a cascade takes from the application, and what it never does."""
-    parent, child = cascade.parent.name, cascade.child.name
+    parent, child = _parent_name(cascade.reference), cascade.child.name
     verb = "clears" if cascade.cleared else "deletes"
     return {
         verb: list(_taken(plan, cascade)),
@@ -117,7 +123,7 @@ def _taken(plan: Plan, cascade: CascadePlan) -> Iterator[str]:
     else:
         yield children
     by_ttl = "by anything but TTL" if cascade.ignore_ttl else "by anything, TTL included"
-    yield f"when that {parent.name} is deleted from table {parent.table.name}, {by_ttl}"
+    yield f"when that {_parent_name(cascade.reference)} is deleted from table {parent.table.name}, {by_ttl}"
     hours = TOMBSTONE_SECONDS // HOUR
     yield f"also any such {child.name} that is written afterwards, for at least {hours} hours"
     following = [other.name for other in plan.cascades if other.parent is child]
@@ -126,7 +132,7 @@ def _taken(plan: Plan, cascade: CascadePlan) -> Iterator[str]:
 
 
 def _spared(cascade: CascadePlan) -> Iterator[str]:
-    parent, child = cascade.parent.name, cascade.child.name
+    parent, child = _parent_name(cascade.reference), cascade.child.name
     if cascade.cleared:
         yield f"deletes an item, or changes any but a {child}"
     else:

@@ -59,7 +59,7 @@ def _describe_children(children: ChildrenPreview) -> list[str]:
     lines = [children.taken.sentence(f"of the {child} items whose {parent} it saw removed, would {verb}")]
     if children.orphans.count:
         lines.append(children.orphans.sentence(f"of the others that have no {parent}, would leave"))
-    lines.append("the workers then go on with any removals that they have not read yet")
+    lines.append("a removal that no worker has read yet still takes its children afterwards")
     return lines
 
 
