@@ -107,8 +107,8 @@ def cascade_topics(plan: Plan, cascade: CascadePlan) -> dict[str, list[str]]:
             f"turn on point-in-time recovery for table {cascade.child.table.name}"
         ],
         "rebuild": [
-            f"lists each {child} anew, and {verb} only those whose {parent} it has seen removed; "
-            "verify lists the others that have none"
+            f"lists each {child} anew, and {verb} only those whose {parent} it has seen removed",
+            "verify lists the others that have none; only `verify --repair --delete-orphans` takes those",
         ],
     }
 
