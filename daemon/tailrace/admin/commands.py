@@ -19,8 +19,8 @@ from tailrace.backfill.waiting import wait_for_builds
 from tailrace.dynamo.tables import create_table
 from tailrace.errors import SetupError, Superseded
 from tailrace.operators.mutation.rows import client_keeps
-from tailrace.plan.projections import Plan, Projection
-from tailrace.state.fleet import read_fleet
+from tailrace.plan.projections import CascadePlan, Plan, Projection
+from tailrace.state.fleet import Fleet, read_fleet
 from tailrace.state.leases import BuildProgress
 from tailrace.state.table import NoStateTable, StateTable, find_state, require_unused, state_schema
 
@@ -92,9 +92,13 @@ class Command:
     async def repair(self, verdicts: Sequence[Verdict]) -> Outcomes:
         """Rebuilds the projections that drifted, and those that read them."""
         projections = _needing_repair(self.app.plan, verdicts)
+        refused: Outcomes = {}
+        if any(isinstance(projection, CascadePlan) for projection in projections):
+            refused |= disabled_cascades(projections, await read_fleet(await self.app.state()))
+            projections = [projection for projection in projections if projection.name not in refused]
         if not projections:
-            return {}
-        return await self.rebuild(projections)
+            return refused
+        return refused | await self.rebuild(projections)
 
     async def _open_or_create_state(self) -> StateTable:
         try:
@@ -140,6 +144,18 @@ def build_order(plan: Plan, projections: Iterable[Projection]) -> list[list[Proj
     for _, level in groupby(sorted(projections, key=plan.depth), plan.depth):
         groups += scan_groups(list(level))
     return groups
+
+
+def disabled_cascades(projections: Iterable[Projection], fleet: Fleet) -> dict[str, SetupError]:
+    """Returns why each of them is not repaired. Its drift is the very children that were to be kept."""
+    return {
+        one.name: SetupError(
+            f"{one.name} is disabled, and a repair would take the children of removed parents; "
+            f"`tailrace enable {one.name}` lets it do that"
+        )
+        for one in projections
+        if isinstance(one, CascadePlan) and fleet.state(one.name).disabled
+    }
 
 
 def _needing_repair(plan: Plan, verdicts: Sequence[Verdict]) -> list[Projection]:

@@ -113,6 +113,23 @@ async def test_disabling_the_cascade_stops_the_deletes_partway():
 
 
 @virtual
+async def test_a_repair_takes_no_child_of_a_disabled_cascade():
+    world = World([leavers])
+    world.put(Team(teamId="t", name="T"))
+    assert await world.catch_up()
+    world.delete(Team(teamId="t", name="T"))
+    assert await world.catch_up()
+    await world.disable("leavers")
+    world.put(Member(memberId="a", teamId="t"))
+    for options in ({}, {"repair": True}):
+        ok, text = await verify(world, "leavers", **options)
+        assert not ok
+        assert "leavers is disabled, and a repair would take the children" in text
+    assert not (await verify(world, "leavers", key=["memberId=a"], repair=True))[0]
+    assert [member.teamId for member in world.rows(Member)] == ["t"]
+
+
+@virtual
 async def test_a_cascade_that_clears_keeps_the_orphan():
     world = World([leavers])
     world.put(Team(teamId="t", name="T"), Member(memberId="a", teamId="t"), Member(memberId="b", teamId="u"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from tailrace.admin.commands import Command
+from tailrace.admin.commands import Command, disabled_cascades
 from tailrace.admin.preview.mutation_rows import client_refusals
 from tailrace.admin.verify.orphans import Orphans
 from tailrace.admin.verify.verdict import Verdict
@@ -41,7 +41,7 @@ async def repair_obstacles(app: App, verdicts: Sequence[Verdict]) -> list[SetupE
         fleet = await read_fleet(await app.state())
     except NoStateTable:
         return refusals
-    return [*refusals, *version_mismatches(drifted, fleet)]
+    return [*refusals, *version_mismatches(drifted, fleet), *disabled_cascades(drifted, fleet).values()]
 
 
 def all_is_right(
