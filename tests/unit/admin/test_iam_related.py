@@ -11,6 +11,10 @@ from tailrace.admin.commands import Command
 from tailrace.admin.drop import drop
 from tailrace.admin.iam import least_privilege_policy
 from tailrace.admin.rebuild import dry_run_rebuild
+from tailrace.admin.verify.by_key.operations import verify_selection
+from tailrace.admin.verify.by_key.selection import parse_selection
+from tailrace.admin.verify.operations import verify_projections
+from tailrace.admin.verify.orphans import kept_orphans
 from tailrace.compiler.loading import load_plan
 from tailrace.settings import Settings
 from tailrace.sources.log_ids import table_in
@@ -45,15 +49,20 @@ def writes_on(policy, table):
     return {action.removeprefix("dynamodb:") for listed in actions for action in listed} & WRITES
 
 
-async def run_every_command(world):
-    """The caller must have made changes that no worker has seen, and that leave a dead letter."""
+async def run_every_command(world, keys):
+    """`keys` has a `--key` for each projection. There must be unseen changes, a dead letter and orphans."""
     await check_deployment(world.app())
     await dry_run_rebuild(world.app(), adopt=True)
+    for name, projection in world.plan.projections.items():
+        await verify_selection(world.app(only=[name]), parse_selection(projection, [keys[name]]), repair=True)
     command = Command(world.app())
     await command.repair(await command.verify(await command.chosen()))
     await world.rebuild()
     assert await world.catch_up()
-    assert not await world.drift()
+    app = world.app()
+    with kept_orphans(app) as orphans:
+        assert not any(verdict.drift for verdict in await verify_projections(app, orphans=orphans))
+        assert sum(outcome.taken for outcome in (await orphans.delete()).values()) == bool(app.plan.cascades)
     letters = [letter for name in world.plan.projections for letter in await world.letters(name)]
     assert letters
     for letter in letters:
@@ -87,7 +96,7 @@ async def test_each_kind_alone_makes_only_calls_that_are_allowed(tmp_path, monke
     world.delete(shelf("t"), book(1))
     assert await world.catch_up()
     world.put(book("late", "t"), book("orphan", "never"))
-    await run_every_command(world)
+    await run_every_command(world, dict.fromkeys(world.plan.projections, "bookId=late"))
 
     policy = await policy_of(world.plan, state_table=world.state_table)
     assert recording.denied_by(policy) == set()
@@ -115,7 +124,9 @@ async def test_chirp_makes_only_calls_that_are_allowed(monkeypatch):
     world.delete(ann)
     assert await world.catch_up()
     world.put(chirp.Like(postId="ann1", userId="late"))
-    await run_every_command(world)
+    world.put(chirp.Like(postId="bob1", userId="bob"), chirp.Like(postId="never", userId="bob"))
+    by_post = dict.fromkeys(world.plan.projections, "postId=ann1")
+    await run_every_command(world, by_post | {"user": "userId=bob", "timeline": "userId=ann"})
 
     assert recording.denied_by(await policy_of(world.plan, state_table="state")) == set()
     assert recording.needed >= {
