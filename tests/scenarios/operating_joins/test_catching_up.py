@@ -75,7 +75,7 @@ async def test_a_job_ends_after_a_views_row_has_come_back_and_has_its_entry():
     assert await world.catch_up()
 
     async def intercept(name, operation, body):
-        if operation == "TransactWriteItems" and b"BADGE#" in body and b"ENTRY#" not in body:
+        if operation == "TransactWriteItems":
             await anyio.sleep(8)
 
     world.intercept = intercept
