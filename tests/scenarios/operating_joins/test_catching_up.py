@@ -76,7 +76,7 @@ async def test_a_job_ends_after_a_views_row_has_come_back_and_has_its_entry():
 
     async def intercept(name, operation, body):
         if operation == "TransactWriteItems":
-            await anyio.sleep(8)
+            await anyio.sleep(60 if b"ENTRY#" in body else 8)  # longer than a stop waits for a batch
 
     world.intercept = intercept
     world.put(Team(teamId="t", name="Tea"), Member(memberId="m", teamId="t"))
