@@ -149,6 +149,18 @@ def check_cascades(problems: Problems, plan: Plan) -> None:
                 problems.add(
                     cascade.name, f'{cause} a mutation member of {projection.name}; use mode="stream"'
                 )
+            elif not cascade.cleared and _has_mutation_members_on(projection, child):
+                problems.add(
+                    cascade.name,
+                    f"its deletes bypass the client, which must set aside the mutation members of a deleted "
+                    f'{child.name}; give those mode="stream"',
+                )
+
+
+def _has_mutation_members_on(projection: Projection, owner: EntityPlan) -> bool:
+    return (
+        isinstance(projection, ViewPlan) and projection.rows is owner and bool(projection.mutation_aggregates)
+    )
 
 
 def _followed_by_client(projection: Projection) -> tuple[EntityPlan, ...]:
