@@ -11,6 +11,7 @@ from tailrace.operators.lookup.derive import Expected
 from tailrace.operators.protocols import LetterStays
 from tailrace.operators.view_rows import Found, ViewLocator, explained_by_letter, found_item, named_key
 from tailrace.plan.changes import LogRecord
+from tailrace.plan.entities import REVISION, STAMP, TOO_BIG
 from tailrace.plan.values import Item, Key
 from tailrace.rows.stamps import epoch_of, visible
 from tailrace.state.dead_letters import DeadLetterRecord
@@ -63,11 +64,10 @@ class CopyChecks:
         if view.storage.owns_items or view.stream_aggregates:
             return
         exists = Expression("attribute_exists(#key)", {"key": view.key.attributes[0]})
+        stale = (*self._copies.context.state.dropped, STAMP, REVISION, TOO_BIG)
         writes = []
         for row in rows:
-            if names := [
-                name for name in self._copies.context.state.dropped if name in (found_item(row) or {})
-            ]:
+            if names := [name for name in stale if name in (found_item(row) or {})]:
                 address = self._copies.layout.row_key(row.key)
                 writes.append(actions.update(view.table.name, address, actions.assignment({}, names), exists))
         await write_each(fence, writes)
