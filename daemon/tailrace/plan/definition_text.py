@@ -11,6 +11,7 @@ from tailrace.plan.projections import CascadePlan, Projection, ProjectorPlan, St
 from tailrace.plan.values import Value, plain
 
 EXPIRY_PART = "expiry"
+PARENT_PART = "parent"  # only a cascade has it
 
 
 def definition_of(projection: Projection) -> dict[str, str]:
@@ -102,8 +103,11 @@ def _in_table(entity: EntityPlan) -> str:
 
 
 def _cascade(cascade: CascadePlan) -> Iterator[tuple[str, str]]:
-    yield "parent", _parent(cascade.reference) + _follows(Follows(expiry=not cascade.ignore_ttl))
-    yield "children", _in_table(cascade.child) + _where(cascade.child, cascade.where)
+    child = cascade.child
+    yield PARENT_PART, _in_table(cascade.parent)
+    yield "removals", "all but by TTL" if cascade.ignore_ttl else "all"
+    via = _fields(child, cascade.reference.via)
+    yield "children", f"{_in_table(child)} via {via}{_where(child, cascade.where)}"
     yield "effect", f"clear {literal(cascade.cleared)}" if cascade.cleared else "delete"
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from hashlib import sha256
 from typing import Any, TypeAlias
 
-from tailrace.plan.definition_text import EXPIRY_PART, part_name
+from tailrace.plan.definition_text import EXPIRY_PART, PARENT_PART, part_name
 from tailrace.plan.entities import EntityPlan
 from tailrace.plan.functions import UserFunction
 from tailrace.plan.joins import Join, JoinSide, Reference
@@ -118,8 +118,10 @@ def _in_table(entity: EntityPlan) -> Description:
 
 
 def _cascade(cascade: CascadePlan) -> Iterator[tuple[str, Description]]:
-    yield "parent", [_parent(cascade.reference), cascade.ignore_ttl]
-    yield "children", [_in_table(cascade.child), _condition(cascade.child, cascade.where)]
+    child = cascade.child
+    yield PARENT_PART, _in_table(cascade.parent)
+    yield "removals", cascade.ignore_ttl
+    yield "children", [_in_table(child), _parent(cascade.reference), _condition(child, cascade.where)]
     yield "effect", cascade.cleared
 
 
