@@ -10,7 +10,8 @@ from tailrace.backfill.mutation.dropping import ClientPart, find_client_part
 from tailrace.backfill.refusals.ownership import finder_for
 from tailrace.backfill.spill import open_spill
 from tailrace.errors import SetupError, UsageError
-from tailrace.plan.projections import ViewPlan
+from tailrace.plan.definition_text import PARENT_PART
+from tailrace.plan.projections import CascadePlan, ViewPlan
 from tailrace.rows.examples import Examples
 from tailrace.rows.purging import Purge, RowFinder
 from tailrace.state.fleet import read_fleet
@@ -58,6 +59,10 @@ async def drop(
     if purge:
         to_purge = _stream_footprints(app, state)
         if not to_purge and not client_part.exists:
+            if PARENT_PART in state.definition or isinstance(app.plan.projections.get(name), CascadePlan):
+                raise UsageError(
+                    f"{name} is a cascade, which has no rows of its own. Drop it without --purge"
+                )
             raise UsageError(
                 f"no rows in DynamoDB are recorded for {name}, so there is nothing to purge; what a sink "
                 "holds must be removed there. Drop it without --purge"
@@ -103,12 +108,15 @@ def _stream_footprints(app: App, state: ProjectionState) -> list[Footprint]:
     if state.rows is not None:
         footprints.append(state.rows)
     elif isinstance(declared, ViewPlan) and declared.streamed:
-        footprints.append(footprint_of(declared))  # one that the first release dropped has only this
+        # One that the first release dropped has only this. Its lookups have no stamp, and no build vouches
+        # for what stands in their attributes.
+        footprints.append(msgspec.structs.replace(footprint_of(declared), looked_up=()))
     for former in (*state.former, *state.abandoned):
         for index, known in enumerate(footprints):
             if known.same_rows(former):
                 attributes = (*known.attributes, *former.attributes)
-                footprints[index] = msgspec.structs.replace(known, attributes=attributes)
+                looked_up = tuple({*known.looked_up, *former.looked_up})
+                footprints[index] = msgspec.structs.replace(known, attributes=attributes, looked_up=looked_up)
                 break
         else:
             footprints.append(former)

@@ -3,7 +3,9 @@
 from tailrace.backfill.retained_rows import matching_rows, may_come_to_retain
 from tailrace.dynamo import actions, reads
 from tailrace.dynamo.reads import ScanPage
+from tailrace.plan.definition_text import PARENT_PART
 from tailrace.plan.entities import TablePlan
+from tailrace.plan.projections import CascadePlan, Projection, ViewPlan
 from tailrace.plan.values import Item, Key
 from tailrace.rows.examples import Examples
 from tailrace.rows.purging import RowFinder
@@ -61,15 +63,30 @@ async def forget_state(table: StateTable, name: str) -> ProjectionState:
         entries_prefix(name),
         tombstones_prefix(name),
     )
-    lists = (empty_shadows_partition(name), expiry_partition(name))
+    await _remove_partitions(table, prefixes, whole=(empty_shadows_partition(name), expiry_partition(name)))
+    await table.dynamo.write(actions.delete(table.name, results_key(name)))
+    return state
 
+
+async def forget_other_kind(table: StateTable, projection: Projection, previous: ProjectionState) -> None:
+    """Removes the entries and tombstones of another kind of projection that last had this one's name."""
+    was_cascade = PARENT_PART in previous.definition
+    is_other_kind = was_cascade and not isinstance(projection, CascadePlan)
+    if previous.rows and previous.rows.has_entries:
+        is_other_kind = not isinstance(projection, ViewPlan)
+    if is_other_kind and previous.phase != "new":
+        name = projection.name
+        await _remove_partitions(table, (entries_prefix(name), tombstones_prefix(name)))
+
+
+async def _remove_partitions(
+    table: StateTable, prefixes: tuple[str, ...], whole: tuple[str, ...] = ()
+) -> None:
     async def remove(page: ScanPage) -> None:
         keys = []
         for (partition, sort), _ in page:
-            if str(partition).startswith(prefixes) or partition in lists:
+            if str(partition).startswith(prefixes) or partition in whole:
                 keys.append(state_key(str(partition), str(sort)))
         await table.remove(keys)
 
     await reads.scan(table.dynamo, table.schema, _SCAN_SEGMENTS, remove)
-    await table.dynamo.write(actions.delete(table.name, results_key(name)))
-    return state

@@ -14,7 +14,8 @@ from tailrace.backfill.cut import Cut
 from tailrace.backfill.inheritance import with_inheritance
 from tailrace.backfill.options import BuildOptions
 from tailrace.backfill.upgrades import stored_text
-from tailrace.plan.definitions import to_store, updated_attributes
+from tailrace.plan.definition_text import PARENT_PART
+from tailrace.plan.definitions import changed_parts, to_store, updated_attributes
 from tailrace.plan.projections import CascadePlan, Projection, ViewPlan
 from tailrace.sources.log import Position
 from tailrace.state.checkpoints import WHOLE_SHARD, read_checkpoints, timestamp
@@ -57,7 +58,8 @@ async def plan_generation_start(
     state = _state_at_cut(context, projection, previous, cut, options)
     if not projection.remembers:
         return _start_at_cut(state, cut)
-    if not options.resets(projection):
+    is_fresh_start = options.resets(projection) or _has_another_parent(projection, previous)
+    if not is_fresh_start:
         state = replace(state, loss=previous.loss)
         old_lanes = None if replaced_tables(projection, previous) else await _old_lanes(context, previous)
         if old_lanes is not None:
@@ -65,10 +67,17 @@ async def plan_generation_start(
 
     # It has nothing to go on from. Should this load be interrupted, the next goes on from here.
     state = replace(state, resume=_place_of_new_lanes(cut))
-    if options.resets(projection) or not _had_started(previous, context, cut.horizon):
+    if is_fresh_start or not _had_started(previous, context, cut.horizon):
         return _start_at_cut(state, cut)
     state = replace(state, loss=gap_note(projection, cut.horizon))
     return _start_at_cut(state, cut, leaves_gap=True)
+
+
+def _has_another_parent(projection: Projection, previous: ProjectionState) -> bool:
+    """Such a cascade is a new one, and no removal from before its first cut may delete anything."""
+    if not isinstance(projection, CascadePlan):
+        return False
+    return PARENT_PART in changed_parts(previous.built_from, projection)
 
 
 def gap_note(projection: Projection, before: float) -> str:

@@ -90,7 +90,8 @@ async def remove_old_bookkeeping(purge: Purge, staged: StagedProjection, view: V
             return partition.startswith(kept_values)
         if "of" not in item:
             return staged.expects(TOP_INDEX, key)
-        return view.storage.has_shadows and (not moved or staged.expects(AGGREGATE_ROWS, shadow_of(item)))
+        has_shadows = view.storage.has_shadows and bool(view.stream_aggregates)
+        return has_shadows and (not moved or staged.expects(AGGREGATE_ROWS, shadow_of(item)))
 
     async def receive(table: TablePlan, items: list[tuple[Key, Item]]) -> None:
         unwanted = [key for key, item in items if not is_wanted(key, item)]

@@ -7,6 +7,7 @@ import structlog
 
 from tailrace.backfill.context import ScanContext
 from tailrace.backfill.cut import Cut
+from tailrace.backfill.forgetting import forget_other_kind
 from tailrace.backfill.generation_start import GenerationStart, gap_note, plan_generation_start
 from tailrace.backfill.leftovers import (
     remove_old_bookkeeping,
@@ -24,9 +25,10 @@ from tailrace.dynamo.errors import ConditionFailed
 from tailrace.dynamo.guarded import send_each
 from tailrace.dynamo.usage import Usage
 from tailrace.errors import Superseded
+from tailrace.operators.cascade.tombstones import sweep_tombstones
 from tailrace.operators.protocols import Output
 from tailrace.operators.view_rows import ROWS_AT_ONCE
-from tailrace.plan.projections import ProjectorPlan, ViewPlan
+from tailrace.plan.projections import CascadePlan, ProjectorPlan, ViewPlan
 from tailrace.rows.purging import Purge
 from tailrace.state import generations
 from tailrace.state.checkpoints import LaneItem, retire_lanes
@@ -70,6 +72,10 @@ class Load:
         # No sweep of an earlier generation can raise the revision floor from now on.
         latest = await generations.read_projection(table, self._name)
         staged.state = msgspec.structs.replace(start.state, revision_floor=latest.revision_floor)
+        await forget_other_kind(table, staged.projection, previous)
+        if isinstance(staged.projection, CascadePlan):
+            # No worker swept them during a gap, and the load would delete children on their word.
+            await sweep_tombstones(table, staged.state)
         if isinstance(staged.projection, ViewPlan):
             async with self._room_for_leftovers(staged.projection, previous):
                 await self._remove_leftovers(staged.projection, previous, fleet)

@@ -60,7 +60,7 @@ class Redefinition:
             return None
         if self.moved or self.restructured:
             return RebuildCause.OTHER_ROWS
-        if before.has_entries:
+        if before.has_entries or self.view.has_entries:
             return RebuildCause.ENTRIES
         if not set(attributes_of(self.view.stream_aggregates)).issubset(before.attributes):
             return RebuildCause.NEW_MEMBER

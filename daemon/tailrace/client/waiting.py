@@ -92,7 +92,7 @@ async def _require_passed(table: StateTable | None, projection: Projection, posi
 
 
 def _follows_streams_error(projection: Projection) -> UsageError:
-    return UsageError(
-        f"a write has no position in Streams, which {projection.name} follows; "
-        'give it source="outbox", and wait for a position from these models'
-    )
+    fix = 'give it source="outbox", and wait for a position from these models'
+    if {"lookup", "cascade"}.intersection(projection.operators):
+        fix = "a lookup or a cascade can follow nothing else, so read the parent itself"
+    return UsageError(f"a write has no position in Streams, which {projection.name} follows; {fix}")

@@ -99,10 +99,16 @@ def _is_row_of(footprint: Footprint, item: Item) -> bool:
     return is_owner or any(name in item for name in footprint.attributes)
 
 
-def _holds_unstamped_lookups(footprint: Footprint, item: Item) -> bool:
-    """Whether it is an owner that needs no stamp. A lookup replaces whatever stands in its attributes."""
-    is_unstamped_owner = not footprint.storage.owns_items and read_stamp(item) is None
-    return is_unstamped_owner and any(name in item for name in footprint.looked_up)
+def holds_lookups(footprint: Footprint, item: Item) -> bool:
+    """Whether it is an owner with looked-up fields. They need no stamp: a lookup replaces what it finds."""
+    return not footprint.storage.owns_items and any(name in item for name in footprint.looked_up)
+
+
+def without_lookups(footprint: Footprint, table: TablePlan, key: Key) -> Action:
+    """Returns the update that takes them off."""
+    exists = Expression("attribute_exists(#key)", {"key": table.key[0].name})
+    change = actions.assignment({}, footprint.looked_up)
+    return actions.update(table.name, encode_key(table, key), change, exists)
 
 
 @dataclass
@@ -126,8 +132,9 @@ class Purge:
                     continue
                 if self.finder.is_surely_ours(footprint, table, key, item):
                     writes.append(self._removal(footprint, table, key, item))
-                elif _holds_unstamped_lookups(footprint, item):
-                    writes.append(self._removal_of_lookups(footprint, table, key))
+                elif holds_lookups(footprint, item) and epoch_of(item) is None:
+                    self.stripped.add(table, key)
+                    writes.append(without_lookups(footprint, table, key))
                 else:
                     self.unknown.add(table, key)
             await self.send(writes)
@@ -146,13 +153,6 @@ class Purge:
             return actions.delete(table.name, address, still_ours)
         self.stripped.add(table, key)
         return actions.update(table.name, address, actions.assignment({}, ours), still_ours)
-
-    def _removal_of_lookups(self, footprint: Footprint, table: TablePlan, key: Key) -> Action:
-        self.stripped.add(table, key)
-        exists = Expression("attribute_exists(#key)", {"key": table.key[0].name})
-        return actions.update(
-            table.name, encode_key(table, key), actions.assignment({}, footprint.looked_up), exists
-        )
 
     async def send(self, writes: list[Action]) -> None:
         """Sends the writes under the guard, except those whose own condition fails. A dry run sends none."""

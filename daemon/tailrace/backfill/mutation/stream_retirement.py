@@ -13,7 +13,7 @@ from tailrace.plan.entities import REVISION, STAMP, TOO_BIG, TablePlan
 from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import Item, Key
 from tailrace.rows.layout import RowLayout
-from tailrace.rows.purging import Purge
+from tailrace.rows.purging import Purge, holds_lookups, without_lookups
 from tailrace.state.fleet import Fleet
 from tailrace.state.footprints import Footprint, footprint_of
 from tailrace.state.generations import update_fields, while_dropped
@@ -71,5 +71,8 @@ async def _strip_stream_members(purge: Purge, view: ViewPlan, old: Footprint) ->
         ours = [key for key, item in items if finder.is_surely_ours(old, layout, key, item)]
         writes = [actions.update(layout.name, encode_key(layout, key), change, stamped) for key in ours]
         await purge.send(writes)
+        await purge.send(
+            [without_lookups(old, layout, key) for key, item in items if holds_lookups(old, item)]
+        )
 
     await finder.scan(old, receive)
