@@ -293,3 +293,29 @@ async def test_a_reset_builds_them_again_and_a_cascade_keeps_its_removals():
     await world.settle()
     assert world.shown("POST#", "by") == world.shown("CARD#", "by") == {"1": "Ann", "3": None}
     assert set(world.feed()) == {("y", "1")}
+
+
+async def overwrite_posts(world):
+    """Each overwrite makes a lane write a copy, and moves no entry."""
+    for number in range(40):
+        await anyio.sleep(0.25)
+        world.write(post(number, text="again"))
+
+
+@pytest.mark.parametrize("way", ["rebuild", "purge"])
+@virtual
+async def test_a_lookup_that_is_removed_under_traffic_is_not_written_again_by_an_old_worker(way):
+    without, with_lookup = CHANGES["a second field"]
+    world = await SocialWorld.built(*with_lookup(1), items=[user("a"), *map(post, range(40))])
+    old = await world.running("old")
+    async with anyio.create_task_group() as group:
+        group.start_soon(overwrite_posts, world)
+        await anyio.sleep(2)
+        if way == "rebuild":
+            await world.deploy(*without(2))
+            await world.rebuild()
+        else:
+            await world.disable("post")
+            await drop(world.app(), "post", purge=True)
+    await old.stop()
+    assert set(world.shown("POST#", "by").values()) == {None}

@@ -31,6 +31,12 @@ def moved_from(view: ViewPlan, former: tuple[Footprint, ...]) -> list[Footprint]
     return [one for one in former if not one.same_rows(footprint)]
 
 
+def leaves_lookups(view: ViewPlan, former: tuple[Footprint, ...]) -> bool:
+    """Whether an earlier definition looked up a field where the view's own lookups will not check it."""
+    is_dropped = any(name not in view.looked_up for one in former for name in one.looked_up)
+    return is_dropped or any(one.looked_up for one in moved_from(view, former))
+
+
 async def remove_old_rows(
     purge: Purge, staged: StagedProjection, view: ViewPlan, former: tuple[Footprint, ...]
 ) -> list[str]:

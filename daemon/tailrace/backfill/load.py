@@ -10,6 +10,7 @@ from tailrace.backfill.cut import Cut
 from tailrace.backfill.forgetting import forget_other_kind
 from tailrace.backfill.generation_start import GenerationStart, gap_note, plan_generation_start
 from tailrace.backfill.leftovers import (
+    leaves_lookups,
     remove_old_bookkeeping,
     remove_old_rows,
     rows_in_former_home,
@@ -21,6 +22,7 @@ from tailrace.backfill.redefinition import redefinition
 from tailrace.backfill.refusals.ownership import finder_for, others_rows
 from tailrace.backfill.retained_rows import retained_values
 from tailrace.backfill.staged_rows import StagedProjection
+from tailrace.backfill.waiting import wait_for_old_lookups
 from tailrace.dynamo.errors import ConditionFailed
 from tailrace.dynamo.guarded import send_each
 from tailrace.dynamo.usage import Usage
@@ -77,6 +79,8 @@ class Load:
             # No worker swept them during a gap, and the load would delete children on their word.
             await sweep_tombstones(table, staged.state)
         if isinstance(staged.projection, ViewPlan):
+            if leaves_lookups(staged.projection, staged.state.former):
+                await wait_for_old_lookups(fleet, self._name, self._context.app.settings.lease_seconds)
             async with self._room_for_leftovers(staged.projection, previous):
                 await self._remove_leftovers(staged.projection, previous, fleet)
         staged.operators = self._context.app.operators(staged.projection, staged.state, table)

@@ -22,6 +22,15 @@ _POLL_SECONDS = 0.5
 _STUCK_SECONDS = 120
 
 
+async def wait_for_old_lookups(fleet: Fleet, name: str, lease_seconds: float) -> None:
+    """Call between ending a generation and taking its looked-up fields off the rows.
+
+    Nothing fences a lookup's write, so a worker goes on until its next round shows it the end.
+    """
+    if any(name in beat.projection_health for beat in fleet.live):
+        await anyio.sleep(lease_seconds)
+
+
 async def wait_for_builds(
     table: StateTable, names: Collection[str], but: str = "", unless_stuck: bool = False
 ) -> Fleet:
