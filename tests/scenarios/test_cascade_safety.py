@@ -267,6 +267,17 @@ async def test_late_children_go_before_and_after_a_rebuild_until_the_parent_is_b
 
 
 @virtual
+async def test_a_disabled_cascade_deletes_nothing_even_when_a_rebuild_names_it():
+    world = await cascading()
+    world.remove(user("a"))
+    await world.settle()
+    await world.disable("user_posts")
+    world.write(post(1))
+    assert "tailrace enable user_posts" in (await world.refusals("user_posts"))["user_posts"]
+    assert world.posts() == ALL
+
+
+@virtual
 async def test_a_tombstone_goes_after_a_day_and_a_child_then_stays():
     world = await cascading()
     world.remove(user("a"))

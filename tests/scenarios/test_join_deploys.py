@@ -1,5 +1,7 @@
 """Adding, changing, renaming and removing joins, lookups and cascades. Nothing stale may stay."""
 
+import asyncio
+
 import anyio
 import pytest
 
@@ -295,27 +297,28 @@ async def test_a_reset_builds_them_again_and_a_cascade_keeps_its_removals():
     assert set(world.feed()) == {("y", "1")}
 
 
-async def overwrite_posts(world):
-    """Each overwrite makes a lane write a copy, and moves no entry."""
-    for number in range(40):
-        await anyio.sleep(0.25)
-        world.write(post(number, text="again"))
-
-
 @pytest.mark.parametrize("way", ["rebuild", "purge"])
 @virtual
-async def test_a_lookup_that_is_removed_under_traffic_is_not_written_again_by_an_old_worker(way):
-    without, with_lookup = CHANGES["a second field"]
-    world = await SocialWorld.built(*with_lookup(1), items=[user("a"), *map(post, range(40))])
-    old = await world.running("old")
-    async with anyio.create_task_group() as group:
-        group.start_soon(overwrite_posts, world)
-        await anyio.sleep(2)
-        if way == "rebuild":
-            await world.deploy(*without(2))
-            await world.rebuild()
-        else:
-            await world.disable("post")
-            await drop(world.app(), "post", purge=True)
-    await old.stop()
+async def test_a_lookup_that_is_removed_is_not_written_again_by_a_slow_old_worker(way):
+    without, with_lookup = CHANGES["a lookup beside a count"]
+    world = await SocialWorld.built(*with_lookup(1))
+    await world.running("old")
+
+    async def hold_up_the_copy(name, operation, body):
+        if operation == "UpdateItem" and name == "old" and b'{"S":"A"}' in body:
+            asyncio.get_running_loop().call_later(8, world.store.handle, operation, body)
+            sent.set()
+            await anyio.sleep(8)
+
+    sent = anyio.Event()
+    world.intercept = hold_up_the_copy
+    world.write(post(1, text="overwritten"))
+    await until(sent.is_set)
+    if way == "rebuild":
+        await world.deploy(*without(2))
+        await world.rebuild()
+    else:
+        await world.disable("post")
+        await drop(world.app(), "post", purge=True)
+    await anyio.sleep(10)
     assert set(world.shown("POST#", "by").values()) == {None}

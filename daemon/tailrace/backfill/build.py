@@ -27,7 +27,7 @@ from tailrace.backfill.staged_rows import StagedProjection, find_rows
 from tailrace.backfill.upgrades import excludes_first_release
 from tailrace.dynamo.usage import Usage
 from tailrace.errors import SetupError, Superseded, TailraceError, Transient
-from tailrace.plan.projections import Plan, Projection, ProjectorPlan, ViewPlan
+from tailrace.plan.projections import CascadePlan, Plan, Projection, ProjectorPlan, ViewPlan
 from tailrace.state import generations
 from tailrace.state.fleet import Fleet, read_fleet, store_results
 from tailrace.state.leases import BuildProgress, older_workers
@@ -171,6 +171,10 @@ class Backfill:
             raise SetupError(
                 f"workers of an earlier release run it ({', '.join(workers)}), and cannot keep what "
                 "this one builds; finish the upgrade first"
+            )
+        if isinstance(projection, CascadePlan) and fleet.state(name).disabled:
+            raise SetupError(
+                f"it is disabled, and its build may delete items; first run `tailrace enable {name}`"
             )
         require_unclaimed_rows(projection, self.app.plan, fleet)
 
