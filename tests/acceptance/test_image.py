@@ -104,8 +104,12 @@ def test_the_image_runs_as_a_user_other_than_root(image):
 
 def test_the_image_has_the_search_sink_and_no_test_tools(image):
     search = {"TAILRACE_SINKS__SEARCH__URL": "http://127.0.0.1:1"}
+    state = {"TAILRACE_STATE_TABLE": "chirp-state"}
 
     assert image.finish(image.command(["check", "--models=model_defs/forum.py"]), **search).returncode == 0
+    assert (
+        "user_posts" in image.finish(image.command(["check", "--models=model_defs/chirp.py"]), **state).stdout
+    )
     assert "No module named 'pytest'" in image.finish(["python", "-c", "import pytest"]).stderr
 
 

@@ -7,7 +7,7 @@ from textwrap import dedent
 import anyio
 import pytest
 
-from model_defs import forum, shop, social
+from model_defs import chirp, forum, shop, social
 from tailrace.admin.check.findings import Severity
 from tailrace.admin.check.live import check_deployment
 from tailrace.cli.check import sample_lines
@@ -145,6 +145,15 @@ def expire(world, table="app", attribute="due"):
             [
                 social.Account(accountId="A", email="A@example.org"),
                 social.Story(authorId="A", storyId="s", postedAt="2025-01-01", text="t", tags={"x"}),
+            ],
+        ),
+        (
+            chirp,
+            [
+                chirp.User(userId="U", name="n"),
+                chirp.Follow(followerId="U", followeeId="U", since="1"),
+                chirp.Post(postId="p", authorId="U", text="t", createdAt="2", hidden=False),
+                chirp.Like(postId="p", userId="U"),
             ],
         ),
     ],

@@ -341,6 +341,6 @@ def test_a_delimiter_leaves_nothing_to_misread(tmp_path):
     assert not misread_by_first_release(load(tmp_path, text, 'sk="SK"', 'sk="SK", delimiter="#"'))
 
 
-@pytest.mark.parametrize("example", ["forum", "shop", "social"])
+@pytest.mark.parametrize("example", ["chirp", "forum", "shop", "social"])
 def test_no_example_is_rebuilt(example):
     assert not any(map(misread_by_first_release, load_plan(f"model_defs.{example}").projections.values()))
