@@ -4,6 +4,6 @@
 `units` counts read and write units on the `rig`, a worker in virtual time. `speed` (CPU and memory), `pace`
 (latency and throughput) and `decoding` use the replaying `server`, against which `daemons` starts real
 processes; `usage` and `stopwatch` time them. `baselines` are the hand-written handlers, and `report/` prints.
-`memory/` has a server and loads of its own, which `growth` uses too.
+`memory/` has a server and loads of its own, which `growth` uses too. `joins/` has its own of all these.
 `client_reads` times the synchronous client. `outbox_conflicts` is a command of its own.
 """

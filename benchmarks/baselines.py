@@ -121,7 +121,7 @@ def consumer(handler: str, service: str | MemoryDynamo) -> Iterator[Consumer]:
     """
     session = boto3.Session("test", "test", region_name="us-east-1")
     if isinstance(service, MemoryDynamo):
-        session.events.register("before-send", lambda request, **_: _answer(service, request))
+        session.events.register("before-send", lambda request, **_: answer(service, request))
         url = "http://127.0.0.1"
     else:
         url = service
@@ -140,6 +140,7 @@ def consumer(handler: str, service: str | MemoryDynamo) -> Iterator[Consumer]:
         yield reader
 
 
-def _answer(store: MemoryDynamo, request: Any) -> AWSResponse:
+def answer(store: MemoryDynamo, request: Any) -> AWSResponse:
+    """Returns the store's reply to a request of boto3's."""
     reply = store.handle(request.headers["X-Amz-Target"].decode().rpartition(".")[2], request.body)
     return AWSResponse(request.url, reply.status, {}, SimpleNamespace(stream=lambda: [reply.body]))

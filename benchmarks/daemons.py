@@ -44,9 +44,13 @@ def _environment(server: Loopback) -> dict[str, str]:
 
 def catch_up(server: Loopback, *flags: str) -> dict[str, float]:
     """Runs a worker until it has caught up. Returns its times and peak memory, start-up included."""
+    return usage_of(server, *RUN, "--until-caught-up", *NO_SETTLING, *flags)
+
+
+def usage_of(server: Loopback, *command: str) -> dict[str, float]:
+    """Runs a command against the server, and returns its times and peak memory."""
     launcher = [sys.executable, "-m", "benchmarks.usage"]
-    command = [*launcher, *RUN, "--until-caught-up", *NO_SETTLING, *flags]
-    return json.loads(subprocess.check_output(command, env=_environment(server)))
+    return json.loads(subprocess.check_output([*launcher, *command], env=_environment(server)))
 
 
 @contextmanager

@@ -13,8 +13,11 @@ from unittest.mock import patch
 from benchmarks import decoding, growth, pace, speed, units
 from benchmarks.client_reads import client_reads, client_reads_table
 from benchmarks.closed_shards import closed_shards, closed_shards_table
+from benchmarks.joins.events import events
+from benchmarks.joins.fan_out import fan_out
+from benchmarks.joins.races import races
 from benchmarks.memory.runs import memory
-from benchmarks.report import charts, cost_tables, growth_tables, memory_tables, speed_tables
+from benchmarks.report import charts, cost_tables, growth_tables, join_tables, memory_tables, speed_tables
 from benchmarks.report.markdown import Figures
 from benchmarks.sizes import Sizes
 from tailrace.cli.emulator import DUMMY_ENVIRONMENT
@@ -39,6 +42,9 @@ PARTS = {
     "decoding": Part(decoding.decoding, speed_tables.decoding),
     "latency": Part(pace.latency, speed_tables.latency),
     "processes": Part(pace.processes, speed_tables.processes),
+    "join-events": Part(events, join_tables.events),
+    "fan-out": Part(fan_out, join_tables.fan_out),
+    "join-races": Part(races, join_tables.races),
     "client": Part(client_reads, client_reads_table),
     "backfill": Part(speed.backfill, speed_tables.backfill),
     "closed-shards": Part(closed_shards, closed_shards_table),

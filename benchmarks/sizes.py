@@ -23,6 +23,10 @@ class Sizes:
     projections: tuple[int, ...] = (1, 20, 200, 2000)
     letters: tuple[int, ...] = (1, 1000, 10_000, 100_000)
     closed_shards: tuple[int, ...] = (500, 2100, 21_000)
+    join_backlogs: tuple[tuple[int, int], ...] = ((1, 10_000), (100, 50))  # matches to an event, and events
+    followers: int = 100_000
+    races: int = 5
+    race_seconds: int = 60
     tiny_cases: tuple[str, ...] = ()  # of memory, in place of all at their sizes
 
 
@@ -44,5 +48,9 @@ SMOKE = Sizes(
     projections=(1, 3),
     letters=(1, 30),
     closed_shards=(8, 24),
+    join_backlogs=((1, 4), (3, 2)),
+    followers=600,
+    races=1,
+    race_seconds=6,
     tiny_cases=("each", "latest-backfill", "rebuild", "repair", "letters"),
 )

@@ -11,6 +11,7 @@ import anyio
 import pytest
 
 from benchmarks import baselines
+from benchmarks.joins.keepers import HandWritten
 from benchmarks.memory.runs import CATCH_UP, staged
 from benchmarks.memory.scene import Scene
 from benchmarks.parts import PARTS, publish, run_part
@@ -18,6 +19,7 @@ from benchmarks.rig import apply, create_tables
 from benchmarks.sizes import SMOKE
 from benchmarks.workload import TABLE, Inexact, Workload
 from tailrace.testing.memory import MemoryDynamo
+from tests.support.world import virtual
 
 ROOT = Path(__file__).parents[2]
 
@@ -55,6 +57,21 @@ def test_the_memory_benchmark_notices_rows_that_are_missing_or_wrong():
         stage.server.control("spoil_rows")
         with pytest.raises(Inexact, match="6 rows"):
             stage.check()
+
+
+@pytest.mark.parametrize("kind", ["join", "lookup", "cascade"])
+@virtual
+async def test_the_join_benchmarks_notice_a_write_that_was_not_followed(kind):
+    keeper = HandWritten(kind)
+    app = keeper.application
+    app.name("ann", "Ann")
+    app.follow("bob", "ann")
+    await keeper.begin()
+    await keeper.measure(lambda: app.post("p", "ann", "hello"))
+    keeper.kill()
+    app.unfollow("bob", "ann")
+    with pytest.raises(Inexact, match="left 1 rows wrong"):
+        await keeper.measure(lambda: app.remove_user("ann"))
 
 
 @pytest.mark.parametrize(("handler", "exact"), [("plain", False), ("batched", False), ("marker", True)])
