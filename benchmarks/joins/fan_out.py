@@ -34,25 +34,26 @@ async def _in_virtual_time(keeper_type: type[Keeper], followers: int) -> Figures
     return {"unlimited": unlimited, "limited": limited}
 
 
-def _as_a_process(keeper_type: type[Keeper], followers: int) -> Figures:
-    """Returns what a process uses that finds the post in the stream, and ends once it is fanned out."""
+def _as_processes(followers: int) -> Figures:
+    """Returns what a process of each uses, from finding a post in the stream to writing its last row."""
     with loopback(module="benchmarks.joins.server") as server:
         server.control("gather", followers=followers)
-        if keeper_type is Tailrace:
-            daemons.catch_up(server, *_FLAGS)  # the backfill, which writes the followers' entries
-        server.control("post")
-        if keeper_type is HandWritten:
-            usage = daemons.usage_of(server, sys.executable, "-m", by_hand.__name__)
-        else:
-            usage = daemons.catch_up(server, *_FLAGS)
-        require_exact(server.control("wrong_rows"), keeper_type.name)
-    return usage
+        daemons.catch_up(server, *_FLAGS)  # the backfill, which writes the followers' entries
+        server.control("post", post="p1")
+        ours = daemons.catch_up(server, *_FLAGS)
+        require_exact(server.control("wrong_rows"), Tailrace.name)
+        server.trim("posts")
+        server.control("post", post="p2")
+        theirs = daemons.usage_of(server, sys.executable, "-m", by_hand.__name__)
+        require_exact(server.control("wrong_rows"), HandWritten.name)
+    return {Tailrace.name: ours, HandWritten.name: theirs}
 
 
 def fan_out(sizes: Sizes) -> Figures:
     followers = sizes.followers
+    usage = _as_processes(followers)
     return {
         keeper.name: virtual_time.run(_in_virtual_time, keeper, followers)
-        | {"process": _as_a_process(keeper, followers), "rows": followers}
+        | {"process": usage[keeper.name], "rows": followers}
         for keeper in KEEPERS
     }

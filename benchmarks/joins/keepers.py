@@ -31,6 +31,7 @@ class Keeper(ABC):
 
     name: str
     needs_indexes: bool
+    longest_pause: float  # in seconds, while there is work left
     _process: virtual_time.Process
 
     def __init__(self, kind: str, shards: int = 1) -> None:
@@ -42,7 +43,7 @@ class Keeper(ABC):
         """Starts on what the application has written so far, which must lead to no row."""
         await self._prepare()
         self.start()
-        await self.store.quiet()
+        await self.quiet()
 
     def start(self) -> None:
         self._process = virtual_time.Process(self.name, self._run)
@@ -50,13 +51,16 @@ class Keeper(ABC):
     def kill(self) -> None:
         self._process.kill()
 
+    async def quiet(self) -> None:
+        await self.store.quiet(self.longest_pause)
+
     async def measure(self, write: Callable[[], None]) -> Figures:
         """Has the application write all at once, and returns what following that took. It must be exact."""
         before = self.application.writes
         write()
         self.store.start_measuring()
         started = time.process_time()
-        await self.store.quiet()
+        await self.quiet()
         figures = {
             "records": self.application.writes - before,
             "seconds": self.store.busy_seconds,
@@ -78,6 +82,7 @@ class Tailrace(Keeper):
 
     name = "tailrace"
     needs_indexes = False
+    longest_pause = 15  # a lane may hold a batch back, or wait for a lease
 
     def __init__(self, kind: str, shards: int = 1) -> None:
         super().__init__(kind, shards)
@@ -104,6 +109,7 @@ class HandWritten(Keeper):
 
     name = "by hand"
     needs_indexes = True
+    longest_pause = 2
 
     def __init__(self, kind: str, shards: int = 1) -> None:
         super().__init__(kind, shards)

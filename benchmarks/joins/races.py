@@ -81,7 +81,7 @@ async def race(keeper_type: type[Keeper], index_lag: float, seed: int, seconds: 
             await anyio.sleep(chance.expovariate(_WRITES_PER_SECOND))
             _write(keeper.application, chance)
         group.cancel_scope.cancel()
-    await store.quiet()
+    await keeper.quiet()
     totals["read_units"], totals["write_units"] = spent(store)
     totals["writes"] = keeper.application.writes
     totals["rows"] = len(store.table("timelines").rows)

@@ -19,7 +19,7 @@ def main(port: int, shards: int) -> None:
     application = Application(store)
     controls = {
         "gather": partial(gather, application),
-        "post": partial(application.post, "p1", "star", "to all"),
+        "post": partial(application.post, author="star", text="to all"),
         "wrong_rows": partial(application.wrong_rows, "join"),
     }
     loopback.serve(loopback.application(store, controls), port)

@@ -23,7 +23,6 @@ STATE_TABLE = "state"
 PROJECTIONS = {"lookup": "post", "cascade": "user_posts", "join": "timeline"}
 
 _INDEXED = {"posts": "authorId", "follows": "followeeId"}  # for the hand-written handlers
-_QUIET_SECONDS = 15  # longer than a lane holds a batch back, or a lease lasts
 _STATE_TABLE_BYTES = msgspec.json.encode(STATE_TABLE)
 
 
@@ -68,10 +67,10 @@ class Store(MemoryDynamo):
         """From the first page of records until the last call that any of them led to, if there was one."""
         return self._worked_at - self._first_page_at if self._worked_at > self._first_page_at else None
 
-    async def quiet(self) -> None:
-        """Waits until no record has led to a call for some time."""
+    async def quiet(self, seconds: float) -> None:
+        """Waits until no record has led to a call for so long."""
         began = self.clock()
-        while self.clock() < max(began, self._worked_at) + _QUIET_SECONDS:
+        while self.clock() < max(began, self._worked_at) + seconds:
             await anyio.sleep(1)
 
     def handle(self, operation: str, body: bytes, began: float = math.inf) -> Reply:
