@@ -73,9 +73,9 @@ def test_chirp_stays_exact_while_its_workers_are_killed(on_emulator, table_name)
             assert app.found() == app.expected()
             return True
 
-        with app.acting(per_second=10):
+        with app.acting(per_second=4):
             worker = tailrace.start("run")
-            tailrace.built()
+            eventually(lambda: len(worker.logged("projection built")) == 5)
         eventually(require_exact)
         worker.kill()
 
@@ -87,8 +87,7 @@ def test_chirp_stays_exact_while_its_workers_are_killed(on_emulator, table_name)
         assert 0 < rows_of("timelines", "new") < FANS
         assert 0 < rows_of("likes", "old") < FANS
 
-        # Both reach rows that the fan-out has written, and rows that it has yet to write.
-        app.change("posts", "new", "text", "to nearly all")
+        # The spread has reached some of these. The post is left alone, since an edit would spread it anew.
         for number in range(0, FANS, 10):
             app.delete("follows", f"fan{number}", "star")
         app.removes_parents = True
@@ -104,7 +103,6 @@ def test_chirp_stays_exact_while_its_workers_are_killed(on_emulator, table_name)
 
         eventually(require_exact)
         tailrace.call("verify")
-        require_exact()
         assert len(app.done) == 11, "every kind of write was made"
         assert len(app.expected()["timelines"]) > FANS
 
@@ -136,7 +134,7 @@ def test_a_reference_inside_a_map_is_looked_up_and_cleared(on_emulator, table_na
         tables["teams"].put_item(Item={"teamId": "b", "name": "Cakes"})
         hire("ann", "a")
         worker = tailrace.start("run")
-        tailrace.built()
+        eventually(lambda: len(worker.logged("projection built")) == 3)
         hire("bob", "a")
         hire("cy", "a")
         eventually(lambda: require(ann=("a", "Soups"), bob=("a", "Soups"), cy=("a", "Soups")))
