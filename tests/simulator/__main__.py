@@ -6,7 +6,8 @@ from collections import Counter
 
 import click
 
-from tests.simulator.runs import run_seed
+from tests.simulator import runs as main_runs
+from tests.simulator.joins import runs as join_runs
 from tests.support.seeds import print_counts, relax_garbage_collector
 
 
@@ -21,23 +22,25 @@ from tests.support.seeds import print_counts, relax_garbage_collector
 @click.option("--jobs", default=1, help="Processes to run them in.")
 @click.option("--replay", type=int, help="Run this one seed, with its logs.")
 @click.option("--most-failures", default=10, help="Stop after this many.")
-def main(seeds, first, step, jobs, replay, most_failures):
+@click.option("--joins", is_flag=True, help="Take the seeds of joins, lookups and cascades.")
+def main(seeds, first, step, jobs, replay, most_failures, joins):
+    run_seed = join_runs.run_seed if joins else main_runs.run_seed
     if replay is None:
-        failed = run_many(range(first, first + seeds * step, step), jobs, most_failures)
+        failed = run_many(run_seed, range(first, first + seeds * step, step), jobs, most_failures)
     else:
-        failed = show(replay)
+        failed = show(run_seed, replay)
     if failed:
         raise SystemExit(1)
 
 
-def show(seed):
+def show(run_seed, seed):
     """Runs one seed with its logs. Returns whether it failed."""
     outcome = run_seed(seed, verbose=True)
     click.echo(f"{outcome.label}, trace {outcome.trace:08x}\n{outcome.failure or 'exact'}")
     return outcome.failure is not None
 
 
-def run_many(seeds, jobs, most_failures):
+def run_many(run_seed, seeds, jobs, most_failures):
     """Runs the seeds and prints a summary. Returns how many failed."""
     relax_garbage_collector()
     faults = Counter()

@@ -22,21 +22,21 @@ class AccountFaults:
         self._rng = rng
         self._garble_rate = rng.choice([0, 0, 0, 0.08])
         self._expiry_rate = rng.choice([0, 0, 0, 0.005])
-        self._has_little_capacity = rng.random() < 0.25
+        self.has_little_capacity = rng.random() < 0.25
         self._provisioned = set()  # the tables' names
         self._expired_until = defaultdict(float)  # by link
 
     @property
     def can_stop_workers(self):
         """Whether every worker's heartbeat may lapse at once."""
-        return bool(self._expiry_rate) or self._has_little_capacity
+        return bool(self._expiry_rate) or self.has_little_capacity
 
     def before_call(self, link):
         """Raises what the real transport does while a process has no valid credentials."""
         if self._faults.calm:
             self._lift_capacity()
             return
-        if self._has_little_capacity:
+        if self.has_little_capacity:
             self._provision()
         now = self._store.clock()
         if self._rng.random() < self._expiry_rate:

@@ -12,11 +12,11 @@ from tailrace.dynamo.transport import Reply
 from tailrace.errors import Transient
 from tests.support.virtual_time import current_process
 
-_WRITES = ("PutItem", "UpdateItem", "DeleteItem", "TransactWriteItems")
+WRITES = ("PutItem", "UpdateItem", "DeleteItem", "TransactWriteItems")
 _REQUEST_TOKEN = re.compile(rb'"ClientRequestToken":"[^"]*"')  # random, and decides nothing
 
 
-def _error(code, **more):
+def error_body(code, **more):
     return json.dumps({"__type": f"com.amazonaws#{code}", "message": code, **more}).encode()
 
 
@@ -40,9 +40,9 @@ class Link:
         else:
             # The call's sleep comes before its effect, so a read overlaps whatever is written meanwhile.
             effect = partial(store.handle, operation, body, began=store.clock())
-            status, answer, *_ = await self.call(effect, is_write=operation in _WRITES)
+            status, answer, *_ = await self.call(effect, is_write=operation in WRITES)
             await store.finish(operation)
-        wrote_shadow = operation in _WRITES and status == 200 and b"SHADOW#" in body
+        wrote_shadow = operation in WRITES and status == 200 and b"SHADOW#" in body
         if faults.crashes_after_shadows and wrote_shadow and self._mortal:
             faults.counts["crash between a fold and its publishing"] += 1
             current_process().kill()
@@ -76,14 +76,14 @@ class Link:
         """Returns the status and body with which the service refuses the call, or None."""
         faults = self._faults
         if faults.strikes("throttle"):
-            return 400, _error("ProvisionedThroughputExceededException")
+            return 400, error_body("ProvisionedThroughputExceededException")
         if faults.strikes("server error"):
-            return 500, _error("InternalServerError")
-        if operation in _WRITES and faults.strikes("conflict"):
+            return 500, error_body("InternalServerError")
+        if operation in WRITES and faults.strikes("conflict"):
             if operation != "TransactWriteItems":
-                return 400, _error("TransactionConflictException")
+                return 400, error_body("TransactionConflictException")
             reasons = [{"Code": "TransactionConflict"}]
-            return 400, _error("TransactionCanceledException", CancellationReasons=reasons)
+            return 400, error_body("TransactionCanceledException", CancellationReasons=reasons)
         return None
 
     def _land_later(self, effect):

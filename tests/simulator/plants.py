@@ -18,6 +18,7 @@ from tests.support.planting import SeedFile, run_planted, search_command
 RECORDED_SEEDS = SeedFile(Path(__file__).with_name("plant_seeds.json"))
 SEARCHED_SEEDS = 300
 SEEDS_TO_RECORD = 3  # any change to the requests shifts a run's faults, and then a spare saves the search
+_TRIAL = "tests.simulator.trials:trial"
 
 # Each fault is a list of edits: a file, a piece of it, and what to put there.
 PLANTS = {
@@ -91,16 +92,16 @@ class Trial(NamedTuple):
     failure: str
 
 
-def trials(edits, seeds):
+def trials(edits, seeds, trial=_TRIAL):
     """Runs seeds on the planted code, for as long as the caller reads on."""
-    with closing(run_planted(edits, "tests.simulator.trials:trial", seeds)) as results:
+    with closing(run_planted(edits, trial, seeds)) as results:
         for seed, verdict, failure in results:
             yield Trial(seed, Verdict(verdict), failure)
 
 
-def catches(edits, seeds, most=1):
-    """The first trials that catch the fault."""
-    with closing(trials(edits, seeds)) as tried:
+def catches(edits, seeds, most=1, trial=_TRIAL, run_seed=run_seed):
+    """The first trials that catch the fault. `trial` names what runs a seed there, and `run_seed` here."""
+    with closing(trials(edits, seeds, trial)) as tried:
         broken = (trial for trial in tried if trial.verdict is Verdict.BROKEN)
         caught = (trial for trial in broken if run_seed(trial.seed).verdict is Verdict.EXACT)
         return list(islice(caught, most))

@@ -25,16 +25,17 @@ class Outcome:
     trace: int  # a checksum of every request and its time
 
 
-def label_of(seed):
+def label_of(seed, draw=draw_simulation):
     """Returns a seed's scenario, source and projections in words, without running it."""
 
     async def main():
-        return draw_simulation(seed).label
+        return draw(seed).label
 
     return virtual_time.run(main)
 
 
-def run_seed(seed, verbose=False):
+def run_seed(seed, verbose=False, draw=draw_simulation):
+    """`draw` gives the simulation that a seed stands for."""
     simulation = None  # it can be made only once the virtual clock runs
     problems = []
 
@@ -47,7 +48,7 @@ def run_seed(seed, verbose=False):
 
     async def main():
         nonlocal simulation
-        simulation = draw_simulation(seed)
+        simulation = draw(seed)
         try:
             await simulation.run()
         except AssertionError as error:

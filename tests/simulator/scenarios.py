@@ -128,7 +128,7 @@ async def _remove_the_reserve_during_a_refill(world):
     world.faults.slow_refills = False
 
 
-async def _rebuild(simulation):
+async def run_rebuilds(simulation):
     """One or two rebuilds run, and may crash or freeze at any step."""
     world = simulation.world
     rng = simulation.rng
@@ -140,16 +140,16 @@ async def _rebuild(simulation):
     await asyncio.sleep(rng.uniform(5, 10))
 
 
-async def _late_records(simulation):
+async def late_records(simulation):
     """A rebuild runs while some records reach the stream later than the settle time."""
     simulation.world.count("record later than the settle time")
-    await _rebuild(simulation)
+    await run_rebuilds(simulation)
 
 
 async def _verify(simulation):
     """A verify runs under traffic, and must find nothing."""
     await asyncio.sleep(simulation.rng.uniform(0, 3))
-    alarms = _alarms(await _run_verify(simulation.world))
+    alarms = alarms_in(await run_verify(simulation.world))
     assert not alarms, f"false alarm: {alarms}"
     simulation.world.count("verify under traffic")
 
@@ -162,13 +162,13 @@ async def _repair(simulation):
     # A row that is deleted and made again restarts its revision, which old writes could then match.
     world.faults.rates["late duplicate"] = 0
     planted = {plant_drift(world) for _ in range(rng.randint(1, 3))}
-    verdicts = await _run_verify(world)
-    alarms = _alarms(verdicts)
+    verdicts = await run_verify(world)
+    alarms = alarms_in(verdicts)
     assert alarms.keys() <= planted, f"false alarm: {alarms}, having planted {planted}"
     world.count("verify under traffic")
     repairs_under_traffic = rng.random() < 0.5
     if repairs_under_traffic:
-        await _run_repair(world, verdicts)
+        await run_repair(world, verdicts)
     simulation.stop_traffic_and_chaos()
     world.faults.calm = True
     await simulation.drain()
@@ -182,14 +182,14 @@ async def _repair(simulation):
     if missed:
         # Drift can make a row look right, until a change that was still on its way is applied.
         assert missed <= planted - alarms.keys(), f"{missed} is still wrong: {wrong_rows(world)}"
-        verdicts = await _run_verify(world)
-        assert missed <= _alarms(verdicts).keys(), f"verify missed {missed}: {wrong_rows(world)}"
+        verdicts = await run_verify(world)
+        assert missed <= alarms_in(verdicts).keys(), f"verify missed {missed}: {wrong_rows(world)}"
         world.count("drift that only a second verify found")
     if missed or not repairs_under_traffic:
-        await _run_repair(world, verdicts)
+        await run_repair(world, verdicts)
 
 
-async def _freeze_every_worker(simulation):
+async def freeze_every_worker(simulation):
     world = simulation.world
     await asyncio.sleep(simulation.rng.uniform(1, 5))
     simulation.stop_traffic_and_chaos()
@@ -206,7 +206,7 @@ async def _freeze_every_worker(simulation):
 async def _gap_in_one_log(simulation):
     """One table's stream loses records. Its readers must say so, and all others go on as they were."""
     world = simulation.world
-    await _freeze_every_worker(simulation)
+    await freeze_every_worker(simulation)
     world.faults.calm = True
     simulation.lossless = False
     world.count("gap in one log")
@@ -243,7 +243,7 @@ async def _outage(simulation):
     """Every worker stands still for about a day or longer, while the stream is trimmed."""
     world = simulation.world
     rng = simulation.rng
-    await _freeze_every_worker(simulation)
+    await freeze_every_worker(simulation)
     hours = rng.choice([22, 26, 60])
     for _ in range(4):
         await world.application.write()
@@ -276,7 +276,7 @@ async def _require_right_within(world, seconds, problem, names=None):
     await world.require_eventually(lambda: not wrong_rows(world, names), seconds, problem)
 
 
-async def _run_verify(world):
+async def run_verify(world):
     """Verifies again if it says that it was behind, as workers without credentials or capacity can be."""
     for _ in range(5):
         app = world.new_app()
@@ -286,7 +286,7 @@ async def _run_verify(world):
     return verdicts
 
 
-def _alarms(verdicts):
+def alarms_in(verdicts):
     """Returns the differences that a verify found, keyed as `wrong_rows` keys them."""
     alarms = {}
     for verdict in verdicts:
@@ -299,7 +299,7 @@ def _alarms(verdicts):
     return alarms
 
 
-async def _run_repair(world, verdicts):
+async def run_repair(world, verdicts):
     for _ in range(5):
         # A planted stray row has no stamp, and so is no one's to delete unasked.
         errors = await Command(world.new_app(), adopt=True).repair(verdicts)
@@ -318,9 +318,9 @@ _SCENARIOS = {
     "follow": _Scenario(_follow, weight=4),
     "brawl": _Scenario(_no_leases, weight=4),
     "races": _Scenario(_races, weight=2),
-    "rebuild": _Scenario(_rebuild, weight=5),
+    "rebuild": _Scenario(run_rebuilds, weight=5),
     "verify": _Scenario(_verify, weight=3),
     "repair": _Scenario(_repair, weight=2),
     "outage": _Scenario(_outage, weight=1),
-    "late records": _Scenario(_late_records, weight=1),
+    "late records": _Scenario(late_records, weight=1),
 }

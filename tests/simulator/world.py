@@ -69,6 +69,9 @@ class World:
             client = Client(self.plan, self.settings, Link(self.faults, skew=0, mortal=False))
             self.application = ClientApplication(self.rng, self.store, client)
         self.application.has_several_tables = self.has_several_tables
+        self._prepare_for_processes()
+
+    def _prepare_for_processes(self):
         self.max_skew = self.rng.choice([0, 0.5])
         self.leaseless = False
         self.sibling_listed_late = False  # one child of a split was listed after the other
@@ -196,14 +199,14 @@ class World:
 
     async def require_eventually(self, condition, seconds, problem):
         """Waits for an invariant that must come to hold. If it does not, the run is broken."""
-        assert await self._comes_true(condition, seconds), f"{problem} within {seconds} s"
+        assert await self.comes_true(condition, seconds), f"{problem} within {seconds} s"
 
     async def wait_for(self, condition, problem):
         """Waits for work that must finish. If it does not, the run has stalled."""
-        if not await self._comes_true(condition, _PATIENCE_SECONDS):
+        if not await self.comes_true(condition, _PATIENCE_SECONDS):
             raise Stalled(f"{problem} within {_PATIENCE_SECONDS} s")
 
-    async def _comes_true(self, condition, seconds):
+    async def comes_true(self, condition, seconds):
         for _ in range(seconds * 2):
             if condition():
                 return True
