@@ -128,7 +128,7 @@ async def _remove_the_reserve_during_a_refill(world):
     world.faults.slow_refills = False
 
 
-async def run_rebuilds(simulation):
+async def _rebuild(simulation):
     """One or two rebuilds run, and may crash or freeze at any step."""
     world = simulation.world
     rng = simulation.rng
@@ -140,10 +140,10 @@ async def run_rebuilds(simulation):
     await asyncio.sleep(rng.uniform(5, 10))
 
 
-async def late_records(simulation):
+async def _late_records(simulation):
     """A rebuild runs while some records reach the stream later than the settle time."""
     simulation.world.count("record later than the settle time")
-    await run_rebuilds(simulation)
+    await _rebuild(simulation)
 
 
 async def _verify(simulation):
@@ -189,7 +189,7 @@ async def _repair(simulation):
         await run_repair(world, verdicts)
 
 
-async def freeze_every_worker(simulation):
+async def _freeze_every_worker(simulation):
     world = simulation.world
     await asyncio.sleep(simulation.rng.uniform(1, 5))
     simulation.stop_traffic_and_chaos()
@@ -206,7 +206,7 @@ async def freeze_every_worker(simulation):
 async def _gap_in_one_log(simulation):
     """One table's stream loses records. Its readers must say so, and all others go on as they were."""
     world = simulation.world
-    await freeze_every_worker(simulation)
+    await _freeze_every_worker(simulation)
     world.faults.calm = True
     simulation.lossless = False
     world.count("gap in one log")
@@ -243,7 +243,7 @@ async def _outage(simulation):
     """Every worker stands still for about a day or longer, while the stream is trimmed."""
     world = simulation.world
     rng = simulation.rng
-    await freeze_every_worker(simulation)
+    await _freeze_every_worker(simulation)
     hours = rng.choice([22, 26, 60])
     for _ in range(4):
         await world.application.write()
@@ -318,9 +318,9 @@ _SCENARIOS = {
     "follow": _Scenario(_follow, weight=4),
     "brawl": _Scenario(_no_leases, weight=4),
     "races": _Scenario(_races, weight=2),
-    "rebuild": _Scenario(run_rebuilds, weight=5),
+    "rebuild": _Scenario(_rebuild, weight=5),
     "verify": _Scenario(_verify, weight=3),
     "repair": _Scenario(_repair, weight=2),
     "outage": _Scenario(_outage, weight=1),
-    "late records": _Scenario(late_records, weight=1),
+    "late records": _Scenario(_late_records, weight=1),
 }

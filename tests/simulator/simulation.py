@@ -62,11 +62,14 @@ class Simulation:
     def stop_traffic_and_chaos(self):
         self._busy = False
 
+    async def wait_for_rebuilds(self):
+        for rebuild in self.rebuilds:
+            await self.world.wait_for(partial(_is_at_rest, rebuild), "a rebuild did not end")
+
     async def drain(self):
         """Lets the rebuilds end, and runs one more worker until it has caught up."""
         world = self.world
-        for rebuild in self.rebuilds:
-            await world.wait_for(partial(_is_at_rest, rebuild), "a rebuild did not end")
+        await self.wait_for_rebuilds()
         await world.wait_for(lambda: not world.application.writes_under_way, "a write did not end")
         delay = 0
         if self.kind == "late records":

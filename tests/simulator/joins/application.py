@@ -43,7 +43,14 @@ class Application:
             is_mutable = name not in _key_fields(kind)
             if old and is_mutable and name in old and name in fields and self._rng.random() < 0.55:
                 fields[name] = old[name]
-        await self.put(kind, {name: value for name, value in fields.items() if value is not None})
+        await self.put(kind, _present(fields))
+
+    async def remove_parent(self):
+        """Puts a parent of a cascade and deletes it, if the run has one."""
+        for kind in sorted(self._world.monitor.parent_kinds):
+            fields = _present(getattr(self, f"_draw_{kind.lower()}")())
+            await self.put(kind, fields)
+            await self.delete(kind, fields)
 
     async def delete(self, kind, fields):
         self._world.change(kind, key_of(kind, fields), None, by_ttl=self._rng.random() < 0.25)
@@ -171,6 +178,10 @@ class ClientApplication(Application):
             with suppress(NotWritten, OutcomeUnknown):  # the oracle reads the table
                 await self._client.transact(*writes)
             self.writes_under_way -= 1
+
+
+def _present(fields):
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _key_fields(kind):

@@ -39,6 +39,7 @@ class WriteMonitor:
         self._cascades = {name: CASCADES[name] for name in world.names if name in CASCADES}
         self.parent_kinds = {cascade.reference.parent for cascade in self._cascades.values()}
         self.violations = []
+        self.on_new_generation = lambda: None
         self.row_writes = 0  # outside the state table
         self.writer = "tailrace"  # or "application", or "ttl"
         self.removals_may_count = False  # a first cut may have been taken
@@ -55,6 +56,8 @@ class WriteMonitor:
             _replace(self._tables.state, key, new)
             if key[0].startswith("CURSOR#"):
                 self._on_cursor(key[0], old, new)
+            elif key[1].startswith("PROJECTION#") and old and old.get("generation") != new.get("generation"):
+                self.on_new_generation()
             return
         kind = kind_at(key)
         if kind is None:

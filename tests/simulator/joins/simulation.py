@@ -19,6 +19,9 @@ class JoinSimulation(Simulation):
     def __init__(self, world, kind, story):
         super().__init__(world, kind, story)
         self.worker_count = self.rng.choice([1, 1, 1, 2])
+        self.meddlings_left = 0
+        self.is_drained = False  # the story has ended with a drain
+        world.store.on_look = self._meddle
 
     @property
     def label(self):
@@ -50,6 +53,7 @@ class JoinSimulation(Simulation):
         world.monitor.backfilled = True
         world.faults.calm = False
         await self._scenario(self)
+        self.meddlings_left = 0
         self.stop_traffic_and_chaos()
         await chaos.wait()
         await self._drain_and_check()
@@ -61,6 +65,19 @@ class JoinSimulation(Simulation):
             await self.world.application.write()
             await asyncio.sleep(pause * self.rng.random())
 
+    def _meddle(self, parent):
+        """May write just after a worker has looked, and hold up what it saw until others have seen more."""
+        if not self.meddlings_left or self.rng.random() < 0.5:
+            return 0
+        self.meddlings_left -= 1
+        self.world.count("write just after a look")
+        application = self.world.application
+        kind = parent and parent.partition("#")[0].title()
+        for _ in range(self.rng.choice([1, 2])):
+            self.world.start("application", application.write, kind if kind in application.kinds else None)
+            kind = None
+        return self.rng.choice([0, 1.5, 3])
+
     async def traffic(self, seconds):
         until = self.world.store.clock() + seconds
         while self.world.store.clock() < until:
@@ -71,6 +88,7 @@ class JoinSimulation(Simulation):
         """Requires what has been written to end exact, before another write can put it right by chance."""
         world = self.world
         if not await world.comes_true(lambda: not world.wrong(), _SECONDS_TO_COME_RIGHT):
+            self.meddlings_left = 0
             was_calm = world.faults.calm
             world.faults.calm = True
             if not await world.comes_true(lambda: not world.wrong(), _SECONDS_TO_COME_RIGHT):
@@ -101,7 +119,9 @@ class JoinSimulation(Simulation):
         world = self.world
         faults = world.faults
         faults.calm = True
-        await self.drain()
+        if not self.is_drained:
+            await self.drain()
+        world.monitor.on_new_generation = lambda: None
         self._require_exact_and_tidy()
         if faults.late_writes or any(process.frozen for process in faults.frozen):
             world.count("late writes or frozen workers woken")

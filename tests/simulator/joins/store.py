@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import re
 from weakref import WeakKeyDictionary
 
 from tailrace.dynamo.sizing import TransactionSize
@@ -13,44 +14,67 @@ from tests.simulator.link import error_body
 
 _TRANSACTIONS = ("TransactWriteItems", "TransactGetItems")
 _SINGLE_WRITES = ("PutItem", "UpdateItem", "DeleteItem")
+_GETS = ("GetItem", "BatchGetItem")
+_PARENT = re.compile(rb'"S":"((?:USER|ZONE|POST|NODE)#\w+)"')
+_CLOCK_STEP = 1e-6  # more than a float loses in a time since the epoch
 _STEPS_ITEMS = ("ENTRY#", "TOMBSTONE#", "CURSOR#")
 
 
 class ContendedStore(MemoryDynamo):
-    """A transaction holds its items, even those that it only checks, until it is answered.
+    """A transaction holds each of its items for a while, even one that it only checks.
 
-    Meanwhile any other write of one, or transactional read, is refused. One that is cancelled holds the
-    rest of its items for as long, so two can cancel each other.
+    Meanwhile any other write of that item, or transactional read, is refused. One that is cancelled holds
+    the rest of its items too, so two can cancel each other.
     """
 
     def __init__(self, clock, *, shards, seed, hold_seconds):
         super().__init__(clock, shards=shards, seed=seed)
         self.conflicts = 0
         self.is_listing_entries = False  # the call in hand is
+        # Of the parent's key that a worker has just read, or None for entries: how long the answer takes.
+        self.on_look = lambda key: 0
         self._hold_seconds = hold_seconds
         self._held_until = {}  # by item
         self._answer_at = WeakKeyDictionary()  # by the task that waits
 
     def handle(self, operation, body, began=math.inf):
         self.is_listing_entries = operation == "Query" and b'"ENTRY#' in body
-        if operation not in _TRANSACTIONS and operation not in _SINGLE_WRITES:
-            return super().handle(operation, body, began)
+        if operation in _TRANSACTIONS or operation in _SINGLE_WRITES:
+            return self._contend(operation, body, began)
+        reply = super().handle(operation, body, began)
+        if self.is_listing_entries:
+            self._answer_no_sooner(self.clock() + self.on_look(None))
+        elif operation in _GETS and (parent := _PARENT.search(body)):
+            self._answer_no_sooner(self.clock() + self.on_look(parent[1].decode()))
+        return reply
+
+    async def finish(self, operation):
+        """Waits for the caller's own call alone."""
+        if (seconds := self._answer_at.pop(asyncio.current_task(), 0) - self.clock()) > 0:
+            await asyncio.sleep(seconds + _CLOCK_STEP)
+
+    def _contend(self, operation, body, began):
         now = self.clock()
         items = _items_in(json.loads(body))
         held = [self._held_until.get(item, 0) > now for item in items]
         self.committing_until = now + self._hold_seconds
-        reply = self._conflict(operation, held) if any(held) else super().handle(operation, body, began)
         if operation == "TransactWriteItems":
             free = [item for item, is_held in zip(items, held, strict=True) if not is_held]
             self._held_until |= dict.fromkeys(free, self.committing_until)
-            if task := asyncio.current_task():  # a late write has none
-                self._answer_at[task] = self.committing_until
+        reply = self._conflict(operation, held) if any(held) else super().handle(operation, body, began)
+        if operation == "TransactWriteItems":
+            self._answer_no_sooner(self.committing_until)
         return reply
 
-    async def finish(self, operation):
-        """Waits for the caller's own transaction alone."""
-        self.committing_until = self._answer_at.pop(asyncio.current_task(), -math.inf)
-        await super().finish(operation)
+    def _commit_time(self, change, old):
+        shows_at = super()._commit_time(change, old)
+        item = _item_at(change.table.name, change.key)
+        self._held_until[item] = max(self._held_until[item], shows_at)
+        return shows_at
+
+    def _answer_no_sooner(self, time):
+        if task := asyncio.current_task():  # a late write has none
+            self._answer_at[task] = time
 
     def _conflict(self, operation, held):
         self.conflicts += 1
@@ -63,11 +87,11 @@ class ContendedStore(MemoryDynamo):
 
 def _items_in(request):
     actions = [body for action in request.get("TransactItems", ()) for body in action.values()] or [request]
-    keys = [action.get("Key") or action["Item"] for action in actions]
-    return [
-        (action["TableName"], key["PK"]["S"], key["SK"]["S"])
-        for action, key in zip(actions, keys, strict=True)
-    ]
+    return [_item_at(action["TableName"], action.get("Key") or action["Item"]) for action in actions]
+
+
+def _item_at(table, key):
+    return table, key["PK"]["S"], key["SK"]["S"]
 
 
 class FanOutFaults(Faults):
@@ -85,7 +109,7 @@ class FanOutFaults(Faults):
         if self.calm or self.rng.random() >= self._late_step_rate:
             return 0
         self.counts["entry or cursor committed late"] += 1
-        return self.rng.uniform(0, 0.3)
+        return self.rng.uniform(0, 0.6)
 
     def _page_size(self, operation, most):
         if self.store.is_listing_entries:

@@ -2,15 +2,19 @@
 
 import asyncio
 from collections.abc import Callable
+from contextvars import Context
+from functools import partial
 from typing import NamedTuple
 
 from tailrace.admin.commands import Command
+from tailrace.runtime.view_upkeep import ViewUpkeep
 from tailrace.runtime.worker import Worker
-from tests.simulator.joins.definitions import CASCADES, JOINS, key_in
+from tailrace.state.fleet import read_fleet
+from tests.simulator.joins.definitions import CASCADES, JOINS, key_in, table_of
 from tests.simulator.joins.drift import plant_drift
 from tests.simulator.joins.simulation import JoinSimulation
 from tests.simulator.joins.world import JoinWorld
-from tests.simulator.scenarios import alarms_in, freeze_every_worker, run_repair, run_verify
+from tests.simulator.scenarios import alarms_in, run_repair, run_verify
 
 _HOUR = 3600
 
@@ -31,7 +35,8 @@ async def _races(simulation):
     """Bursts of writes, with slow calls between their steps. Each is checked before the next."""
     world = simulation.world
     world.faults.rates |= {"slow call": simulation.rng.choice([0.03, 0.1])}
-    for _ in range(4):
+    for _ in range(3):
+        simulation.meddlings_left = simulation.rng.choice([0, 2, 4])
         await simulation.burst()
         await simulation.come_right()
 
@@ -54,15 +59,28 @@ async def _rebuild(simulation):
     world = simulation.world
     rng = simulation.rng
     await simulation.traffic(seconds=1)
+    if rng.random() < 0.4:
+        world.monitor.on_new_generation = partial(_wake_soon, world)
     for _ in range(rng.choice([1, 1, 2])):
         if rng.random() < 0.5:
             await simulation.burst()
             await asyncio.sleep(rng.uniform(0, 1))
             _freeze_for_good(world)
+            await world.application.remove_parent()
             simulation.worker_count = rng.choice([0, 1])
         app = world.new_app(mortal=True)
         simulation.rebuilds.append(world.start("rebuild", Command(app).rebuild, app.projections))
         await simulation.traffic(seconds=rng.uniform(0, 4))
+    for name in filter(CASCADES.__contains__, world.names):
+        await simulation.wait_for_rebuilds()
+        await world.application.write(CASCADES[name].reference.child)  # which may need an older tombstone
+
+
+def _wake_soon(world):
+    """Has old workers and their late writes come back just as they are being fenced."""
+    world.count("old workers woken as a generation begins")
+    loop = asyncio.get_running_loop()
+    loop.call_later(world.rng.uniform(0, 0.1), world.faults.wake_everything, context=Context())
 
 
 def _freeze_for_good(world):
@@ -132,19 +150,31 @@ async def _obstacle(simulation):
     world.change(name, key, None)
 
 
+async def _stand_still(simulation):
+    """Ends the faults, and freezes every worker until the end of the run, some in the middle of a step."""
+    world = simulation.world
+    await asyncio.sleep(world.rng.uniform(0, 2))
+    simulation.stop_traffic_and_chaos()
+    world.faults.calm = True
+    for _ in range(2):  # the end of an earlier, short freeze may thaw one
+        for started in world.awake_workers():
+            started.process.freeze()
+            world.faults.frozen.append(started.process)
+        await asyncio.sleep(9)
+
+
 async def _outage(simulation):
     """Every worker stands still for about a day, while the stream is trimmed."""
     world = simulation.world
     rng = simulation.rng
     await simulation.burst()
-    await freeze_every_worker(simulation)
+    await _stand_still(simulation)
     hours = rng.choice([22, 26, 60])
     for _ in range(2):
         await simulation.burst()
         if rng.random() < 0.7:
             world.reshape_stream()
         await asyncio.sleep(hours * _HOUR / 2)
-    world.faults.calm = True
     if hours < 24:
         return
     world.count("trimming")
@@ -162,26 +192,43 @@ async def _next_day(simulation):
     """Children come 22 hours after their parent went, and are read at 25. Only then may its tombstone go."""
     world = simulation.world
     await simulation.burst()
-    await simulation.burst()
-    await freeze_every_worker(simulation)
-    world.faults.calm = True
+    await world.application.remove_parent()
+    await _stand_still(simulation)
     await asyncio.sleep(22 * _HOUR)
     await simulation.drain()
-    if world.rng.random() < 0.5:
-        world.roll_every_shard()
     (name,) = world.names
+    child = CASCADES[name].reference.child
+    stream = world.store.stream(table_of(child, world.layout))
+    # A sweep must also wait for a shard that no lane has opened, while the others have gone ahead.
+    stream.rollover(world.rng.choice(stream.open_shards), listed_after=3 * _HOUR + world.rng.choice([0, 25]))
     for _ in range(4):
-        await world.application.write(CASCADES[name].reference.child)
+        await world.application.write(child)
     if world.oracle.wrong_rows(world.names):
         world.count("late child")
     await asyncio.sleep(3 * _HOUR)
     old = [one for one in world.tables.in_state("TOMBSTONE#") if one["at"] < world.store.clock() - 24 * _HOUR]
+    sweeper = world.start("sweeper", _keep_sweeping, world)
     await simulation.drain()
+    sweeper.kill()
+    simulation.is_drained = True
     simulation.require_exact()
+    await _sweep(world.new_app())
     left = [one for one in world.tables.in_state("TOMBSTONE#") if one in old]
     assert not left, f"tombstones outlived their day: {left}"
     if old:
         world.count("tombstone swept")
+
+
+async def _keep_sweeping(world):
+    """A leader's sweep may come at any moment."""
+    app = world.new_app()
+    while True:
+        await asyncio.sleep(6)
+        await _sweep(app)
+
+
+async def _sweep(app):
+    await ViewUpkeep(app).sweep(await read_fleet(await app.state()))
 
 
 def _any(world):
