@@ -77,7 +77,7 @@ class Load:
         await forget_other_kind(table, staged.projection, previous)
         if isinstance(staged.projection, CascadePlan):
             # No worker swept them during a gap, and the load would delete children on their word.
-            await sweep_tombstones(table, staged.state)
+            await sweep_tombstones(self._context.logs.registry, staged.state)
         if isinstance(staged.projection, ViewPlan):
             if leaves_lookups(staged.projection, staged.state.former):
                 await wait_for_old_lookups(fleet, self._name, self._context.app.settings.lease_seconds)

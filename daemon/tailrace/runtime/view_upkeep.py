@@ -46,7 +46,7 @@ class ViewUpkeep:
             state = fleet.state(cascade.name)
             is_due = monotonic() >= self._sweep_at.get(cascade.name, 0)
             if isinstance(cascade, CascadePlan) and state.running and is_due:
-                await sweep_tombstones(table, state)
+                await sweep_tombstones(await self._app.numbering(state.log), state)
                 self._sweep_at[cascade.name] = monotonic() + _TOMBSTONE_SWEEP_SECONDS
 
     async def retry_rows(self, fleet: Fleet, at_once: bool = False) -> bool:

@@ -14,8 +14,8 @@ from tailrace.plan.values import Key, digest
 from tailrace.state.checkpoints import read_checkpoints
 from tailrace.state.entry_keys import tombstone_key, tombstone_partitions
 from tailrace.state.keys import state_key
+from tailrace.state.numbering import Numbering
 from tailrace.state.projection_state import ProjectionState
-from tailrace.state.table import StateTable
 from tailrace.tasks import chunked, for_each
 
 TOMBSTONE_SECONDS = 24 * 3600
@@ -49,11 +49,10 @@ class Tombstones:
         return {parent for parent, key in keys.items() if key in found}
 
 
-async def sweep_tombstones(table: StateTable, state: ProjectionState) -> None:
+async def sweep_tombstones(registry: Numbering, state: ProjectionState) -> None:
     """Deletes each tombstone for which every lane has passed the last child that it must stand for."""
-    checkpoints = await read_checkpoints(table, state)
-    passed = min((checkpoint.position.complete_to for checkpoint in checkpoints.values()), default=0)
-    removed_before = int(passed) - TOMBSTONE_SECONDS - 1
+    table = registry.table
+    removed_before = int(await _read_up_to(registry, state)) - TOMBSTONE_SECONDS - 1
     if removed_before <= 0:
         return
     is_spent = Expression("#at < :before", before=removed_before)
@@ -70,3 +69,14 @@ async def sweep_tombstones(table: StateTable, state: ProjectionState) -> None:
         )
         async for entries in chunked(spent, _SWEPT_AT_ONCE):
             await for_each(entries, delete, _DELETES_AT_ONCE)
+
+
+async def _read_up_to(registry: Numbering, state: ProjectionState) -> float:
+    """Returns a time that no unread record precedes, even in a shard that is not opened or listed yet."""
+    await registry.catch_up()
+    checkpoints = await read_checkpoints(registry.table, state)
+    times = [checkpoint.position.complete_to for checkpoint in checkpoints.values()]
+    parents = [shard.parent for shard in registry.due(state) if shard.number not in checkpoints]
+    parents += [number for number in registry.childless() if state.has_finished(number)]
+    times += [await registry.ended_at(parent) for parent in parents]
+    return min(times, default=0)
