@@ -2,6 +2,7 @@
 
 from contextlib import AbstractAsyncContextManager, nullcontext
 
+import anyio
 import msgspec
 import structlog
 
@@ -39,6 +40,7 @@ from tailrace.state.fence import Fence
 from tailrace.state.fleet import Fleet
 from tailrace.state.projection_state import EVERYTHING, Halt, ProjectionState
 
+_COMMIT_SECONDS = 1  # DynamoDB commits a transaction item by item, as a rule within milliseconds
 _LETTERS_AT_ONCE = 48  # one transaction, if they are small
 
 
@@ -71,6 +73,9 @@ class Load:
         await generations.raise_generation(table, previous, start.state)
         await retire_lanes(table, start.state)
         await self._create_lanes(start, builder)
+        if previous.generation and staged.projection.has_entries:
+            # An old worker's last transaction may have moved its cursor, and have yet to show its rows.
+            await anyio.sleep(min(_COMMIT_SECONDS, self._context.app.settings.settle_seconds))
         # No sweep of an earlier generation can raise the revision floor from now on.
         latest = await generations.read_projection(table, self._name)
         staged.state = msgspec.structs.replace(start.state, revision_floor=latest.revision_floor)
