@@ -45,6 +45,11 @@ class Application:
                 fields[name] = old[name]
         await self.put(kind, _present(fields))
 
+    async def put_drawn(self, kind, **given):
+        """Puts an item with these fields, and random others."""
+        self._serial += 1
+        await self.put(kind, _present(getattr(self, f"_draw_{kind.lower()}")() | given))
+
     async def remove_parent(self):
         """Puts a parent of a cascade and deletes it, if the run has one."""
         for kind in sorted(self._world.monitor.parent_kinds):

@@ -67,7 +67,7 @@ PLANTS = {
         _JOIN_RACES, _JOIN, "[WriteEntries(put=half.entry), spread]", "[spread, WriteEntries(put=half.entry)]"
     ),
     "a look before the entry shows": _plant(
-        f"(races|brawl) .*{_JOINS}", _STEPS, "        if self.put:\n", "        if False:\n"
+        "arrival together", _STEPS, "        if self.put:\n", "        if False:\n"
     ),
     "a replay that skips a begun record": _plant(
         "brawl",
@@ -92,7 +92,10 @@ PLANTS = {
         ],
     ),
     "old cursors left over a rebuild": _plant(
-        "rebuild", "backfill/load.py", "        await retire_lanes(table, start.state)\n", ""
+        "^rebuild", "backfill/load.py", "        await retire_lanes(table, start.state)\n", ""
+    ),
+    "a listing before old writes show": _plant(
+        "last gasp", "backfill/load.py", "_COMMIT_SECONDS = 1", "_COMMIT_SECONDS = 0"
     ),
     "a load with no guard": _plant(
         f"rebuild .*{_JOINS}",
@@ -139,7 +142,7 @@ PLANTS = {
         "others = [one for one in map(rows.opposite(self.own).of_entry, entries) if not one.is_leaving]",
     ),
     "a sweep that ignores the stamp": _plant(
-        "races .*of (join|self-join).*rows apart",
+        "move under a sweep .*rows apart",
         "operators/join/pairs.py",
         "AND #stamp.#j = :pair)",
         "OR #stamp.#j = :pair)",
@@ -182,7 +185,7 @@ PLANTS = {
     ),
     "a delete whoever the parent": _plant("races .*of (cascade,|tree)", _LINKS, _TESTS, "[*further]"),
     "one refusal that spares the rest": _plant(
-        "races .*of (cascade,|tree|cascade that clears)",
+        "child gone under a purge",
         _PURGE,
         "[write for index, write in enumerate(writes, 1) if index not in refusals]",
         "[]",
@@ -198,13 +201,13 @@ PLANTS = {
         "TOMBSTONE_SECONDS = 0",
     ),
     "tombstones lost in a rebuild": _plant(
-        f"rebuild .*{_CASCADES}",
+        "removals before a rebuild",
         "operators/cascade/tombstones.py",
         "(state.log, ",
         "(state.generation, state.log, ",
     ),
     "a cascade that resumes from the cut": _plant(
-        f"rebuild .*{_CASCADES}",
+        "removals before a rebuild",
         "backfill/generation_start.py",
         "    if not projection.remembers:\n",
         "    if True:\n",

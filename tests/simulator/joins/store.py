@@ -17,7 +17,7 @@ _SINGLE_WRITES = ("PutItem", "UpdateItem", "DeleteItem")
 _GETS = ("GetItem", "BatchGetItem")
 _PARENT = re.compile(rb'"S":"((?:USER|ZONE|POST|NODE)#\w+)"')
 _CLOCK_STEP = 1e-6  # more than a float loses in a time since the epoch
-_STEPS_ITEMS = ("ENTRY#", "TOMBSTONE#", "CURSOR#")
+_STEPS_ITEMS = ("ENTRY#", "TOMBSTONE#", "CURSOR#", "TIMELINE#", "SHELF#", "PEERS#")
 
 
 class ContendedStore(MemoryDynamo):
@@ -95,20 +95,20 @@ def _item_at(table, key):
 
 
 class FanOutFaults(Faults):
-    """An entry, a tombstone or a cursor may also show later than the rest of its transaction."""
+    """An entry, a tombstone, a cursor or a pair may also show later than the rest of its transaction."""
 
     def __init__(self, rng, store):
         super().__init__(rng, store)
         self.account.has_little_capacity &= rng.random() < 0.3  # such a run is several times as long
-        self._late_step_rate = rng.choice([0, 0.1, 0.4])
+        self.late_step_rate = rng.choice([0, 0.1, 0.4])
         self._longest_page = rng.choice([1, 2, 2, 100])
 
     def _commit_delay(self, table, key):
         if not key["PK"]["S"].startswith(_STEPS_ITEMS):
             return super()._commit_delay(table, key)
-        if self.calm or self.rng.random() >= self._late_step_rate:
+        if self.calm or self.rng.random() >= self.late_step_rate:
             return 0
-        self.counts["entry or cursor committed late"] += 1
+        self.counts["item of a step committed late"] += 1
         return self.rng.uniform(0, 0.6)
 
     def _page_size(self, operation, most):

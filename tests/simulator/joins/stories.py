@@ -10,11 +10,13 @@ from tailrace.admin.commands import Command
 from tailrace.runtime.view_upkeep import ViewUpkeep
 from tailrace.runtime.worker import Worker
 from tailrace.state.fleet import read_fleet
+from tests.simulator.joins import duels
 from tests.simulator.joins.definitions import CASCADES, JOINS, key_in, table_of
 from tests.simulator.joins.drift import plant_drift
 from tests.simulator.joins.simulation import JoinSimulation
 from tests.simulator.joins.world import JoinWorld
 from tests.simulator.scenarios import alarms_in, run_repair, run_verify
+from tests.support.virtual_time import current_process
 
 _HOUR = 3600
 
@@ -65,7 +67,8 @@ async def _rebuild(simulation):
         if rng.random() < 0.5:
             await simulation.burst()
             await asyncio.sleep(rng.uniform(0, 1))
-            _freeze_for_good(world)
+            world.freeze_workers()
+            world.count("old worker frozen over a rebuild")
             await world.application.remove_parent()
             simulation.worker_count = rng.choice([0, 1])
         app = world.new_app(mortal=True)
@@ -76,18 +79,37 @@ async def _rebuild(simulation):
         await world.application.write(CASCADES[name].reference.child)  # which may need an older tombstone
 
 
+async def _last_gasp(simulation):
+    """A worker freezes in a fan-out, and goes on just as a rebuild fences it. Its writes show late."""
+    world = simulation.world
+    world.faults.calm = True
+    await simulation.burst()
+    await simulation.come_right()
+    simulation.worker_count = 0  # none takes its place
+    world.store.on_look = partial(_freeze_at_look, world)
+    await simulation.traffic(seconds=3)
+    await simulation.burst()
+    world.faults.rates = dict.fromkeys(world.faults.rates, 0)
+    world.faults.late_step_rate = 0.7
+    world.faults.calm = False
+    world.store.on_look = lambda _: 0
+    world.freeze_workers()
+    world.monitor.on_new_generation = partial(_wake_soon, world)
+    app = world.new_app()
+    await Command(app).rebuild(app.projections)
+
+
+def _freeze_at_look(world, _):
+    current_process().freeze()
+    world.faults.frozen.append(current_process())
+    return 0
+
+
 def _wake_soon(world):
     """Has old workers and their late writes come back just as they are being fenced."""
     world.count("old workers woken as a generation begins")
     loop = asyncio.get_running_loop()
-    loop.call_later(world.rng.uniform(0, 0.1), world.faults.wake_everything, context=Context())
-
-
-def _freeze_for_good(world):
-    for started in world.awake_workers():
-        started.process.freeze()
-        world.faults.frozen.append(started.process)
-        world.count("old worker frozen over a rebuild")
+    loop.call_later(world.rng.uniform(0, 0.03), world.faults.wake_everything, context=Context())
 
 
 async def _verify(simulation):
@@ -157,9 +179,7 @@ async def _stand_still(simulation):
     simulation.stop_traffic_and_chaos()
     world.faults.calm = True
     for _ in range(2):  # the end of an earlier, short freeze may thaw one
-        for started in world.awake_workers():
-            started.process.freeze()
-            world.faults.frozen.append(started.process)
+        world.freeze_workers()
         await asyncio.sleep(9)
 
 
@@ -251,12 +271,17 @@ class _Story(NamedTuple):
 
 STORIES = {
     "races": _Story(_races, 12),
-    "brawl": _Story(_brawl, 8),
+    "brawl": _Story(_brawl, 7),
     "rebuild": _Story(_rebuild, 8),
     "verify": _Story(_verify, 3),
     "repair": _Story(_repair, 2),
     "outage": _Story(_outage, 1, _on_streams),
     "late records": _Story(_rebuild, 1, _on_streams),
+    "last gasp": _Story(_last_gasp, 2, _is_alone_among(JOINS)),
     "obstacle": _Story(_obstacle, 2, _is_alone_among(JOINS)),
     "next day": _Story(_next_day, 3, _is_alone_among(CASCADES)),
+    "move under a sweep": _Story(duels.move_under_a_sweep, 3, _is_alone_among(["timeline"])),
+    "arrival together": _Story(duels.arrival_together, 2, _is_alone_among(["timeline"])),
+    "child gone under a purge": _Story(duels.child_gone_under_a_purge, 3, _is_alone_among(["user_posts"])),
+    "removals before a rebuild": _Story(duels.removals_before_a_rebuild, 3, _is_alone_among(["user_posts"])),
 }

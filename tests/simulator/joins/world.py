@@ -124,6 +124,12 @@ class JoinWorld(World):
         sizes = defaultdict(partial(SmallTransactions, self._transaction_rows))
         return App(self.plan, self.settings, Dynamo(link, sizes=sizes), self.names, {})
 
+    def freeze_workers(self):
+        """They wake when all else is over, unless the end of an earlier, short freeze thaws one."""
+        for started in self.awake_workers():
+            started.process.freeze()
+            self.faults.frozen.append(started.process)
+
     def item(self, kind, key):
         return self.store.get(table_of(kind, self.layout), _address(key))
 
