@@ -24,7 +24,8 @@ async def arrival_together(simulation):
     """Both items of a pair come at once. Replies are lost, and entries show later than their cursors."""
     world = simulation.world
     world.faults.rates["lost reply"] = 0.5
-    world.faults.late_step_rate = 0.5
+    world.faults.late_items = ("ENTRY#",)
+    world.faults.late_step_rate = 1
     for author in "cdefgh":
         await world.application.put_drawn("Follow", author=author, since=1)
         await world.application.put_drawn("Post", postId=author, author=author, hidden=None)

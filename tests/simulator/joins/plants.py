@@ -110,7 +110,8 @@ PLANTS = {
     "pairs written apart from the cursor": _plant(
         f"brawl .*{_JOINS}",
         _FAN_OUTS,
-        "        while refusals := await commit.send(self.table, len(pairs), list(map(rows.deletion, pairs))):\n",
+        "        while refusals := await commit.send("
+        "self.table, len(pairs), list(map(rows.deletion, pairs))):\n",
         "        from tailrace.dynamo.errors import ConditionFailed\n"
         "        for pair in pairs:\n"
         "            try:\n"
@@ -199,6 +200,12 @@ PLANTS = {
         "operators/cascade/tombstones.py",
         "TOMBSTONE_SECONDS = 24 * 3600",
         "TOMBSTONE_SECONDS = 0",
+    ),
+    "a sweep that overlooks an unopened shard": _plant(
+        "next day .*of (cascade|tree).*(two tables|rows apart)",
+        "operators/cascade/tombstones.py",
+        "for parent in parents]",
+        "for parent in ()]",
     ),
     "tombstones lost in a rebuild": _plant(
         "removals before a rebuild",

@@ -100,11 +100,12 @@ class FanOutFaults(Faults):
     def __init__(self, rng, store):
         super().__init__(rng, store)
         self.account.has_little_capacity &= rng.random() < 0.3  # such a run is several times as long
+        self.late_items = _STEPS_ITEMS  # the starts of their keys
         self.late_step_rate = rng.choice([0, 0.1, 0.4])
         self._longest_page = rng.choice([1, 2, 2, 100])
 
     def _commit_delay(self, table, key):
-        if not key["PK"]["S"].startswith(_STEPS_ITEMS):
+        if not key["PK"]["S"].startswith(self.late_items):
             return super()._commit_delay(table, key)
         if self.calm or self.rng.random() >= self.late_step_rate:
             return 0

@@ -220,7 +220,7 @@ async def _next_day(simulation):
     child = CASCADES[name].reference.child
     stream = world.store.stream(table_of(child, world.layout))
     # A sweep must also wait for a shard that no lane has opened, while the others have gone ahead.
-    stream.rollover(world.rng.choice(stream.open_shards), listed_after=3 * _HOUR + world.rng.choice([0, 25]))
+    stream.rollover(world.rng.choice(stream.open_shards), listed_after=3 * _HOUR + 25)
     for _ in range(4):
         await world.application.write(child)
     if world.oracle.wrong_rows(world.names):

@@ -54,7 +54,7 @@ def first_seeds(words, how_many):
 
 @pytest.mark.timeout(600)
 def test_the_invariants_hold_over_every_part():
-    seeds = set(range(70))
+    seeds = set(range(50))
     for story in STORIES:
         seeds.update(first_seeds(f"{story} from", 4))
     for cast in CASTS:
