@@ -21,15 +21,15 @@ async def move_under_a_sweep(simulation):
 
 
 async def arrival_together(simulation):
-    """Both items of a pair come at once. Replies are lost, and entries show later than their cursors."""
+    """Both items of a pair come at once. Another worker sees their cursors before their entries."""
     world = simulation.world
-    world.faults.rates["lost reply"] = 0.5
+    world.faults.rates |= {"crash": 0, "freeze": 0}
     world.faults.late_items = ("ENTRY#",)
     world.faults.late_step_rate = 1
-    for author in "cdefgh":
-        await world.application.put_drawn("Follow", author=author, since=1)
-        await world.application.put_drawn("Post", postId=author, author=author, hidden=None)
-    await simulation.come_right()
+    for name in "cdef":
+        await world.application.put_drawn("Follow", fan=name, author="a", since=1)
+        await world.application.put_drawn("Post", postId=name, author="a", hidden=None)
+        await asyncio.sleep(2)
 
 
 async def child_gone_under_a_purge(simulation):

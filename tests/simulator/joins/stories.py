@@ -27,7 +27,7 @@ def draw_simulation(seed):
     kinds = [kind for kind, story in STORIES.items() if story.suits(world)]
     (kind,) = world.rng.choices(kinds, weights=[STORIES[kind].weight for kind in kinds])
     simulation = JoinSimulation(world, kind, STORIES[kind].run)
-    if kind == "brawl":
+    if kind in ("brawl", "arrival together"):
         world.leaseless = True
         simulation.worker_count = 2
     return simulation
