@@ -15,6 +15,7 @@ table = tr.Table("work", pk="PK", sk="SK", indexes={"byOwner": tr.Index(pk="GSI1
 class Project(tr.Entity, table=table, pk="PROJECT#{tenant}#{projectId}", sk="ITEM", tag=("type", "project")):
     tenant: Attr[str]
     projectId: Attr[str]
+    title: Attr[str | None] = tr.attr(default=None)
 
 
 class Archive(tr.Entity, table=table, pk="PROJECT#{tenant}#{projectId}", sk="ITEM", tag=("type", "archive")):
@@ -136,6 +137,7 @@ KEY = {"PK": "PROJECT#t#p", "SK": "ITEM"}
         KEY | {"type": "project", "tenant": "t"},
         KEY | {"type": "project", "tenant": "t", "projectId": 1},
         KEY | {"type": "project", "tenant": "t", "projectId": "other"},
+        KEY | {"type": "project", "tenant": "t", "projectId": "p", "title": 7},
     ],
 )
 def test_a_parent_that_has_become_something_else_deletes_nothing_even_when_that_goes(last):
@@ -145,6 +147,33 @@ def test_a_parent_that_has_become_something_else_deletes_nothing_even_when_that_
     harness.delete(KEY)
     harness.put(task("c"))
     assert left(harness) == "abc"
+
+
+def test_an_item_that_only_resembles_a_child_is_a_dead_letter_and_stays():
+    harness = Harness([tr.cascade(Project, Task)])
+    harness.put(P, task("a"), {"PK": "TASKS#t", "SK": "TASK#a#INVOICE", "id": "a", "projectId": "p"})
+    harness.delete(P)
+    assert [item["SK"] for item in harness.items()] == ["TASK#a#INVOICE"]
+    assert [letter.key[1] for letter in harness.dead_letters()] == ["TASK#a#INVOICE"]
+
+
+def test_a_child_whose_tested_field_is_large_goes_by_what_that_holds_now():
+    harness = Harness([tr.cascade(Project, Task, bind=BY_CODE)])
+    large = "é" * 190_000
+    harness.put(P, task("a", code=f"p-{large}"), task("b", code=f"p-{large}"), task("c"))
+    assert left(harness) == "abc"
+    harness.delete(P)
+    harness.put(task("b", code=f"q-{large}"))
+    assert (left(harness), harness.dead_letters()) == ("b", [])
+
+
+def test_a_removal_does_not_count_once_the_parent_has_come_back_in_the_same_batch():
+    harness = Harness([tr.cascade(Project, Task, ignore_ttl=True)])
+    harness.put(P)
+    harness.delete(P)
+    harness.put(P, task("a"))
+    harness.expire(P)
+    assert left(harness) == "a"
 
 
 def test_a_key_that_splits_in_two_ways_deletes_no_child_of_the_other_reading():
@@ -165,6 +194,31 @@ class Member(tr.Entity, table=table, pk="MEMBERS#{tenant}", sk="{projectId}"):
     projectId: Attr[str]
     tasks: tr.Derived[int] = tr.derived(lambda: tr.count(Task))
 
+    @tr.computed
+    def label(self) -> str:
+        return str(self.tasks)
+
+
+class Note(tr.Entity, table=table, pk="NOTE#{id}", sk="NOTE"):
+    tenant: Attr[str]
+    id: Attr[str]
+    projectId: Attr[str | None] = tr.attr(default=None)
+
+
+def test_clear_leaves_a_required_field_of_the_reference():
+    harness = Harness([tr.cascade(Project, Note, clear=True)])
+    harness.put(P, Note(tenant="t", id="n", projectId="p"))
+    harness.delete(P)
+    assert harness.rows(Note) == [Note(tenant="t", id="n")]
+
+
+def test_a_bare_id_binds_by_default_in_a_partition_that_the_two_share():
+    class Remark(tr.Entity, table=table, pk="NOTE#{id}", sk="REMARK#{number}"):
+        id: Attr[str]
+        number: Attr[int]
+
+    assert load_plan([tr.cascade(Note, Remark)]).projections["note_remark"].reference.via == ("id",)
+
 
 counted = view(tasks=tr.count(Task))
 
@@ -174,7 +228,7 @@ counted = view(tasks=tr.count(Task))
     [
         ([tr.cascade(Project, counted)], "V is a view"),
         ([tr.cascade(counted, Task)], "V is a view"),
-        ([tr.cascade("Project", Task)], "is not an entity"),
+        ([tr.cascade("Project", Task)], "the parent's class and the child's"),
         ([tr.cascade(Only, Task)], "every Task would be its child"),
         ([tr.cascade(Task, Task)], "its own parent"),
         ([tr.cascade(Task, Project)], "nothing of Project gives Task.id"),
@@ -186,11 +240,23 @@ counted = view(tasks=tr.count(Task))
         ([tr.cascade(Task, Task, bind=TREE | {Task.code: Task.code})], "is not in the key"),
         ([tr.cascade(Task, Task, bind={Task.tenant: Task.tenant, Task.rank: Task.id})], "convert one"),
         ([tr.cascade(Project, Task, where=Project.tenant.eq("t"))], "use a field of Task"),
-        ([tr.cascade(Project, Member, where=Member.tasks.falsy())], "test a stored field"),
+        ([tr.cascade(Project, Member, where=Member.tasks.falsy())], "name a stored field"),
+        (
+            [tr.cascade(Task, Member, bind={Member.tenant: Task.tenant, Member.label: Task.id})],
+            "Member.tasks",
+        ),
+        ([tr.cascade(Task, Note)], "Note.id may be its own id"),
+        (
+            [
+                tr.cascade(Project, Task, where=Task.rank.exists()),
+                tr.cascade(Project, Task, clear=True, name="rest"),
+            ],
+            "would win",
+        ),
         ([tr.cascade(Project, Task, clear="yes")], "give True or False"),
         ([tr.cascade(Project, Task, clean=True)], "did you mean clear?"),
         ([tr.cascade(Project, Member, clear=True)], "none of it can be cleared"),
-        ([tr.cascade(Project, Task, bind=BY_CODE, clear=True)], "not a stored field"),
+        ([tr.cascade(Project, Task, bind=BY_CODE, clear=True)], "none is stored"),
         (
             [tr.cascade(Task, Task, bind={Task.tenant: Task.tenant, Task.code: Task.id}, clear=True)],
             "optional",

@@ -229,6 +229,8 @@ def test_chirp_equals_a_recomputation_after_random_writes_and_replays(seed):
             match({"join": tr.join((Wish.sku, Wish.size), Stock.sku)}),
             "2 fields on the left and 1 on the right",
         ),
+        (match({"join": tr.join(Wish.sku == Stock.sku)}), "no =="),
+        (match({"join": None}, pairs=ON_SKU), "in the class line"),
         (match({"join": tr.join((), ())}), "give each side one field"),
         (match({"join": tr.join({Wish.sku}, {Stock.sku})}), "a set, which has no order"),
         (match({"join": tr.join("sku", Stock.sku)}), "is not a field"),

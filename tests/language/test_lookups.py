@@ -171,6 +171,48 @@ def test_a_views_row_is_never_written_without_its_lookups():
     }
 
 
+@pytest.mark.parametrize("nobody", ["", "a#b", "x" * 2000])
+def test_a_reference_that_no_key_can_hold_matches_nothing(nobody):
+    class Mentor(tr.Entity, table=tr.Table("mentors", pk="PK", sk="SK", delimiter="#"), pk="ALL", sk="{id}"):
+        id: Attr[str]
+
+    cards = card({"table": table}, mentor=tr.lookup(Mentor.id, via=Player.mentorId))
+    harness = Harness([cards])
+    harness.put(player("a", mentorId=nobody))
+    assert [(row.id, row.mentor) for row in harness.rows(cards)] == [("a", None)]
+    assert harness.dead_letters() == []
+
+
+def test_a_copy_that_does_not_fit_is_absent_with_a_letter_until_the_parent_is_mended():
+    harness = Harness([Player])
+    harness.put(team(1, "One"), player("a", team=1, roles=["r" * 250_000]))
+    assert harness.get(Player, league="east", id="a").teamName == "One"
+    harness.put(team(1, "n" * 250_000))
+    assert harness.get(Player, league="east", id="a").teamName is None
+    assert ["mend it on the parent" in letter.reason for letter in harness.dead_letters()] == [True]
+    harness.put(team(1, "Short"))
+    assert (harness.get(Player, league="east", id="a").teamName, harness.dead_letters()) == ("Short", [])
+
+
+def test_a_child_with_a_long_reference_follows_its_parent():
+    harness = Harness([Player])
+    harness.put(team(2, "Two"), player("a", former=" " * 1000 + "2"))
+    assert harness.get(Player, league="east", id="a").formerName == "Two"
+    harness.put(team(2, "Second"))
+    assert harness.get(Player, league="east", id="a").formerName == "Second"
+
+
+def test_a_put_that_wipes_a_copy_and_changes_an_undeclared_attribute_is_the_applications_update():
+    edits = view(updates=tr.count(Player, on="updated"))
+    harness = Harness([edits])
+    harness.put(team(1, "One"), player("a", team=1))
+    for number in range(3):
+        (item,) = [item for item in harness.items() if "id" in item]
+        del item["teamName"]
+        harness.put(item | {"undeclared": number})
+    assert harness.get(edits).updates == 3
+
+
 def test_each_row_of_an_item_has_the_lookup():
     roles = card({"sk": "{id}#{role}"}, role=tr.each(Player.roles), team=tr.lookup(Team.name, via=TEAM))
     harness = Harness([roles])
@@ -199,6 +241,8 @@ Outboxed = entity_with(lambda: tr.lookup(Outboxed.id, via=Outboxed.id), source="
     ("model", "words"),
     [
         (card(team=tr.lookup(Team.name, via=Player.team)), "in order: league, number"),
+        (card(team=tr.lookup(Strength.players, via=TEAM[::-1])), "in order: league, team"),
+        (card(team=tr.lookup(Team.name, via=(Player.league, name()))), "make it a derived field"),
         (card(team=tr.lookup(Team.name, via=TEAM[::-1])), "convert one with a computed field"),
         (card(team=tr.lookup(Team.name, via=(Player.roles, Player.team))), "keep a view with tr.each"),
         (card(team=tr.lookup(Team.name, via=(Player.league, Team.number))), "from another entity"),

@@ -323,3 +323,32 @@ async def test_a_view_that_takes_a_cascades_name_leaves_none_of_its_bookkeeping(
     await world.deploy(s, Later)
     await world.settle()
     assert world.kept_for_rows() == []
+
+
+@virtual
+async def test_a_parent_that_has_come_back_loses_its_tombstone_so_no_load_acts_on_it():
+    s = declare()
+    world = await SocialWorld.built(s, user_posts(s, ignore_ttl=True))
+    world.remove(user("a"))
+    await world.settle()
+    world.write(user("a"), post(7))
+    await world.settle()
+    world.expire(user("a"))
+    await world.rebuild()
+    await world.settle()
+    assert world.posts() == [*WITHOUT_A, "7"]
+
+
+@virtual
+async def test_verify_reads_the_tombstones_of_many_orphans_together():
+    s = declare()
+    items = [user("a"), *(post(number, f"gone{number}") for number in range(200))]
+    world = await SocialWorld.built(s, user_posts(s), items=items)
+    reads = []
+
+    async def count_reads(name, operation, body):
+        reads.extend([operation] * (b"TOMBSTONE#" in body))
+
+    world.intercept = count_reads
+    assert (await world.verify())["user_posts"].orphans == 200
+    assert len(reads) == 2

@@ -27,7 +27,7 @@ from tests.scenarios.social import (
     user,
     user_posts,
 )
-from tests.support.world import until, virtual
+from tests.support.world import World, until, virtual
 
 
 def with_view(view, users=HOME, **options):
@@ -322,3 +322,44 @@ async def test_a_lookup_that_is_removed_is_not_written_again_by_a_slow_old_worke
         await drop(world.app(), "post", purge=True)
     await anyio.sleep(10)
     assert set(world.shown("POST#", "by").values()) == {None}
+
+
+def liked_posts(version):
+    """Returns a lifetime count over two tables, which gains a third in version 2."""
+    likes, posts, users = (tr.Table(name, pk="PK") for name in ("likes", "posts", "users"))
+
+    class User(tr.Entity, table=users, pk="{id}"):
+        id: tr.Attr[str]
+
+    class Like(tr.Entity, table=likes, pk="{id}"):
+        id: tr.Attr[str]
+        postId: tr.Attr[str]
+
+    class Post(tr.Entity, table=posts, pk="{postId}", schema_version=version):
+        postId: tr.Attr[str]
+        likes: tr.Derived[int] = tr.derived(lambda: tr.count(Like, lifetime=True))
+        if version == 2:
+            author: tr.Derived[str | None] = tr.derived(lambda: tr.lookup(User.id, via=Post.postId))
+
+    return [User, Like, Post]
+
+
+@virtual
+@pytest.mark.parametrize("retains", [False, True])
+async def test_a_retaining_member_that_gains_a_third_table_counts_right_or_is_refused(retains):
+    world = World(liked_posts(1))
+    likes = [{"PK": str(number), "id": str(number), "postId": "p"} for number in range(120)]
+    world.put({"PK": "p", "postId": "p"}, table="posts")
+    world.put(*likes[:5], table="likes")
+    await world.running("old")
+    world.delete(*likes[:retains], table="likes")
+    await anyio.sleep(5)
+    world.use(liked_posts(2))
+    world.latency = 0.02
+    new = world.start("new")
+    for item in likes[5:]:
+        world.put(item, table="likes")
+        await anyio.sleep(0.1)
+    await anyio.sleep(30)
+    assert world.raw("posts")[0]["likes"] == len(likes)
+    assert ("--reset" in new.report("post").paused) is retains

@@ -207,3 +207,40 @@ async def test_a_joins_row_that_someone_restores_after_its_pair_has_gone_is_drif
     world.put(row)
     await world.settle()
     assert [difference.kind for difference in (await world.drift())["feed"]] == ["extra"]
+
+
+@virtual
+@pytest.mark.parametrize("added", [{}, {"seen": True}])
+async def test_a_joins_row_that_is_overwritten_by_an_older_version_of_itself_is_put_right(added):
+    s = declare()
+    world = await SocialWorld.built(s, timeline(s))
+    older = world.raw_row("FEED#x", "1")
+    world.write(post(1, text="edited"))
+    await world.settle()
+    world.put(older | added)
+    await world.settle()
+    assert world.feed() == world.right_feed()
+
+
+@virtual
+async def test_verify_says_which_differing_rows_it_could_not_judge_under_traffic():
+    s = declare()
+    world = await SocialWorld.built(s, timeline(s, table=ELSEWHERE))
+    (row,) = world.under("FEED#x")
+    world.remove(follow("x"))
+    await world.settle()
+    world.put(row, table="elsewhere")
+    await world.running()
+
+    async def keep_editing():
+        while True:
+            world.write(post(1, text=str(anyio.current_time())))
+            await anyio.sleep(0.5)
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(keep_editing)
+        verdict = (await world.verify())["feed"]
+        group.cancel_scope.cancel()
+    assert verdict.drift == 0
+    assert ["changed meanwhile" in part for part in verdict.not_compared] == [True]
+    assert (await world.verify())["feed"].drift == 1

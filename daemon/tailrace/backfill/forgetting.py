@@ -70,10 +70,10 @@ async def forget_state(table: StateTable, name: str) -> ProjectionState:
 
 async def forget_other_kind(table: StateTable, projection: Projection, previous: ProjectionState) -> None:
     """Removes the entries and tombstones of another kind of projection that last had this one's name."""
-    was_cascade = PARENT_PART in previous.definition
-    is_other_kind = was_cascade and not isinstance(projection, CascadePlan)
     if previous.rows and previous.rows.has_entries:
         is_other_kind = not isinstance(projection, ViewPlan)
+    else:
+        is_other_kind = PARENT_PART in previous.definition and not isinstance(projection, CascadePlan)
     if is_other_kind and previous.phase != "new":
         name = projection.name
         await _remove_partitions(table, (entries_prefix(name), tombstones_prefix(name)))

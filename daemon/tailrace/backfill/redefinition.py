@@ -9,7 +9,7 @@ from tailrace.plan.definition_text import EXPIRY_PART, part_name
 from tailrace.plan.definitions import changed_parts, changes_kind
 from tailrace.plan.members import attributes_of
 from tailrace.plan.projections import ViewPlan
-from tailrace.sources.log_ids import table_in
+from tailrace.sources.log_ids import logs_in, table_in
 from tailrace.state.footprints import Footprint, footprint_of
 from tailrace.state.projection_state import ProjectionState
 
@@ -84,6 +84,13 @@ def _with_home(before: Footprint, view: ViewPlan, state: ProjectionState) -> Foo
     return msgspec.structs.replace(before, home=homes[0].declared) if homes else before
 
 
+def _reads_other_streams(view: ViewPlan, state: ProjectionState) -> bool:
+    """Whether it gains or loses a table. Shards then get other numbers, and old watermarks mean nothing."""
+    streamed = set(map(table_in, logs_in(state.log)))
+    read = {declared for declared, real in state.real_tables.items() if real in streamed}
+    return len(read) > 1 and view.source == "streams" and read != {table.declared for table in view.tables}
+
+
 def redefinition(view: ViewPlan, state: ProjectionState) -> Redefinition:
     """Compares a view with what its stored state was built from."""
     before = state.rows
@@ -103,7 +110,7 @@ def redefinition(view: ViewPlan, state: ProjectionState) -> Redefinition:
         return Redefinition(view)  # a dropped projection's rows stay
     restructured = before.storage != view.storage
     unchanged = []
-    if not moved and not restructured:
+    if not moved and not restructured and not _reads_other_streams(view, state):
         unchanged = [member for member in view.stream_aggregates if part_name(member) not in changes]
     # Old rows may lack a new attribute, or keep a dropped one, and still mean what they did.
     kept_columns = {f"attribute {name}" for name in set(before.attributes) & set(view.written_attributes)}

@@ -1,6 +1,7 @@
 """Checks and lowers cascades. They delete the application's items, so whatever is in doubt is refused."""
 
 from collections.abc import Mapping
+from itertools import permutations
 from typing import Any
 
 from tailrace.compiler.options import flag
@@ -8,10 +9,13 @@ from tailrace.compiler.problems import DeclarationError, Problems, show
 from tailrace.compiler.references import check_guard_fits, require_comparable
 from tailrace.compiler.resolver import Resolver, snake_case
 from tailrace.model.joins import Cascade, CascadeOptions
+from tailrace.model.rows import Row
 from tailrace.plan.entities import EntityPlan, FieldPlan
 from tailrace.plan.functions import UserFunction
 from tailrace.plan.joins import Reference
 from tailrace.plan.projections import CascadePlan, Plan, Projection, ViewPlan
+
+_OWN_IDS = ("id", "uuid", "key", "pk", "sk")  # names that say nothing of whose they are
 
 
 def lower_cascade(resolver: Resolver, declared: Cascade) -> CascadePlan:
@@ -24,10 +28,11 @@ def lower_cascade(resolver: Resolver, declared: Cascade) -> CascadePlan:
     identity = resolver.identity(label, {"name": default_name, **options, "source": "streams"})
     via = _via(resolver, parent, child, options)
     where = resolver.where(options, child)
-    if where and (derived := child.derived_behind(where.fields)):
+    read = {*via, *(where.fields if where else ())}
+    if derived := child.derived_behind(read):
         raise DeclarationError(
-            f"where= reads the derived field {child.name}.{min(derived)}, which is absent for a moment after "
-            "each put, so it could pick a child that should stay; test a stored field"
+            f"it reads the derived field {child.name}.{min(derived)}, which lags behind its sources, so it "
+            "could take a child that should stay; name a stored field, or declare a chain of cascades"
         )
     reference = Reference(resolver.original(child), via, resolver.original(parent))
     if reference.child is reference.parent and via == parent.key.fields:
@@ -35,7 +40,7 @@ def lower_cascade(resolver: Resolver, declared: Cascade) -> CascadePlan:
             f"each {child.name} would be its own parent; give bind= the field that names the parent, "
             f"as in {{{child.name}.parentId: {parent.name}.{via[-1]}}}"
         )
-    check_guard_fits(child, {*via, *(where.fields if where else ())})
+    check_guard_fits(child, {*read, *child.key.fields})
     return CascadePlan(
         name=identity.name,
         schema_version=identity.schema_version,
@@ -47,6 +52,8 @@ def lower_cascade(resolver: Resolver, declared: Cascade) -> CascadePlan:
 
 
 def _entity(resolver: Resolver, model: object) -> EntityPlan:
+    if not (isinstance(model, type) and issubclass(model, Row)):
+        raise DeclarationError("it takes the parent's class and the child's, as in tr.cascade(User, Post)")
     rows = resolver.rows(model)
     if rows.view:
         raise DeclarationError(f"{rows.name} is a view, whose rows follow its sources; name an entity")
@@ -72,7 +79,8 @@ def _via(
         if name not in bound:
             raise DeclarationError(
                 f"nothing of {child.name} gives {parent.name}.{name}, and a child names its parent's whole "
-                f"key; give bind= all of it, with {child.name}.<field>: {parent.name}.{name}"
+                f"key; put the parent first, or give bind= all of it, with {child.name}.<field>: "
+                f"{parent.name}.{name}"
             )
         given = bound[name]
         require_comparable(f"{child.name}.{given.name}", given, f"{parent.name}.{name}", parent.fields[name])
@@ -81,7 +89,18 @@ def _via(
 
 def _namesakes(resolver: Resolver, parent: EntityPlan, child: EntityPlan) -> dict[str, FieldPlan]:
     names = [name for name in parent.key.fields if name in child.fields and not child.fields[name].derived]
+    for name in names:
+        if name.lower() in _OWN_IDS and not _share_partition_by(name, parent, child):
+            raise DeclarationError(
+                f"{child.name}.{name} may be its own {name} and not its {parent.name}'s; name the field "
+                f"that points there, with bind={{{child.name}.<field>: {parent.name}.{name}}}"
+            )
     return {name: resolver.settled_field(child, name) for name in names}
+
+
+def _share_partition_by(name: str, parent: EntityPlan, child: EntityPlan) -> bool:
+    same_template = parent.table == child.table and parent.key.templates[0] == child.key.templates[0]
+    return same_template and name in parent.key.partition_fields
 
 
 def _bound(resolver: Resolver, parent: EntityPlan, child: EntityPlan, bind: object) -> dict[str, FieldPlan]:
@@ -104,25 +123,23 @@ def _bound(resolver: Resolver, parent: EntityPlan, child: EntityPlan, bind: obje
 
 
 def _cleared(child: EntityPlan, via: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
-    """Returns the bound attributes outside the child's own key, and the index attributes made from them."""
-    names = [name for name in dict.fromkeys(via) if name not in child.key.fields]
-    if not names:
+    """Returns the bound attributes that a child can do without, and the index attributes made from them.
+
+    The others stay, as a tenant does. The reference is broken all the same.
+    """
+    bound = [child.fields[name] for name in via if name not in child.key.fields]
+    if not bound:
         raise DeclarationError(
             f"the key of {child.name} holds all that is bound, so none of it can be cleared; remove clear="
         )
-    paths = set()
-    for name in names:
-        field = child.fields[name]
-        if field.attribute is None or field.derived:
-            raise DeclarationError(
-                f"{child.name}.{name} is not a stored field, so it cannot be cleared; bind one"
-            )
-        if not field.optional or field.default is not None:
-            raise DeclarationError(
-                f"{child.name}.{name} must be optional, since clear=True removes it; add `| None` to "
-                "its type, and give it no default"
-            )
-        paths.add((field.attribute, *field.path))
+    fields = [field for field in bound if field.attribute and field.optional and field.default is None]
+    if not fields:
+        raise DeclarationError(
+            f"clear=True must remove {child.name}.{bound[-1].name} or another bound field, and none is "
+            "stored, optional and without a default; add `| None` to the type of the one that should go"
+        )
+    names = [field.name for field in fields]
+    paths = {(field.attribute or "", *field.path) for field in fields}
     for index in child.indexes.values():
         for template in index.templates:
             made_of = [child.fields[slot.field] for slot in template.slots]
@@ -136,6 +153,26 @@ def _may_read(field: FieldPlan, names: list[str]) -> bool:
 
 
 def check_cascades(problems: Problems, plan: Plan) -> None:
+    _check_client_is_not_needed(problems, plan)
+    for clearing, deleting in permutations(plan.cascades, 2):
+        if clearing.cleared and not deleting.cleared and _may_share_children(clearing, deleting):
+            problems.add(
+                clearing.name,
+                f"it clears children that {deleting.name} deletes, and whichever came first would win; give "
+                "each a where=, of which one is the other's opposite, as ~ makes it",
+            )
+
+
+def _may_share_children(one: CascadePlan, other: CascadePlan) -> bool:
+    same_reference = (one.parent, one.child, one.reference.via) == (
+        other.parent,
+        other.child,
+        other.reference.via,
+    )
+    return same_reference and (one.where is None or other.where is None or one.where == other.where)
+
+
+def _check_client_is_not_needed(problems: Problems, plan: Plan) -> None:
     """A cascade's writes do not go through the client, so nothing may rely on that for its children."""
     for cascade in plan.cascades:
         child = cascade.child

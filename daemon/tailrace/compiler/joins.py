@@ -68,7 +68,7 @@ def _sides(resolver: Resolver, declared: object) -> tuple[_Side, _Side]:
     if not lefts or len(lefts) != len(rights):
         raise DeclarationError(
             f"tr.join got {len(lefts)} fields on the left and {len(rights)} on the right; "
-            "give each side one field, or as many as the other"
+            "give each side one field, or as many as the other, with a comma between the sides and no =="
         )
     left = _Side("left", keyed_rows(resolver.owner(lefts[0]), "joined"))
     right = _Side("right", keyed_rows(resolver.owner(rights[0]), "joined"))

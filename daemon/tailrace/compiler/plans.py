@@ -249,6 +249,6 @@ class _PlanBuilder(Resolver):
         for declared, projection in self._projections.items():
             first = first_by_name.setdefault(projection.name, declared)
             if first is not declared:
-                label = getattr(declared, "__name__", projection.name)
-                rival = getattr(first, "__name__", projection.name)
+                label = getattr(declared, "__name__", None) or show(declared)
+                rival = getattr(first, "__name__", "another")
                 self.problems.add(label, f"{rival} is also named {projection.name}; give one its own name=")

@@ -10,6 +10,7 @@ from tailrace.compiler.predicates import PredicateLowering
 from tailrace.compiler.problems import AlreadyReported, DeclarationError, Problems, show
 from tailrace.compiler.table_names import Tables
 from tailrace.model.fields import Field
+from tailrace.model.joins import LookupMember
 from tailrace.model.members import Member
 from tailrace.plan.changes import SourceName
 from tailrace.plan.dependencies import WHOLE
@@ -76,6 +77,11 @@ class Resolver(ABC):
 
     def owner(self, reference: object) -> EntityPlan:
         """Returns the entity or view that a field belongs to."""
+        if isinstance(reference, LookupMember):
+            raise DeclarationError(
+                f"{reference} is a member of a view, and a field is needed here; make it a derived field of "
+                "the source, and name that"
+            )
         if isinstance(reference, Member):
             raise DeclarationError(
                 f"{reference} is a member of a view, and a field is needed here; name a field, or declare a "

@@ -13,7 +13,7 @@ from tailrace.compiler.options import MODES, attribute_name, flag, follows, one_
 from tailrace.compiler.problems import DeclarationError, Problems
 from tailrace.compiler.resolver import Resolver
 from tailrace.compiler.templates import declared_cases
-from tailrace.model.joins import LookupMember
+from tailrace.model.joins import JoinOn, LookupMember
 from tailrace.model.members import ConstantMember, ExpiresMember, KeyMember, Member
 from tailrace.model.typos import Typo
 from tailrace.model.views import View, ViewOptions
@@ -73,6 +73,8 @@ def check_view(resolver: Resolver, model: type[View]) -> CheckedView:
     problems = resolver.problems
     view = CheckedView(model)
     check_class(problems, model)
+    if not view.is_join and any(isinstance(value, JoinOn) for value in vars(model).values()):
+        raise DeclarationError("tr.join stands in its body; give it in the class line, as join=tr.join(...)")
     problems.check_options(view.label, view.options, ViewOptions.__annotations__)
     inherited: Mapping[str, Any] = {}  # stays empty if they are faulty, or each member would say so again
     with problems.at(view.label):
@@ -171,7 +173,7 @@ def _binding(view: CheckedView, entity: EntityPlan) -> dict[str, KeySource]:
     if unbound:
         raise DeclarationError(
             f"{entity.name} does not bind {', '.join(unbound)}, and every source must bind the "
-            f"same key fields; add a field of {entity.name} to that tr.key()"
+            f"same key fields; add a field of {entity.name} to that tr.key(), or for pairs give join="
         )
     return {name: sources[entity] for name, sources in view.key_sources.items()}
 

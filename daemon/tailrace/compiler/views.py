@@ -150,7 +150,9 @@ def _lookups(
     """Returns the lookups of a view whose rows follow their source items one for one."""
     if not view.lookups or not view.is_complete:
         return ()
-    if copy is None:
+    if view.is_join:
+        cause = "a join's row is a pair"
+    elif copy is None:
         cause = "its row stands for several source rows"
     elif copy.history or not copy.follows.everything:
         cause = "its rows do not follow every change"

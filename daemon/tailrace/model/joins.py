@@ -83,8 +83,11 @@ def unassigned_cascades() -> Iterator[list[str]]:
     ]
 
 
-def join(left: Fields, right: Fields) -> JoinOn:
-    """For a view's `join=`: a row for each pair of source rows in which these fields are equal."""
+def join(left: Fields, right: Fields = ()) -> JoinOn:
+    """For a view's `join=`: a row for each pair of source rows in which these fields are equal.
+
+    `right` has a default only so that the compiler can explain `tr.join(A.x == B.x)`.
+    """
     return JoinOn(left, right)
 
 

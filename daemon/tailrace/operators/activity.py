@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 @dataclass(eq=False)
 class FanOutProgress:
-    """One fan-out that has outlasted its first transaction."""
+    """One fan-out that has outlasted its first page."""
 
     reached: int  # the entries that it has passed, under earlier workers too
 

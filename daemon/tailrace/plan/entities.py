@@ -188,6 +188,11 @@ class EntityPlan:
         return (self.tag[1], *self.other_tags)
 
     @cached_property
+    def stored_fields(self) -> tuple[str, ...]:
+        """The fields that the application writes in attributes."""
+        return tuple(name for name, field in self.fields.items() if field.attribute and not field.derived)
+
+    @cached_property
     def has_optional_attributes(self) -> bool:
         """Whether a sound item may lack one of its `attributes`."""
         stored = [field for field in self.fields.values() if field.attribute]

@@ -415,8 +415,9 @@ class CascadePlan:
         )
 
     def fields_read(self, entity: EntityPlan) -> set[str]:
-        """Returns those of `reads` that belong to the parent or to the child."""
-        return {name for rows, name in self.reads if rows is entity}
+        """Returns those of `reads` that belong to an entity. Of the parent it checks every stored field."""
+        names = {name for rows, name in self.reads if rows is entity}
+        return names.union(entity.stored_fields) if entity is self.parent else names
 
     @property
     def inputs(self) -> Inputs:

@@ -27,6 +27,10 @@ NO_ROOM = (
     "the row has no room for its derived fields within DynamoDB's 400 KB, or an index of the table does not "
     "take them; they come back once it shrinks"
 )
+NO_ROOM_FOR_COPY = (
+    "a looked-up value would take this row past DynamoDB's 400 KB, or is one that an index of the table does "
+    "not take, such as an empty one; mend it on the parent, or shrink the row"
+)
 
 
 def refused(error: ServiceError) -> str:

@@ -8,7 +8,7 @@ from tailrace.dynamo.images import Image, images_of
 from tailrace.errors import BadRecord
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.joins import PARENT_KEYS, Lookup, Reference
-from tailrace.plan.projections import ViewPlan
+from tailrace.plan.projections import CascadePlan, ViewPlan
 from tailrace.plan.values import Item, Key, pack
 from tailrace.rows.content import projected
 from tailrace.rows.keys import require_own_key
@@ -16,13 +16,28 @@ from tailrace.rows.source_items import as_source
 
 
 def parent_key(reference: Reference, child: Image) -> Key | None:
-    """Returns the key that a child points to, or None if it lacks a field of it. Raises `BadRecord`."""
+    """Returns the key that a child points to, or None if it points to none. Raises `BadRecord`."""
     child.require_usable()
     shape = reference.parent.key
     fields = {name: child[via] for name, via in zip(shape.fields, reference.via, strict=True)}
     if None in fields.values():
         return None
-    return shape.render_checked(fields)
+    try:
+        return shape.render_checked(fields)
+    except BadRecord:
+        return None  # no sound parent has such a key, as an empty one
+
+
+def parent_in_cascade(cascade: CascadePlan, child: Image) -> Key | None:
+    """Returns the key whose removal takes this child, if there is one. Raises `BadRecord`."""
+    child.require_usable()
+    if cascade.where and not cascade.where.holds(child):
+        return None
+    parent = parent_key(cascade.reference, child)
+    if parent is None or (parent == child.key and cascade.parent.table == cascade.child.table):
+        return None
+    require_own_key(child.entity, child.key, child)  # or it may be another's item, with a key like a child's
+    return parent
 
 
 def require_sound_parent(parent: Image) -> None:
@@ -30,6 +45,13 @@ def require_sound_parent(parent: Image) -> None:
     parent.require_usable()
     require_own_key(parent.entity, parent.key, parent)
     parent.entity.key.render_checked(parent)
+
+
+def require_whole_parent(parent: Image) -> None:
+    """A cascade acts on no item that may be something else, so all of its stored fields must read."""
+    require_sound_parent(parent)
+    for name in parent.entity.stored_fields:
+        parent[name]
 
 
 def lent_by(lookup: Lookup, parent: Image | None) -> Item:

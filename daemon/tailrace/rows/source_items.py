@@ -7,7 +7,7 @@ import msgspec
 
 from tailrace.dynamo.images import Image
 from tailrace.plan.changes import Event, LogRecord
-from tailrace.plan.entities import REVISION, STAMP
+from tailrace.plan.entities import BOOKKEEPING_PREFIX, REVISION, STAMP
 from tailrace.plan.values import Item
 
 
@@ -24,12 +24,16 @@ def is_own_write(record: LogRecord, old: Image | None, new: Image | None, read: 
     changed = {name for name in old.item | new.item if old.item.get(name) != new.item.get(name)}
     if not changed or not changed.issubset(ours):
         return False
-    if STAMP in new.item or STAMP not in old.item:
+    if STAMP in new.item and not changed.isdisjoint((STAMP, REVISION)):
         return True
-    # A purge only takes attributes off. The application's own PutItem may change an undeclared one too.
+    # No new stamp shows whose it is. The application's own PutItem may change an undeclared attribute too.
     before: Item = msgspec.json.decode(record.old)
     after: Item = msgspec.json.decode(record.new)
-    return all(before.get(name) == wire for name, wire in after.items())
+    differing = {name for name, wire in after.items() if before.get(name) != wire}
+    if STAMP in old.item and STAMP not in new.item:
+        return not differing  # a purge only takes attributes off
+    differing |= before.keys() - after.keys()
+    return all(name in ours or name.startswith(BOOKKEEPING_PREFIX) for name in differing)
 
 
 def as_source(image: Image | None) -> Image | None:

@@ -30,7 +30,7 @@ from tailrace.state.leases import BuildProgress
 from tailrace.state.mutation_records import mark_used, read_records
 from tailrace.state.table import state_schema
 from tailrace.testing.clock import Clock, run_ttl
-from tailrace.testing.manual_lane import ManualLane, open_lanes
+from tailrace.testing.manual_lane import ManualLane, open_lanes, retry_rows
 from tailrace.testing.memory import MemoryDynamo
 from tailrace.testing.memory_sink import MemorySink
 from tailrace.testing.sync_client import HarnessSyncClient, StoreLock
@@ -117,6 +117,8 @@ class Harness(Tables):
                 self._has_new_writes = True  # should this fail, the next read goes on
                 for lane in lanes:
                     lane.crash()
+                await _run_until_idle(lanes)
+            if await retry_rows(self._app, self._streamed):
                 await _run_until_idle(lanes)
             await self._collect_letters()
         finally:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from tailrace.app import App
@@ -9,13 +10,15 @@ from tailrace.engine.memory import WorkerMemory
 from tailrace.engine.processor import LaneProcessor
 from tailrace.engine.projection import Counters, ProjectionRuntime
 from tailrace.engine.routing import Router
+from tailrace.operators.protocols import LetterStays
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Projection
 from tailrace.sinks.protocol import Generation
 from tailrace.sources.log import Log, Page
 from tailrace.sources.streams import open_stream
+from tailrace.state.failures import DERIVED_KINDS
 from tailrace.state.followed_logs import FollowedLogs, RegisteredLog
-from tailrace.state.generations import raise_generation
+from tailrace.state.generations import raise_generation, read_projection
 from tailrace.state.projection_state import Build, ProjectionState
 from tailrace.state.registry import ShardEntry
 
@@ -51,6 +54,27 @@ async def _start_generation(app: App, name: str) -> ProjectionState:
         await sink.create(generation)
         await sink.publish(generation)
     return state
+
+
+async def retry_rows(app: App, projections: Sequence[Projection]) -> bool:
+    """Tries again the pairs and the copies that could not be written, as the daemon does from time to time.
+
+    No later record need come to them. Returns whether any letter closed.
+    """
+    table = await app.state()
+    has_closed = False
+    for projection in projections:
+        if not projection.has_entries:
+            continue
+        letters = app.dead_letters(projection.name, table)
+        for letter in [letter async for letter in letters.letters() if letter.kind in DERIVED_KINDS]:
+            state = await read_projection(table, projection.name)
+            if failed := await letters.payload(letter):
+                with suppress(LetterStays):
+                    for redriver in app.operators(projection, state, table).redrivers:
+                        await redriver.redrive(letter, failed, failed, force=False)
+                    has_closed |= await letters.close(letter)
+    return has_closed
 
 
 class ManualLane:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from tailrace.admin.check.findings import Findings
 from tailrace.admin.check.tables import Description
@@ -11,6 +12,7 @@ from tailrace.dynamo.tables import SecondaryIndex, secondary_indexes
 from tailrace.operators.entries.links import link_of
 from tailrace.plan.projections import CascadePlan, Projection
 from tailrace.plan.values import Value, plain
+from tailrace.rows.references import parent_in_cascade
 
 
 class ClearedIndexes:
@@ -52,7 +54,7 @@ class _IndexOfChildren:
             or not all(name in image.item for name in self._attributes)
         ):
             return
-        if link_of(cascade.reference, image, cascade.where).parent is None:
+        if link_of(image, partial(parent_in_cascade, cascade)).parent is None:
             return
         self._listed += 1
         bound = [_text(image[name]) for name in cascade.reference.via if name not in child.key.fields]
@@ -69,12 +71,12 @@ class _IndexOfChildren:
         naming = [name for name, count in self._naming.items() if count == self._listed]
         if cleared:
             findings.add_note(
-                f"{cascade.name} clears {', '.join(cleared)}, which takes a {child} out of {place}"
+                f"{cascade.name} clears {', '.join(cleared)}, which takes each {child} out of {place}"
             )
         elif naming:
             findings.add_warning(
                 f"{', '.join(naming)} names the {cascade.parent.name} in each sampled {child}, but "
-                f"{cascade.name} does not clear it, so {place} would go on listing a {child} under one that "
+                f"{cascade.name} does not clear it, so {place} would go on listing each {child} under one that "
                 f"is gone; declare the index in `tr.Table`, and its keys in the `indexes=` of {child}"
             )
 

@@ -16,6 +16,7 @@ from tailrace.plan.joins import Reference
 from tailrace.plan.predicates import Condition
 from tailrace.plan.projections import CascadePlan, Projection, ViewPlan
 from tailrace.plan.values import Key
+from tailrace.rows.references import parent_in_cascade, parent_key
 from tailrace.tasks import for_each
 
 _MOST_PARENTS = 100  # that are read for each reference
@@ -31,6 +32,11 @@ class _Children:
     where: Condition | None
     by_parent: Counter[Key] = field(default_factory=Counter)
 
+    def parent_of(self, child: Image) -> Key | None:
+        if isinstance(self.projection, CascadePlan):
+            return parent_in_cascade(self.projection, child)
+        return parent_key(self.reference, child) if self.where is None or self.where.holds(child) else None
+
 
 class MissingParents:
     """A sample seldom holds both a child and its parent, so some of the parents are read by key."""
@@ -41,7 +47,7 @@ class MissingParents:
     def add(self, image: Image) -> None:
         for children in self._families:
             if children.reference.child is image.entity and not image.fault:
-                parent = link_of(children.reference, image, children.where).parent
+                parent = link_of(image, children.parent_of).parent
                 if parent and (parent in children.by_parent or len(children.by_parent) < _MOST_PARENTS):
                     children.by_parent[parent] += 1
 

@@ -21,7 +21,7 @@ def describe_join(join: Join) -> Iterator[str]:
     yield f"Row for each {side_label(join, left)} and {side_label(join, right)} with {equal}"
     for side in join.sides:
         if side.where:
-            yield f"only for a {side_label(join, side)} where {side.where}"
+            yield f"only for each {side_label(join, side)} where {side.where}"
     if join.where:
         yield f"only for a pair where {_with_labels(join, join.where)}"
     for side in join.sides:
@@ -134,8 +134,8 @@ def _taken(plan: Plan, cascade: CascadePlan) -> Iterator[str]:
 def _spared(cascade: CascadePlan) -> Iterator[str]:
     parent, child = _parent_name(cascade.reference), cascade.child.name
     if cascade.cleared:
-        yield f"deletes an item, or changes any but a {child}"
+        yield f"deletes an item, or changes one that is no {child}"
     else:
-        yield f"deletes any item but a {child}"
-    yield f"touches a {child} whose {parent} exists or has come back, or that points elsewhere by then"
+        yield f"deletes an item that is no {child}"
+    yield f"touches any {child} whose {parent} exists or has come back, or that points elsewhere by then"
     yield f"touches one whose {parent} never existed, went before the first build, or was malformed"

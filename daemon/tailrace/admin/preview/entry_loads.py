@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import msgspec
 
@@ -20,6 +21,7 @@ from tailrace.operators.protocols import OperatorContext
 from tailrace.plan.entities import EntityPlan
 from tailrace.plan.projections import CascadePlan, ViewPlan
 from tailrace.plan.values import Key
+from tailrace.rows.references import parent_key
 from tailrace.rows.source_items import usable
 
 _TRIED = 16  # of a join value's items on each side. Their pairs stand for all of its pairs
@@ -90,7 +92,10 @@ def derived_lookup_load(view: ViewPlan, samples: Samples) -> Load:
     children = 0
     units = 0.0
     for child in _images(view.rows, sample):
-        entries = [link_of(one.reference, child).entry(view.name, one.name) for one in view.lookups]
+        entries = [
+            link_of(child, partial(parent_key, one.reference)).entry(view.name, one.name)
+            for one in view.lookups
+        ]
         copy = (1 + len(view.rows.indexes)) * write_units(item_size(child.item))
         children += any(entries)
         units += sum(loaded_units(entry.item) + copy for entry in entries if entry)

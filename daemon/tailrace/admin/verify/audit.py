@@ -19,6 +19,7 @@ from tailrace.plan.values import Key
 from tailrace.user_code.patience import FunctionHung
 
 _ROWS_AT_ONCE = 100
+_IN_FLUX = "what is made of items that changed meanwhile"
 
 
 class _OutputAudit:
@@ -131,13 +132,16 @@ class Audit:
         for audit in self._visible_first:
             async for key in keys_of(audit.suspects):
                 row = self._with_later_changes(audit, key)
-                if await self._inputs_have_moved(audit.output, row):
+                difference = await audit.comparer.compare(row)
+                if difference is None:
                     continue
-                if difference := await audit.comparer.compare(row):
+                if not await self._inputs_have_moved(audit.output, row):
                     yield audit.output, row, difference
+                elif not audit.output.internal:
+                    self.not_compared[_IN_FLUX] += 1
 
     async def _inputs_have_moved(self, output: Output, row: Row) -> bool:
-        """Such a row may show any mix of its items' later states, and the lanes will write it again."""
+        """Such a row may show any mix of its items' later states, so its difference proves nothing."""
         inputs = await output.made_from(row) if output.made_from else ()
         return any((name, *key) in self._moved for name, key in inputs)
 
@@ -152,7 +156,7 @@ class Audit:
     async def _is_suspect(self, audit: _OutputAudit, row: Row) -> bool:
         if row.key in audit.busy:
             return True
-        difference = await audit.comparer.compare(replace(row, caught_up=self.caught_up))
+        difference = await audit.comparer.compare(replace(row, caught_up=self.caught_up, is_first_look=True))
         return difference is not None
 
     @property

@@ -55,14 +55,14 @@ class _Room:
 
 
 async def conclude(audit: Audit, verdict: Verdict, listing: Listing, orphans: Orphans | None) -> None:
+    await _count_sources(audit.staged, verdict)
+    await _count_differences(audit, verdict, listing, orphans)
     verdict.rows = audit.rows
     for part, rows in audit.not_compared.items():
         if rows:
             verdict.not_compared.append(f"{part} ({counted(rows, 'row')})")
         else:
             verdict.not_compared.append(f"{part}, if any are missing")
-    await _count_sources(audit.staged, verdict)
-    await _count_differences(audit, verdict, listing, orphans)
     built = audit.staged.state.phase != "new"
     lanes_drifted = verdict.drift > verdict.client_drift
     verdict.behind = built and (lanes_drifted or verdict.orphans > 0) and not audit.caught_up

@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from tailrace.dynamo.images import Side, images_of
+from tailrace.dynamo.images import Side, image_of, images_of
 from tailrace.operators.cascade.family import Family
 from tailrace.operators.cascade.purge import CHILDREN_AT_ONCE
 from tailrace.operators.entries.batch import CursorBatch
-from tailrace.operators.entries.links import Link, children_partition, link_in
-from tailrace.operators.entries.steps import FanOut, Look, Step, StepInHand, WriteEntries, replacing
+from tailrace.operators.entries.families import FamilyFanOut
+from tailrace.operators.entries.links import Link, children_partition
+from tailrace.operators.entries.steps import Look, Step, StepInHand, WriteEntries, replacing
 from tailrace.operators.entries.store import Entry
 from tailrace.operators.entries.transactions import Commit
 from tailrace.operators.view_rows import note_faults
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.values import Key
+from tailrace.plan.values import Item, Key
 from tailrace.sources.log import Position
 from tailrace.state.failures import BatchFailures
 from tailrace.state.lane_context import LaneContext
@@ -39,6 +40,9 @@ class CascadeBatch:
         self._cascade = family.cascade
         self._lane = lane
         self._steps = CursorBatch(family.store, lane)
+        self._removals: dict[
+            Key, tuple[list[Step], int]
+        ] = {}  # a record's steps, and where the parent's begin
         self._failures = BatchFailures(may_pause=False)
         self.weight = 0
 
@@ -49,7 +53,12 @@ class CascadeBatch:
             steps += self._child_steps(record)
             faults = (self._family.fault(record, side) for side in Side)
             self.weight += note_faults(self._failures, record, version, *faults)
-        steps += self._parent_steps(record)
+        if self._family.is_removal(record):
+            self._removals[record.key] = steps, len(steps)
+            steps += self._removal_steps(record)
+        elif record.event == "created" and self._family.is_at_parents_key(record):
+            self._call_off_removal(record.key)
+            steps.append(Look(partial(_drop_tombstone, self._family, record.key)))
         self.weight += self._steps.add(record, steps)
 
     async def apply(self, after: Position, last: Position) -> None:
@@ -64,18 +73,28 @@ class CascadeBatch:
             steps.append(Look(partial(_purge_if_late, self._family, new)))
         return steps
 
-    def _parent_steps(self, record: LogRecord) -> list[Step]:
+    def _removal_steps(self, record: LogRecord) -> list[Step]:
         family = self._family
-        cascade = self._cascade
-        if family.is_removal(record):
-            partition = children_partition(cascade.name, record.key)
-            purge = _PurgeChildren(partition, cascade.child.table.name, 0, family, record.key)
-            return [WriteEntries(put=family.tombstones.entry(record.key, record.created)), purge]
-        old, new = images_of(cascade.parent, record)
-        if old is not None and new is None:
-            # It has gone in a way that is no removal, so an earlier removal must not count for it.
-            return [WriteEntries(drop=family.tombstones.key(record.key))]
-        return []
+        purge = _PurgeChildren(
+            partition=children_partition(self._cascade.name, record.key),
+            table=self._cascade.child.table,
+            context=family.context,
+            parent=record.key,
+            family=family,
+        )
+        return [WriteEntries(put=family.tombstones.entry(record.key, record.created)), purge]
+
+    def _call_off_removal(self, parent: Key) -> None:
+        """The parent has come back. If it is absent again by now, that may be by no removal."""
+        if parent in self._removals:
+            steps, first = self._removals.pop(parent)
+            del steps[first:]
+
+
+async def _drop_tombstone(family: Family, parent: Key, hand: StepInHand) -> None:
+    """An earlier removal must not count for a parent's next life."""
+    if await family.tombstones.among([parent]):
+        await hand.commit.send(hand.store.table.name, 1, [hand.store.delete(family.tombstones.key(parent))])
 
 
 async def _purge_if_late(family: Family, child: Link, hand: StepInHand) -> None:
@@ -84,15 +103,16 @@ async def _purge_if_late(family: Family, child: Link, hand: StepInHand) -> None:
         await family.purge.of_few(child.parent, [child], hand.commit)
 
 
-@dataclass(frozen=True)
-class _PurgeChildren(FanOut):
+@dataclass(frozen=True, kw_only=True)
+class _PurgeChildren(FamilyFanOut):
     """It ends where it is if the parent has come back."""
 
     family: Family
-    parent: Key
 
     most_at_once = CHILDREN_AT_ONCE
 
+    def link_of_item(self, key: Key, item: Item) -> Link | None:
+        return self.family.link(image_of(self.family.cascade.child, key, item))
+
     async def reach(self, hand: StepInHand, entries: Sequence[Entry], commit: Commit) -> bool:
-        children = [link_in(entry, self.parent) for entry in entries]
-        return await self.family.purge.of_few(self.parent, children, commit) is not None
+        return await self.family.purge.of_few(self.parent, await self.links(entries), commit) is not None

@@ -31,7 +31,8 @@ class CascadeCosts:
         self, cascade: CascadePlan, text_bytes: Mapping[str, int] | None = None, child_bytes: int = ITEM_BYTES
     ) -> None:
         values = SampleValues(text_bytes or {})
-        self._entry_bytes = link_bytes(cascade.name, cascade.reference, values, cascade.where)
+        tested = (*cascade.child.key.fields, *(cascade.where.fields if cascade.where else ()))
+        self._entry_bytes = link_bytes(cascade.name, cascade.reference, values, tested)
         self._purge = in_transaction(child_bytes, len(cascade.child.indexes))
 
     def child_created(self) -> Units:
@@ -46,6 +47,9 @@ class CascadeCosts:
     def child_purged(self) -> Units:
         """The cascade's own write to it, and the `child_deleted` when that comes back on the stream."""
         return total(self._purge, self.child_deleted())
+
+    def parent_created(self) -> Units:
+        return read(_SMALL)  # for a tombstone of its last life
 
     def parent_removed(self, children: int) -> Units:
         transactions = transactions_for(children, CHILDREN_AT_ONCE, self._entry_bytes)
@@ -65,6 +69,10 @@ def describe_cost(cascade: CascadePlan, settings: Settings, projections: int) ->
         f"{child} re-pointed": costs.child_repointed(),
         f"{child} removed": costs.child_deleted(),
     }
+    if {*cascade.reference.via} <= {*cascade.child.key.fields}:
+        del events[f"{child} re-pointed"]
+    if cascade.parent is not cascade.child:
+        events[f"{cascade.parent.name} created"] = costs.parent_created()
     removed = f"{cascade.parent.name} removed" + (" as a parent" if cascade.parent is cascade.child else "")
     return [
         *describe_events(events),

@@ -35,14 +35,9 @@ class CascadeDeriver:
         self._cascade = family.cascade
 
     def contribution(self, record: LogRecord, side: Side) -> Contribution:
-        parent = self._cascade.parent
         parts: dict[Key, Any] = {}
         entries = {}
-        if (
-            (record.old, record.new)[side]
-            and record.table == parent.table.declared
-            and parent.key.fits(record.key)
-        ):
+        if (record.old, record.new)[side] and self._family.is_at_parents_key(record):
             parts[_PARENT, *record.key] = True
         link = self._family.link(images_of(self._cascade.child, record)[side])
         if link and (entry := link.entry(self._cascade.name)):

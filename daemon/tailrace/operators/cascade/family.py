@@ -1,5 +1,7 @@
 """One generation of a cascade, and how it reads an item as a child or as a parent."""
 
+from functools import partial
+
 from tailrace.dynamo.images import Image, Side, images_of
 from tailrace.errors import BadRecord
 from tailrace.operators.cascade.purge import Purge
@@ -9,7 +11,7 @@ from tailrace.operators.entries.store import EntryStore
 from tailrace.operators.protocols import OperatorContext
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.projections import CascadePlan
-from tailrace.rows.references import fault_in, parent_key, require_sound_parent
+from tailrace.rows.references import fault_in, parent_in_cascade, require_whole_parent
 
 
 class Family:
@@ -21,31 +23,29 @@ class Family:
         self.store = EntryStore(context)
         self.tombstones = Tombstones(cascade, context.state, self.store)
         self.purge = Purge(cascade, self.store)
+        self._parent_of = partial(parent_in_cascade, cascade)
 
     def link(self, child: Image | None) -> Link | None:
         """Returns None unless the item is a child that `where` picks, and that points to another item."""
-        cascade = self.cascade
         if child is None or child.fault:
             return None
-        link = link_of(cascade.reference, child, cascade.where)
-        is_own_parent = link.parent == link.child and cascade.parent.table == cascade.child.table
-        return None if link.parent is None or is_own_parent else link
+        link = link_of(child, self._parent_of)
+        return link if link.parent else None
 
     def fault(self, record: LogRecord, side: Side) -> BadRecord | None:
         """Returns why an image is of no use as a parent, or as a child."""
         parent = images_of(self.cascade.parent, record)[side]
         child = images_of(self.cascade.child, record)[side]
-        return fault_in(require_sound_parent, parent) or fault_in(self._require_sound_child, child)
+        return fault_in(require_whole_parent, parent) or fault_in(self._parent_of, child)
 
     def is_removal(self, record: LogRecord) -> bool:
         """Whether the record is the delete of a sound parent, by anything that the cascade follows."""
         old, _ = images_of(self.cascade.parent, record)
         if old is None or record.event != "removed" or (record.expired and self.cascade.ignore_ttl):
             return False
-        return fault_in(require_sound_parent, old) is None
+        return fault_in(require_whole_parent, old) is None
 
-    def _require_sound_child(self, child: Image) -> None:
-        child.require_usable()
-        where = self.cascade.where
-        if where is None or where.holds(child):
-            parent_key(self.cascade.reference, child)
+    def is_at_parents_key(self, record: LogRecord) -> bool:
+        """Whatever the item there is: a malformed one or another entity's stops a purge too."""
+        parent = self.cascade.parent
+        return record.table == parent.table.declared and parent.key.fits(record.key)

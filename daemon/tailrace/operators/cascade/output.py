@@ -1,13 +1,22 @@
 """The children as an output. One whose parent was seen to be removed should be gone. Any other stays."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from tailrace.dynamo.images import image_of
 from tailrace.operators.cascade.derive import Standing
 from tailrace.operators.cascade.family import Family
 from tailrace.operators.comparison import Coverage, Difference, Row
-from tailrace.operators.view_rows import named_key
+from tailrace.operators.view_rows import fetch_items, named_key
 from tailrace.plan.values import Key
 from tailrace.state.fence import Fence
+
+
+class _Seen(NamedTuple):
+    """A child at the second look."""
+
+    parent: Key | None  # None if it has gone, or is no child now
+    has_tombstone: bool
 
 
 class ChildChecks:
@@ -24,15 +33,28 @@ class ChildChecks:
         removed = await family.tombstones.among(child.parent for child in bereft)
         await family.purge.of_all([child.link for child in bereft if child.parent in removed], fence.guard)
 
-    async def fetch(self, keys: Sequence[Key]) -> list[tuple[Key, None]]:
-        return []  # the log shows whether a child has gone since the cut
+    async def fetch(self, keys: Sequence[Key]) -> list[tuple[Key, _Seen]]:
+        """Reads the children again, and their parents' tombstones, a chunk at a time."""
+        family = self._family
+        child = family.cascade.child
+        items = await fetch_items(family.context, child.table, keys)
+        links = await family.context.derive(
+            lambda: [family.link(image_of(child, *one)) for one in items.items()]
+        )
+        parents = {link.child: link.parent for link in links if link and link.parent}
+        removed = await family.tombstones.among(parents.values())
+        return [(key, _Seen(parents.get(key), parents.get(key) in removed)) for key in keys]
 
     async def compare(self, row: Row) -> Difference | None:
         cascade = self._family.cascade
         child: Standing = await row.only_contribution()
-        if child.has_parent:
+        seen: _Seen | None = row.found[0] if row.found else None
+        if child.has_parent or (seen and seen.parent != child.parent):
             return None
-        was_removed = bool(await self._family.tombstones.among([child.parent]))
+        if seen:
+            was_removed = seen.has_tombstone
+        else:
+            was_removed = not row.is_first_look and bool(await self._family.tombstones.among([child.parent]))
         return Difference(
             "extra" if was_removed else "orphan",
             named_key(cascade.child.table, row.key),

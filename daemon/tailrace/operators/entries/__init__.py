@@ -8,4 +8,5 @@ steps           what a record leads to: writing entries, a look, a fan-out
 transactions    sending a step's writes with the move of its cursor, or a load's under its fence
 batch           a lane's records on their cursors, side by side
 links           a child's entry, and the condition that the child still points to its parent
+families        a fan-out over such entries
 """

@@ -59,12 +59,12 @@ class CursorBatch:
         self._busy: set[int] = set()  # the cursors that have a task
 
     def add(self, record: LogRecord, steps: Sequence[Step]) -> int:
-        """Returns roughly the bytes that this keeps in memory."""
+        """Returns roughly the bytes that this keeps in memory. The caller may yet cut the steps short."""
         if not steps:
             return 0
         self._queues.setdefault(cursor_of(record.key), deque()).append(_Job(record.sequence, steps))
         self._lasting.changed.send()
-        return _STEP_WEIGHT * len(steps) + len(record.old) + json_weight(record.new) // 2
+        return _STEP_WEIGHT * len(steps) + json_weight(record.old) + json_weight(record.new)
 
     async def apply(self) -> None:
         lasting = self._lasting
@@ -78,7 +78,7 @@ class CursorBatch:
                 for number in idle:
                     self._busy.add(number)
                     group.start_soon(self._work_through, number)
-            self._queues.clear()
+            self._queues.clear()  # if the lane is sealed, another worker has done them
 
     async def _work_through(self, number: int) -> None:
         """Returns when the cursor has nothing left to do, or must be opened again."""
@@ -106,4 +106,5 @@ class CursorBatch:
                 cursor.is_confirmed = True
 
     def _is_applied(self) -> bool:
+        """Whether this batch is done, so that a fan-out of the next one should let `apply` return."""
         return not self._queues

@@ -1,7 +1,7 @@
 """What the steps on entries cost. Each prediction includes the moves of its cursor."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from tailrace.dynamo.actions import TRANSACTION_BYTES
 from tailrace.dynamo.codec import encode_item, item_size
@@ -9,7 +9,6 @@ from tailrace.operators.costs import TRANSACTION_FACTOR, Units, read_units, writ
 from tailrace.operators.entries.links import Link
 from tailrace.operators.samples import SampleValues
 from tailrace.plan.joins import Join, JoinSide, Reference
-from tailrace.plan.predicates import Condition
 
 CURSOR_MOVE = TRANSACTION_FACTOR
 MANY = 10_000
@@ -51,14 +50,14 @@ def fan_out(entries: int, size: float, transactions: int) -> Units:
 
 
 def link_bytes(
-    projection: str, reference: Reference, values: SampleValues, where: Condition | None = None
+    projection: str, reference: Reference, values: SampleValues, tested: Iterable[str] = ()
 ) -> int:
     """Returns the size of a child's entry, which holds its key and the attributes that make it a child."""
     child = reference.child
     image = values.image(child)
     stored = {
         field.attribute: image[name]
-        for name in (*reference.via, *(where.fields if where else ()))
+        for name in (*reference.via, *tested)
         if (field := child.fields[name]).attribute and field.attribute not in child.key.attributes
     }
     tests = tuple(((attribute,), wire) for attribute, wire in encode_item(stored).items())

@@ -1,6 +1,6 @@
 """Links: which parent a child points to, and what must be unchanged for it to point there still."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
@@ -12,10 +12,7 @@ from tailrace.dynamo.images import Image
 from tailrace.errors import BadRecord
 from tailrace.operators.entries.store import Entry
 from tailrace.plan.entities import TablePlan
-from tailrace.plan.joins import Reference
-from tailrace.plan.predicates import Condition
 from tailrace.plan.values import Item, Key, Value, digest, pack, unpack
-from tailrace.rows.references import parent_key
 from tailrace.state.entry_keys import entries_partition
 
 Path: TypeAlias = tuple[str, ...]
@@ -24,6 +21,7 @@ Path: TypeAlias = tuple[str, ...]
 Test: TypeAlias = tuple[Path, Item | None]
 """A path and the value that it must have. None is for none."""
 
+_LONGEST_TESTS = 600  # that an entry holds. Of longer ones it has a digest, and the child is read again
 _decode_tests = msgspec.json.Decoder(tuple[Test, ...]).decode
 
 
@@ -39,8 +37,14 @@ class Link(NamedTuple):
         if self.parent is None:
             return None
         tests = msgspec.json.encode(self.tests, order="sorted").decode()
-        content = encode_item({"child": pack(self.child).decode(), "tests": tests})
-        return Entry(children_partition(projection, self.parent, scope), digest(*self.child), content)
+        content: dict[str, Value] = {"child": pack(self.child).decode()}
+        if len(tests) <= _LONGEST_TESTS:
+            content["tests"] = tests
+        else:
+            content |= {"digest": digest(tests), "length": len(tests)}
+        return Entry(
+            children_partition(projection, self.parent, scope), digest(*self.child), encode_item(content)
+        )
 
     def unchanged(self, table: TablePlan, further: Iterable[Test] = ()) -> Expression:
         """Returns the condition that the child exists, still points there, and passes further tests."""
@@ -63,9 +67,19 @@ def children_partition(projection: str, parent: Key, scope: str = "") -> str:
     return entries_partition(projection, digest(scope, *parent), "child")
 
 
-def link_in(entry: Entry, parent: Key) -> Link:
-    content = entry.content
-    return Link(unpack(content["child"]["S"].encode()), parent, _decode_tests(content["tests"]["S"]))
+def child_in(entry: Entry) -> Key:
+    return unpack(entry.content["child"]["S"].encode())
+
+
+def link_in(entry: Entry, parent: Key | None = None) -> Link | None:
+    """Returns None if the entry has only a digest of its tests."""
+    tests = entry.content.get("tests")
+    return Link(child_in(entry), parent, _decode_tests(tests["S"])) if tests else None
+
+
+def tests_length(entry: Entry) -> int:
+    """Returns the length of the tests that the entry has only a digest of, or 0."""
+    return int(entry.content.get("length", {"N": "0"})["N"])
 
 
 def spelled(path: Path, label: str, names: dict[str, str]) -> str:
@@ -75,14 +89,13 @@ def spelled(path: Path, label: str, names: dict[str, str]) -> str:
     return ".".join(f"#{placeholder}" for placeholder in steps)
 
 
-def link_of(reference: Reference, child: Image, where: Condition | None = None) -> Link:
-    """Returns the link of a child with no `fault`. If a field fails, or `where` does, it has no parent."""
+def link_of(child: Image, parent_of: Callable[[Image], Key | None]) -> Link:
+    """Returns the link of a child with no `fault`. If `parent_of` fails, it has no parent."""
     traced = _TracedImage(child.entity, child.key, child.item)
     traced.fields_read = set()
     parent = None
     with suppress(BadRecord):  # it is a dead letter
-        if where is None or where.holds(traced):
-            parent = parent_key(reference, traced)
+        parent = parent_of(traced)
     entity = child.entity
     fields = [entity.fields[name] for name in traced.fields_read]
     paths = {(field.attribute, *field.path) for field in fields if field.attribute}

@@ -11,6 +11,7 @@ from tailrace.dynamo.sizing import SendFewer
 from tailrace.operators.activity import FanOutProgress
 from tailrace.operators.entries.store import Entry, EntryStore
 from tailrace.operators.entries.transactions import Commit, CursorCommit
+from tailrace.plan.entities import TablePlan
 from tailrace.plan.values import Key
 from tailrace.state.cursors import Cursor, Place
 from tailrace.state.lane_context import LaneContext
@@ -103,13 +104,13 @@ class Look(Step):
             await self.work(hand)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FanOut(Step):
     """Goes through a partition's entries in order, a few at a time, and moves the cursor past each few."""
 
     partition: str
-    table: str  # that it writes to
-    bytes_each: int  # that its write for an entry holds, beside what comes from the entry
+    table: TablePlan  # that it writes to
+    bytes_each: int = 0  # that its write for an entry holds, beside what comes from the entry
 
     most_at_once: ClassVar[int]
 
@@ -120,11 +121,17 @@ class FanOut(Step):
         It may raise `SendFewer` or `SendSingly`, and is then given fewer.
         """
 
+    def bytes_for(self, entry: Entry) -> int:
+        """Returns roughly what it sends for an entry."""
+        return self.bytes_each + entry.size
+
     async def take(self, hand: StepInHand) -> None:
         progress = FanOutProgress(hand.cursor.reached if _is_partway(hand) else 0)
         under_way = hand.store.activity.fan_outs
         try:
-            goes_on = _is_partway(hand) or await self._take_page(hand, progress, _FIRST_PAGE_WEIGHT)
+            goes_on = True
+            if not _is_partway(hand):
+                goes_on = await self._take_page(hand, progress, _FIRST_PAGE_WEIGHT)
             if goes_on:
                 under_way.append(progress)
             while goes_on:
@@ -170,10 +177,10 @@ class FanOut(Step):
 
     def _first_few(self, hand: StepInHand, entries: list[Entry]) -> list[Entry]:
         """Returns as many as one transaction has room for, and at least one."""
-        few = entries[: min(self.most_at_once, hand.store.table.dynamo.room(self.table))]
+        few = entries[: min(self.most_at_once, hand.store.table.dynamo.room(self.table.name))]
         size = 0
         for count, entry in enumerate(few):
-            size += self.bytes_each + entry.size
+            size += self.bytes_for(entry)
             if count and size > TRANSACTION_BYTES:
                 return few[:count]
         return few

@@ -38,12 +38,18 @@ class JoinApplier:
 
     def _leave(self, half: Half) -> list[Step]:
         """The mark keeps spreads off its pairs. The entry stays to the end, for the other side's sweeps."""
-        sweep = Sweep(self._others(half), self.rows.view.table.name, 0, self.rows, half)
+        sweep = Sweep(partition=self._others(half), table=self.rows.view.table, rows=self.rows, own=half)
         return [WriteEntries(put=half.leaving), sweep, WriteEntries(drop=half.entry.key)]
 
     def _enter(self, half: Half, is_update: bool) -> list[Step]:
-        row_bytes = self._constant_bytes + half.entry.size
-        spread = Spread(self._others(half), self.rows.view.table.name, row_bytes, self.rows, half, is_update)
+        spread = Spread(
+            partition=self._others(half),
+            table=self.rows.view.table,
+            bytes_each=self._constant_bytes + half.entry.size,
+            rows=self.rows,
+            own=half,
+            is_update=is_update,
+        )
         return [WriteEntries(put=half.entry), spread]
 
     def _others(self, half: Half) -> str:

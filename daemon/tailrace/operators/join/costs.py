@@ -61,25 +61,31 @@ class JoinCosts:
         """A change to a field that the view reads. It also deletes for each pair that has no row."""
         failing = 0 if rows is None else others - rows
         check = in_transaction(self.entry_bytes(self._join.other(side)))
-        return total(self.inserted(side, others, rows), times(failing, total(check, in_transaction(0))))
+        written = self.inserted(side, others, rows)
+        return total(
+            written, times(failing, total(check, in_transaction(0))), self._looks(side, others - failing)
+        )
 
     def removed(self, side: JoinSide, others: int, rows: int | None = None) -> Units:
         rows = others if rows is None else rows
         own_bytes = self.entry_bytes(side)
         other_bytes = self.entry_bytes(self._join.other(side))
-        # The stream does not say who deleted a row, so the worker looks for its pair's entries.
-        looks = total(read(0), times(rows, read(other_bytes)))
         return total(
             times(2, entry_step(own_bytes)),
             fan_out(others, other_bytes, transactions_for(others, Sweep.most_at_once, other_bytes)),
             times(rows, self._row_write),
             times(others - rows, in_transaction(0)),
-            times(bool(rows and self._layout.watched), looks),
+            self._looks(side, rows),
         )
 
     def moved(self, side: JoinSide, others_before: int, others_after: int) -> Units:
         """A change to the join value, or to a field of the row's key."""
         return total(self.removed(side, others_before), self.inserted(side, others_after))
+
+    def _looks(self, side: JoinSide, rows: int) -> Units:
+        """The stream does not say who changed or deleted a row, so the worker reads its pair's entries."""
+        looks = total(read(0), times(rows, read(self.entry_bytes(self._join.other(side)))))
+        return times(bool(rows and self._layout.watched), looks)
 
     def entry_bytes(self, side: JoinSide) -> int:
         image = self._values.image(side.entity)

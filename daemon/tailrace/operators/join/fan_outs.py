@@ -25,7 +25,7 @@ class _Match(NamedTuple):
     pair: Pair
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Spread(FanOut):
     """Writes the row of each pair, on condition that the other item's entry is unchanged.
 
@@ -76,7 +76,7 @@ class Spread(FanOut):
         for other, pair in matches:
             writes += [self.rows.unchanged(other), self._write(pair, pair.key in standing)]
         async with hand.store.turn_at(self.partition):
-            return await commit.send(self.table, len(matches), writes)
+            return await commit.send(self.table.name, len(matches), writes)
 
     async def _standing(self, keys: list[Key]) -> set[Key]:
         """Returns which of an expiring view's rows exist. A late put must not bring one back after TTL."""
@@ -90,7 +90,9 @@ class Spread(FanOut):
         layout = self.rows.layout
         if pair.row is None:
             return self.rows.deletion(pair)
-        return actions.put(self.table, pair.row, layout.still_there if must_stand else layout.ours_or_absent)
+        return actions.put(
+            self.table.name, pair.row, layout.still_there if must_stand else layout.ours_or_absent
+        )
 
     async def _remaining(self, hand: StepInHand, matches: list[_Match], refusals: Refusals) -> list[_Match]:
         """Returns the matches to send again. A row that another item is in the way of gets a letter."""
@@ -110,7 +112,7 @@ class Spread(FanOut):
         return remaining
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Sweep(FanOut):
     """Deletes the row of each pair, with leaving entries too: their own sweep may be yet to come to it."""
 
@@ -122,10 +124,10 @@ class Sweep(FanOut):
     async def reach(self, hand: StepInHand, entries: Sequence[Entry], commit: Commit) -> bool:
         rows = self.rows
         others = list(map(rows.opposite(self.own).of_entry, entries))
-        pairs = [pair for pair in await rows.pairs(self.own, others, keys_only=True) if pair.has_key]
+        pairs = [pair for pair in rows.bare_pairs(self.own, others) if pair.has_key]
         kept = set(await rows.layout.expiry.kept(pair.key for pair in pairs))
         pairs = [pair for pair in pairs if pair.key in kept]
-        while refusals := await commit.send(self.table, len(pairs), list(map(rows.deletion, pairs))):
+        while refusals := await commit.send(self.table.name, len(pairs), list(map(rows.deletion, pairs))):
             for in_the_way in refusals.values():
                 _require_not_anothers(rows, in_the_way or {})
             pairs = [pair for place, pair in enumerate(pairs) if place not in refusals]

@@ -24,14 +24,19 @@ _LEAVING = {"S": "leaving"}  # in place of the digest
 _EMPTY_SET = {"NULL": True}  # which a computed field may give, and DynamoDB has no form for
 
 
+class Content(NamedTuple):
+    """What a half gives to a row beside its key. It is decoded only for a write, since many halves wait."""
+
+    columns: dict[str, Value]  # by attribute
+    compared: dict[str, Value]  # by `qualified` name
+
+
 class Half(NamedTuple):
     """One side of a pair."""
 
     side: SideName
     entry: Entry
     key_fields: dict[str, Scalar]  # of the view
-    columns: dict[str, Value]  # by attribute
-    compared: dict[str, Value]  # by `qualified` name
 
     @property
     def join_value(self) -> str:
@@ -106,18 +111,19 @@ class Halves:
             return None, fault.with_traceback(None)
 
     def of_entry(self, entry: Entry) -> Half:
-        content = entry.content
-        return Half(
-            self.side.name,
-            entry,
-            key_fields={name: decode(content[attribute]) for attribute, name in self._key_fields.items()},
+        key_fields = {name: decode(entry.content[attribute]) for attribute, name in self._key_fields.items()}
+        return Half(self.side.name, entry, key_fields)
+
+    def content(self, half: Half) -> Content:
+        held = half.entry.content
+        return Content(
             columns={
-                name: decode(content[attribute])
+                name: decode(held[attribute])
                 for attribute, name in self._columns.items()
-                if attribute in content
+                if attribute in held
             },
             compared={
-                qualified(self.side.name, name): _compared_value(content.get(attribute))
+                qualified(self.side.name, name): _compared_value(held.get(attribute))
                 for attribute, name in self._compared.items()
             },
         )

@@ -7,8 +7,8 @@ from tailrace.dynamo import actions
 from tailrace.dynamo.actions import Action, Expression
 from tailrace.dynamo.codec import encode, encode_item
 from tailrace.errors import BadRecord
-from tailrace.operators.entries.store import EntryStore
-from tailrace.operators.join.halves import DIGEST, Half, Halves
+from tailrace.operators.entries.store import Entry, EntryStore
+from tailrace.operators.join.halves import DIGEST, Content, Half, Halves
 from tailrace.operators.protocols import OperatorContext
 from tailrace.plan.entities import REVISION, STAMP
 from tailrace.plan.joins import Join, SideName
@@ -61,10 +61,14 @@ class JoinRows:
     def opposite(self, half: Half) -> Halves:
         return self.halves["right" if half.side == "left" else "left"]
 
-    async def pairs(self, own: Half, others: Sequence[Half], keys_only: bool = False) -> list[Pair]:
+    def bare_pairs(self, own: Half, others: Sequence[Half]) -> list[Pair]:
+        """Returns the pairs with their keys, and no rows."""
+        return [self._bare_pair(own, other) for other in others]
+
+    async def pairs(self, own: Half, others: Sequence[Half]) -> list[Pair]:
         def make() -> list[Pair]:
-            both = [(own, other) if own.side == "left" else (other, own) for other in others]
-            return [self._pair(left, right, keys_only) for left, right in both]
+            content = self.halves[own.side].content(own)
+            return [self._pair(own, content, other) for other in others]
 
         # An entry holds what computed fields gave, so only an expiry is left to call.
         return await self.context.derive(make) if self.view.expiry else make()
@@ -101,34 +105,42 @@ class JoinRows:
             key, reason, obstacles.version_at(self.context.table.now()), self._stamp(name)
         )
 
-    def _pair(self, left: Half, right: Half, keys_only: bool) -> Pair:
-        view = self.view
+    def _bare_pair(self, own: Half, other: Half) -> Pair:
+        left, right = _in_order(own, other)
         name = f"{left.join_value}:{left.entry.sort}:{right.entry.sort}"
         fields = left.key_fields | right.key_fields
-        where = self.join.where
-        is_wanted = not keys_only and (where is None or where.holds(left.compared | right.compared))
         try:
-            key = view.key.render_checked(fields)
+            return Pair(name, self.view.key.render_checked(fields))
         except BadRecord as fault:
-            return Pair(name, view.key.render(fields), fault=str(fault) if is_wanted else "", has_key=False)
-        if not is_wanted:
-            return Pair(name, key)
+            return Pair(name, self.view.key.render(fields), fault=str(fault), has_key=False)
+
+    def _pair(self, own: Half, ours: Content, other: Half) -> Pair:
+        pair = self._bare_pair(own, other)
+        theirs = self.halves[other.side].content(other)
+        if self.join.where and not self.join.where.holds(ours.compared | theirs.compared):
+            return pair._replace(fault="")
+        if pair.fault:
+            return pair
         try:
-            values = framed(
-                view, with_time(fields, self.layout.expiry.compute(key)), left.columns | right.columns
-            )
+            fields = with_time(own.key_fields | other.key_fields, self.layout.expiry.compute(pair.key))
+            values = framed(self.view, fields, ours.columns | theirs.columns)
             self.layout.require_indexable(values)
-            row = encode_item(values) | self.layout.row_key(key) | self._stamp(name) | _revision(left, right)
+            row = encode_item(values) | self.layout.row_key(pair.key) | self._stamp(pair.name)
+            row[REVISION] = encode(revision_for(*(half.entry for half in _in_order(own, other))))
             require_storable(row)
         except BadRecord as fault:
-            return Pair(name, key, fault=str(fault))
-        return Pair(name, key, row)
+            return pair._replace(fault=str(fault))
+        return pair._replace(row=row)
 
     def _stamp(self, name: str) -> Item:
         return {STAMP: encode({"v": ROW_FORMAT, "e": self.context.table.epoch, "j": name})}
 
 
-def _revision(left: Half, right: Half) -> Item:
-    """Two lanes write a row, so its revision cannot rise. But it changes with each write that is ours."""
-    both = digest(left.entry.content[DIGEST]["S"], right.entry.content[DIGEST]["S"])
-    return {REVISION: encode(int(both[:_REVISION_DIGITS], 16))}
+def revision_for(left: Entry, right: Entry) -> int:
+    """Two lanes write a row, so its revision cannot rise. It tells which entries the row was made of."""
+    both = digest(left.content[DIGEST]["S"], right.content[DIGEST]["S"])
+    return int(both[:_REVISION_DIGITS], 16)
+
+
+def _in_order(own: Half, other: Half) -> tuple[Half, Half]:
+    return (own, other) if own.side == "left" else (other, own)

@@ -3,6 +3,7 @@
 Such a write checks both entries. Whichever changes later is followed by a fan-out, so it needs no cursor.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -12,16 +13,17 @@ from tailrace.dynamo.actions import Action, Expression
 from tailrace.dynamo.codec import decode
 from tailrace.dynamo.errors import ServiceError
 from tailrace.errors import Superseded
+from tailrace.operators.entries.store import Entry
 from tailrace.operators.entries.transactions import GuardedCommit
-from tailrace.operators.join.pairs import JoinRows, Pair, pair_named_on
+from tailrace.operators.join.pairs import JoinRows, Pair, pair_named_on, revision_for
 from tailrace.operators.protocols import LetterStays
 from tailrace.operators.view_rows import EFFECT_WEIGHT, without
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.entities import REVISION, STAMP
+from tailrace.plan.entities import STAMP
 from tailrace.plan.values import Item, Key, same
 from tailrace.rows import obstacles
 from tailrace.rows.damage import item_of
-from tailrace.rows.stamps import another_deployment, epoch_of, visible
+from tailrace.rows.stamps import another_deployment, epoch_of, revision_of, visible
 from tailrace.state.dead_letters import DeadLetterRecord
 from tailrace.state.fence import Fence
 from tailrace.state.generations import while_ready
@@ -36,10 +38,13 @@ class _Suspect(NamedTuple):
     key: Key
     pair: str
     overwritten: bool = False  # the log shows that a copy with no stamp replaced it
+    revision: int | None = (
+        None  # where it looks like a write of ours, and may be an old one that was put back
+    )
 
 
 class JoinDamage:
-    """The rows of one batch that something else may have changed. A log does not say who deleted a row."""
+    """The rows of one batch that something else may have changed. A log does not say who wrote a row."""
 
     def __init__(self, rows: JoinRows) -> None:
         self._rows = rows
@@ -55,12 +60,14 @@ class JoinDamage:
             return 0
         before = item_of(record.old)
         after = item_of(record.new)
-        if epoch_of(before) != layout.state_table.epoch or _is_own_write(before, after):
+        if epoch_of(before) != layout.state_table.epoch or (after and _shows(self._rows, after, before)):
             return 0
-        if after and _shows(self._rows, after, before):
-            return 0
-        overwritten = bool(after) and epoch_of(after) is None
-        self._suspects[_Suspect(record.key, pair_named_on(before), overwritten)] = None
+        suspect = _Suspect(
+            record.key, pair_named_on(before), overwritten=bool(after) and epoch_of(after) is None
+        )
+        if _looks_like_ours(before, after):
+            suspect = suspect._replace(revision=revision_of(after))
+        self._suspects[suspect] = None
         return 2 * EFFECT_WEIGHT
 
     async def repair(self, fence: Fence) -> None:
@@ -71,11 +78,8 @@ class JoinDamage:
                 await fence.file([rows.letter(suspect.pair, suspect.key, reason)])
 
         for suspects in batched(self._suspects, _ROWS_AT_ONCE):
-            # Most are our own deletes, which the lack of one entry shows.
             found = await rows.store.read([key for one in suspects for key in rows.entry_keys(one.pair)])
-            doubtful = [
-                one for one in suspects if one.overwritten or found.keys() >= {*rows.entry_keys(one.pair)}
-            ]
+            doubtful = [one for one in suspects if _is_in_doubt(rows, one, found)]
             await for_each(doubtful, restore, rows.context.settings.write_concurrency)
 
 
@@ -150,10 +154,17 @@ async def _as_it_stands(rows: JoinRows, suspect: _Suspect) -> tuple[Pair, list[A
     return pair, [rows.unchanged(left), rows.unchanged(right)]
 
 
-def _is_own_write(before: Item, after: Item) -> bool:
-    return (
-        epoch_of(after) == epoch_of(before) and REVISION in after and after[REVISION] != before.get(REVISION)
-    )
+def _looks_like_ours(before: Item, after: Item) -> bool:
+    same_pair = after.get(STAMP) == before[STAMP]
+    return same_pair and revision_of(after) != revision_of(before)
+
+
+def _is_in_doubt(rows: JoinRows, suspect: _Suspect, found: Mapping[Key, Entry]) -> bool:
+    """Most changes are our own: the lack of an entry shows a delete to be, and the revision a write."""
+    entries = [found[key] for key in rows.entry_keys(suspect.pair) if key in found]
+    if len(entries) < len(rows.halves):
+        return suspect.overwritten
+    return suspect.revision != revision_for(*entries)
 
 
 def _shows(rows: JoinRows, item: Item, row: Item) -> bool:

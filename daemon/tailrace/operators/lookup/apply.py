@@ -8,8 +8,9 @@ import msgspec
 
 from tailrace.dynamo.images import Side, images_of
 from tailrace.operators.entries.batch import CursorBatch
-from tailrace.operators.entries.links import children_partition, link_in
-from tailrace.operators.entries.steps import FanOut, Look, Step, StepInHand, replacing
+from tailrace.operators.entries.families import FamilyFanOut
+from tailrace.operators.entries.links import Link, children_partition
+from tailrace.operators.entries.steps import Look, Step, StepInHand, replacing
 from tailrace.operators.entries.store import Entry
 from tailrace.operators.entries.transactions import Commit
 from tailrace.operators.lookup.children import Child, lent_or_nothing
@@ -79,29 +80,41 @@ class LookupBatch:
         if old == new:
             return []
         view = self._copies.view
-        partition = children_partition(view.name, record.key, lookup.name)
-        size = len(msgspec.json.encode([old, new]))
-        return [_Lend(partition, view.table.name, size, self._copies, lookup, record.key, old, new)]
+        lend = _Lend(
+            partition=children_partition(view.name, record.key, lookup.name),
+            table=view.table,
+            bytes_each=len(msgspec.json.encode([old, new])),
+            context=self._copies.context,
+            parent=record.key,
+            copies=self._copies,
+            lookup=lookup,
+            old=old,
+            new=new,
+        )
+        return [lend]
 
 
 async def _check(copies: Copies, lookup: Lookup, child: Child, hand: StepInHand) -> None:
     await hand.lane.fence.file(await copies.check(lookup, [child]))
 
 
-@dataclass(frozen=True)
-class _Lend(FanOut):
+@dataclass(frozen=True, kw_only=True)
+class _Lend(FamilyFanOut):
     """Gives a parent's new values to each child that holds its old ones."""
 
     copies: Copies
     lookup: Lookup
-    parent: Key
     old: Item
     new: Item
 
-    most_at_once = 96
+    most_at_once = 96  # six rounds of writes, by default, for each move of the cursor
+
+    def link_of_item(self, key: Key, item: Item) -> Link | None:
+        children = self.copies.children.in_item(key, item)
+        return children[self.copies.view.lookups.index(self.lookup)].link if children else None
 
     async def reach(self, hand: StepInHand, entries: Sequence[Entry], commit: Commit) -> bool:
-        changes = [(link_in(entry, self.parent), self.old, self.new) for entry in entries]
+        changes = [(link, self.old, self.new) for link in await self.links(entries)]
         await hand.lane.fence.file(await self.copies.replace(hand.store.fan_out_dynamo, self.lookup, changes))
         await commit.send(hand.store.table.name, 1, [])
         return True

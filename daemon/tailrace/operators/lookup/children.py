@@ -1,6 +1,7 @@
 """Reading the items that hold a view's lookups: whose child each is, and what it holds."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,7 +16,7 @@ from tailrace.plan.entities import STAMP
 from tailrace.plan.joins import PARENT_KEYS, Lookup
 from tailrace.plan.values import Item, Key, unpack
 from tailrace.rows.layout import RowLayout
-from tailrace.rows.references import lent_by
+from tailrace.rows.references import lent_by, parent_key
 from tailrace.rows.source_items import usable
 from tailrace.rows.stamps import epoch_of
 
@@ -64,7 +65,8 @@ class Children:
         if owner is None:
             return []
         return [
-            self._child(lookup, link_of(lookup.reference, owner), owner.item) for lookup in self._view.lookups
+            self._child(lookup, link_of(owner, partial(parent_key, lookup.reference)), owner.item)
+            for lookup in self._view.lookups
         ]
 
     def _of_row(self, key: Key, row: Item) -> list[Child]:

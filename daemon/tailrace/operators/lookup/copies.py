@@ -50,7 +50,7 @@ class Copies:
                 if not error.refuses_item:
                     raise
                 version = obstacles.version_at(self.context.table.now())
-                letters.append(obstacles.incomplete(link.child, obstacles.NO_ROOM, version))
+                letters.append(obstacles.incomplete(link.child, obstacles.NO_ROOM_FOR_COPY, version))
                 await self._write(dynamo, lookup, link, old, {})  # or it would be stale
 
         await for_each(changes, replace_one, self.context.settings.write_concurrency)

@@ -30,5 +30,9 @@ def child_unchanged(projection: ViewPlan | CascadePlan, entry: Entry) -> Action:
     if isinstance(projection, ViewPlan) and projection.join:
         raise needs_whole_repair(projection.name, "an entry differs, which rows with other keys share")
     table = projection.table if isinstance(projection, ViewPlan) else projection.child.table
-    link = link_in(entry, parent=())
+    link = link_in(entry)
+    if link is None:
+        raise needs_whole_repair(
+            projection.name, "an entry differs, and its child is too large to be checked"
+        )
     return actions.check(table.name, encode_key(table, link.child), link.unchanged(table))
