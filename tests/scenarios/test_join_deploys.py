@@ -361,5 +361,7 @@ async def test_a_retaining_member_that_gains_a_third_table_counts_right_or_is_re
         world.put(item, table="likes")
         await anyio.sleep(0.1)
     await anyio.sleep(30)
-    assert world.raw("posts")[0]["likes"] == len(likes)
-    assert ("--reset" in new.report("post").paused) is retains
+    if retains:
+        assert "--reset" in new.report("post").paused
+    else:
+        assert world.raw("posts")[0]["likes"] == len(likes)

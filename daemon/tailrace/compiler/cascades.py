@@ -90,7 +90,7 @@ def _via(
 def _namesakes(resolver: Resolver, parent: EntityPlan, child: EntityPlan) -> dict[str, FieldPlan]:
     names = [name for name in parent.key.fields if name in child.fields and not child.fields[name].derived]
     for name in names:
-        if name.lower() in _OWN_IDS and not _share_partition_by(name, parent, child):
+        if name.lower() in _OWN_IDS and child is not parent and not _share_partition_by(name, parent, child):
             raise DeclarationError(
                 f"{child.name}.{name} may be its own {name} and not its {parent.name}'s; name the field "
                 f"that points there, with bind={{{child.name}.<field>: {parent.name}.{name}}}"

@@ -20,8 +20,11 @@ from tailrace.state.checkpoints import LaneItem
 from tailrace.state.entry_keys import cursor_key
 from tailrace.state.table import ABSENT
 
-CURSORS = 64
-"""To a lane. Stored cursors stand for the keys that `cursor_of` gives them, so neither may change."""
+CURSORS = 128
+"""To a lane: enough for 1,000 records a second of five transactions each.
+
+Stored cursors stand for the keys that `cursor_of` gives them, so neither may change.
+"""
 
 
 def cursor_of(key: Key) -> int:

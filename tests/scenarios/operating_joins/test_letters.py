@@ -117,7 +117,7 @@ async def test_a_copy_that_does_not_fit_comes_once_there_is_room():
     await until(lambda: world.letters("badge"), every=1)
     (letter,) = await shown(world)
     assert (letter["kind"], letter["key"]) == ("too_big", {"PK": "BADGE#m", "SK": "BADGE"})
-    assert "no room" in (await close(world))[1]
+    assert "mend it on the parent" in (await close(world))[1]
     assert (await world.verify())["badge"].rejected == 1
 
     world.put(Team(teamId="t", name="Tea"))

@@ -85,14 +85,14 @@ def test_a_tree_s_cascade_tells_the_parent_from_the_child(tmp_path):
 
     assert "with parent.bookId = child.shelfId | when that parent is deleted" in said["deletes"]
     assert "each deleted Book in turn sets off books" in said["deletes"]
-    assert "a Book whose parent exists" in said["never"]
+    assert "any Book whose parent exists" in said["never"]
 
 
 def test_a_join_says_what_makes_a_pair():
     said = topics(chirp, "timeline")
 
     assert "Follow and Post with Follow.followeeId = Post.authorId" in said["effects"]
-    assert "only for a Post where not (hidden truthy)" in said["effects"]
+    assert "only for each Post where not (hidden truthy)" in said["effects"]
     assert "only for a pair where Post.createdAt ge Follow.since" in said["effects"]
     assert "cheaper" not in said
 
@@ -241,7 +241,7 @@ async def test_ttl_on_a_parent_s_table_is_a_warning_unless_it_is_ignored(tmp_pat
 
     warnings = (await check(world)).warnings
     assert len(warnings) == (not ignore_ttl)
-    assert all("when a Shelf expires, books deletes its Book items too" in one for one in warnings)
+    assert all("when any Shelf expires, books deletes its Book items too" in one for one in warnings)
 
 
 @virtual
@@ -254,7 +254,7 @@ async def test_ttl_on_a_child_s_table_alone_is_no_finding():
 @pytest.mark.parametrize(
     ("key", "listed_by", "notes", "warnings"),
     [
-        ("shelfId", "x", ["books clears shelfId, which takes a Book out of index theirs"], []),
+        ("shelfId", "x", ["books clears shelfId, which takes each Book out of index theirs"], []),
         ("listedBy", "SHELF#OAK", [], ["listedBy names the Shelf in each sampled Book, but books does not"]),
         ("listedBy", "BOOKS", [], []),
     ],

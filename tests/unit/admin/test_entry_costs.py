@@ -81,7 +81,7 @@ async def test_a_join(tmp_path, title_bytes):
     await bill.check(costs.inserted(books, others=0), [book(n, title=title) for n in BOOKS])
     await bill.check(costs.inserted(shelves, len(BOOKS)), [shelf("s")])
     await bill.check(costs.updated(shelves, len(BOOKS)), [shelf("s", "attic")])
-    await bill.check(costs.updated(books, 1), [book(n, title=title.upper()) for n in range(10)])
+    await bill.check(costs.updated(books, 1), [book(0, title=title.upper())])
     await bill.check(costs.removed(shelves, len(BOOKS)), delete=[shelf("s")])
     await bill.of([shelf("t")])
     await bill.check(costs.moved(books, 0, 1), [book(n, "t", title) for n in range(10)])

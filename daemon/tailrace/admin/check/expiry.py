@@ -59,7 +59,8 @@ def _cascades_set_off_by_ttl(app: App, table: TablePlan) -> list[CascadePlan]:
 def _warn_of_expiring_parents(cascade: CascadePlan, attribute: str, findings: Findings) -> None:
     verb = "clears" if cascade.cleared else "deletes"
     findings.add_warning(
-        f"table {cascade.parent.table.name} has TTL on {attribute}, so when any {cascade.parent.name} expires, "
+        f"table {cascade.parent.table.name} has TTL on {attribute}, so when any {cascade.parent.name} "
+        "expires, "
         f"{cascade.name} {verb} its {cascade.child.name} items too; if that is not meant, or none ever "
         "expires, give the cascade ignore_ttl=True"
     )

@@ -7,5 +7,5 @@ from tailrace.plan.projections import CascadePlan
 def grant_worker(policy: Policy, cascade: CascadePlan) -> None:
     policy.allow_on_table(cascade.parent.table.name, "GetItem", "ConditionCheckItem")
     policy.allow_on_table(
-        cascade.child.table.name, "GetItem", "UpdateItem" if cascade.cleared else "DeleteItem"
+        cascade.child.table.name, "GetItem", "BatchGetItem", "UpdateItem" if cascade.cleared else "DeleteItem"
     )
