@@ -43,8 +43,8 @@ PLANTS = {
         ),
         (
             "operators/copy/load.py",
-            "adopt = may_replace(self._rows.context, found)",
-            "adopt = may_replace(self._rows.context, found) or not self._copy.columns",
+            "adopt = may_replace(self._context, found)",
+            "adopt = may_replace(self._context, found) or not self._copy.columns",
         ),
     ),
     "old rows stay after a change of key": Plant(

@@ -83,7 +83,7 @@ PLANTS = {
     "no place in a fan-out": Plant(
         f"brawl .*{_JOINS}",
         [
-            (_STEPS, "goes_on = _is_partway(hand) or await", "goes_on = await"),
+            (_STEPS, "if not _is_partway(hand):", "if True:"),
             (
                 _STEPS,
                 "after if _is_partway(hand) else",
@@ -111,14 +111,14 @@ PLANTS = {
         f"brawl .*{_JOINS}",
         _FAN_OUTS,
         "        while refusals := await commit.send("
-        "self.table, len(pairs), list(map(rows.deletion, pairs))):\n",
+        "self.table.name, len(pairs), list(map(rows.deletion, pairs))):\n",
         "        from tailrace.dynamo.errors import ConditionFailed\n"
         "        for pair in pairs:\n"
         "            try:\n"
         "                await hand.store.table.dynamo.write(rows.deletion(pair))\n"
         "            except ConditionFailed:\n"
         "                pass\n"
-        "        while refusals := await commit.send(self.table, 1, []):\n",
+        "        while refusals := await commit.send(self.table.name, 1, []):\n",
     ),
     "no check of the other entry": _plant(
         _JOIN_RACES,

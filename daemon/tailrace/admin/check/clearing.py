@@ -77,8 +77,8 @@ class _IndexOfChildren:
             findings.add_warning(
                 f"{', '.join(naming)} names the {cascade.parent.name} in each sampled {child}, but "
                 f"{cascade.name} does not clear it, so {place} would go on listing each {child} under "
-                "one that "
-                f"is gone; declare the index in `tr.Table`, and its keys in the `indexes=` of {child}"
+                "one that is gone; declare the index in `tr.Table`, and its keys in the "
+                f"`indexes=` of {child}"
             )
 
 

@@ -60,9 +60,8 @@ def _warn_of_expiring_parents(cascade: CascadePlan, attribute: str, findings: Fi
     verb = "clears" if cascade.cleared else "deletes"
     findings.add_warning(
         f"table {cascade.parent.table.name} has TTL on {attribute}, so when any {cascade.parent.name} "
-        "expires, "
-        f"{cascade.name} {verb} its {cascade.child.name} items too; if that is not meant, or none ever "
-        "expires, give the cascade ignore_ttl=True"
+        f"expires, {cascade.name} {verb} its {cascade.child.name} items too; if that is not meant, "
+        "or none ever expires, give the cascade ignore_ttl=True"
     )
 
 
