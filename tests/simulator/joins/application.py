@@ -102,6 +102,13 @@ class Application:
         """Returns a value that says whose it is. Unless values recur, a later one sorts later."""
         return f"{owner}{self._rng.randrange(2) if self.values_recur else self._serial:04}"
 
+    def _maybe_long(self, text):
+        """An entry does not hold a long value that its child's reference depends on."""
+        if self._rng.random() < 0.6:
+            return text
+        self._world.count("reference that depends on a long value")
+        return text.ljust(700)
+
     def _mostly(self, choices):
         return self._rng.choice(choices) if self._rng.random() < 0.92 else None
 
@@ -139,11 +146,18 @@ class Application:
         return {"postId": self._rng.choice(self._ids[:2]), "fan": self._rng.choice(self._fans)}
 
     def _draw_note(self):
-        return {"noteId": self._rng.choice(self._ids), "author": self._mostly(self._users)}
+        return {
+            "noteId": self._rng.choice(self._ids),
+            "author": self._mostly(self._users),
+            "body": self._maybe_long(self._rng.choice(["a", "a", "a", "b", "kept"])),
+        }
 
     def _draw_mention(self):
         user = self._rng.choice(self._users)
-        return {"mentionId": self._rng.choice(self._ids), "handle": self._rng.choice([user, user.upper()])}
+        return {
+            "mentionId": self._rng.choice(self._ids),
+            "handle": self._maybe_long(self._rng.choice([user, user.upper()])),
+        }
 
     def _draw_node(self):
         """Most nodes point to a lower one. Some make a ring, or point to themselves."""

@@ -164,7 +164,8 @@ DERIVED_LOOKUPS = {
     "note": Lookup(_NOTE_AUTHOR, {"authorName": "name", "authorGrade": "grade"}),
     "like": Lookup(_LIKED_POST, _same("authorName")),
     "mention": Lookup(
-        Reference("Mention", lambda mention: mention["handle"].lower(), "output"), {"authorPosts": "posts"}
+        Reference("Mention", lambda mention: mention["handle"].strip().lower(), "output"),
+        {"authorPosts": "posts"},
     ),
 }
 CARD_LOOKUPS = (
@@ -186,7 +187,7 @@ class Cascade(NamedTuple):
 CASCADES = {
     "user_posts": Cascade(_POST_AUTHOR._replace(where=_is_shown)),
     "post_likes": Cascade(_LIKED_POST),
-    "user_notes": Cascade(_NOTE_AUTHOR, clears="author"),
+    "user_notes": Cascade(_NOTE_AUTHOR._replace(where=lambda note: note["body"] != "kept"), clears="author"),
     "user_follows": Cascade(Reference("Follow", _field("author"), "User"), ignores_ttl=True),
     "tree": Cascade(Reference("Node", _field("parent"), "Node")),
 }

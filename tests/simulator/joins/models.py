@@ -69,6 +69,7 @@ def entities_in(layout):
         """Its lookups stand alone."""
 
         noteId: Attr[str]
+        body: Attr[str]
         author: Attr[str | None] = tr.attr(default=None)
         authorName: tr.Derived[str | None] = tr.derived(lambda: tr.lookup(User.name, via=Note.author))
         authorGrade: tr.Derived[int | None] = tr.derived(lambda: tr.lookup(User.grade, via=Note.author))
@@ -82,7 +83,7 @@ def entities_in(layout):
 
         @tr.computed
         def author(self) -> str:
-            return self.handle.lower()
+            return self.handle.strip().lower()
 
     class Node(tr.Entity, table=things, pk="NODE#{nodeId}", sk="NODE"):
         nodeId: Attr[str]
@@ -233,7 +234,14 @@ def _cascades(declared):
             User, Post, bind={Post.author: User.userId}, where=~Post.hidden.truthy(), name="user_posts"
         ),
         tr.cascade(Post, declared.Like, name="post_likes"),
-        tr.cascade(User, Note, bind={Note.author: User.userId}, clear=True, name="user_notes"),
+        tr.cascade(
+            User,
+            Note,
+            bind={Note.author: User.userId},
+            where=Note.body.ne("kept"),
+            clear=True,
+            name="user_notes",
+        ),
         tr.cascade(User, Follow, bind={Follow.author: User.userId}, ignore_ttl=True, name="user_follows"),
         tr.cascade(Node, Node, bind={Node.parent: Node.nodeId}, name="tree"),
     )

@@ -25,6 +25,7 @@ PARTS = [
     "parent that came back",
     "expiry that a cascade ignores",
     "late child",
+    "reference that depends on a long value",
     "write just after a look",
     # What the service and the processes do.
     "transaction met by another write",
