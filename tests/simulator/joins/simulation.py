@@ -102,6 +102,9 @@ class JoinSimulation(Simulation):
         monitor = world.monitor
         # The workers that are there cost less than another drain would.
         await world.comes_true(lambda: not world.awake_workers() or not world.wrong(), _SECONDS_TO_COME_RIGHT)
+        for started in world.awake_workers():
+            if started.mortal:
+                started.process.signal(started.worker.stop)
         for _ in range(_MOST_DRAINS):
             writes = monitor.row_writes
             await super().drain()
