@@ -40,9 +40,8 @@ class CascadeBatch:
         self._cascade = family.cascade
         self._lane = lane
         self._steps = CursorBatch(family.store, lane)
-        self._removals: dict[
-            Key, tuple[list[Step], int]
-        ] = {}  # a record's steps, and where the parent's begin
+        # By parent: its record's steps, and where those of the removal begin.
+        self._removals: dict[Key, tuple[list[Step], int]] = {}
         self._failures = BatchFailures(may_pause=False)
         self.weight = 0
 
@@ -57,8 +56,7 @@ class CascadeBatch:
             self._removals[record.key] = steps, len(steps)
             steps += self._removal_steps(record)
         elif record.event == "created" and self._family.is_at_parents_key(record):
-            self._call_off_removal(record.key)
-            steps.append(Look(partial(_drop_tombstone, self._family, record.key)))
+            steps.append(self._arrival_step(record.key))
         self.weight += self._steps.add(record, steps)
 
     async def apply(self, after: Position, last: Position) -> None:
@@ -84,11 +82,14 @@ class CascadeBatch:
         )
         return [WriteEntries(put=family.tombstones.entry(record.key, record.created)), purge]
 
-    def _call_off_removal(self, parent: Key) -> None:
-        """The parent has come back. If it is absent again by now, that may be by no removal."""
-        if parent in self._removals:
-            steps, first = self._removals.pop(parent)
-            del steps[first:]
+    def _arrival_step(self, parent: Key) -> Step:
+        """Calls off a removal of this batch: if the parent is absent again, that may be by no removal."""
+        if parent not in self._removals:
+            return Look(partial(_drop_tombstone, self._family, parent))
+        steps, first = self._removals.pop(parent)
+        del steps[first:]
+        # A worker whose batch ended sooner may yet write the tombstone, unless the cursor moves.
+        return WriteEntries(drop=self._family.tombstones.key(parent))
 
 
 async def _drop_tombstone(family: Family, parent: Key, hand: StepInHand) -> None:
