@@ -7,6 +7,7 @@ from tests.simulator.joins.definitions import (
     CASCADES,
     DERIVED,
     DERIVED_LOOKUPS,
+    can_read,
     is_sound,
     key_in,
     kind_at,
@@ -47,6 +48,7 @@ class WriteMonitor:
         # By cascade, the parents that it may have seen removed, and those whose children must go.
         self._removed = defaultdict(set)
         self.gone = defaultdict(set)
+        self.may_have_tombstones = defaultdict(set)  # those of the first that have not come back
         self._versions = defaultdict(list)  # of each row
         self._cursors_deleted = set()
 
@@ -89,14 +91,17 @@ class WriteMonitor:
         for name, cascade in self._cascades.items():
             if cascade.reference.parent != kind:
                 continue
+            if after:
+                self.may_have_tombstones[name].discard(key)
             if after and key in self.gone[name]:
                 self.gone[name].remove(key)
                 self._world.count("parent that came back")
             elif not after and self.writer == "ttl" and cascade.ignores_ttl:
                 self._world.count("expiry that a cascade ignores")
-            elif not after and is_sound(before):
+            elif not after and is_sound(before) and can_read(before, before):
                 if self.removals_may_count:
                     self._removed[name].add(key)
+                    self.may_have_tombstones[name].add(key)
                 if self.backfilled:
                     self.gone[name].add(key)
 

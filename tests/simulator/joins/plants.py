@@ -207,6 +207,9 @@ PLANTS = {
         "for parent in parents]",
         "for parent in ()]",
     ),
+    "a tombstone that outlives its parent's return": _plant(
+        f"races .*{_CASCADES}", _CASCADE, "if await family.tombstones.among([parent]):", "if False:"
+    ),
     "tombstones lost in a rebuild": _plant(
         "removals before a rebuild",
         "operators/cascade/tombstones.py",

@@ -148,6 +148,10 @@ class JoinSimulation(Simulation):
         if world.tables.in_state("LETTER#"):
             world.count("dead letter")
         require_tidy(world)
+        for name in world.names if self.lossless else ():
+            tombstones = world.tables.in_state(f"TOMBSTONE#{name}#")
+            removed = world.monitor.may_have_tombstones[name]
+            assert len(tombstones) <= len(removed), f"{name} has {tombstones}, and removed are {removed}"
         lanes = {(lane["projection_name"], lane["SK"]) for lane in world.tables.in_state("LANE#")}
         for cursor in world.tables.in_state("CURSOR#"):
             _, name, lane = cursor["PK"].rpartition("#")[0].split("#", 2)

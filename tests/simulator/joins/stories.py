@@ -39,8 +39,27 @@ async def _races(simulation):
     world.faults.rates |= {"slow call": simulation.rng.choice([0.03, 0.1])}
     for _ in range(3):
         simulation.meddlings_left = simulation.rng.choice([0, 2, 4])
+        earlier = _watched_rows(world)
         await simulation.burst()
+        if earlier and simulation.rng.random() < 0.3:
+            _damage_row(world, earlier)
         await simulation.come_right()
+
+
+def _watched_rows(world):
+    """Returns a lone join's rows by key, if their table's stream shows it what others do to them."""
+    if not _is_alone_among(JOINS)(world) or world.layout.rows not in world.streamed_tables:
+        return {}
+    (name,) = world.names
+    return {key: world.item(name, key) for key in map(key_in, world.tables.of_kind(name))}
+
+
+def _damage_row(world, earlier):
+    """Someone deletes a row, or writes back what they read of it earlier."""
+    key = world.rng.choice(list(earlier))
+    if key in world.tables.rows:
+        world.change(world.names[0], key, world.rng.choice([None, earlier[key]]))
+        world.count("row of a join damaged")
 
 
 async def _brawl(simulation):
@@ -271,7 +290,7 @@ class _Story(NamedTuple):
 
 STORIES = {
     "races": _Story(_races, 12),
-    "brawl": _Story(_brawl, 7),
+    "brawl": _Story(_brawl, 6),
     "rebuild": _Story(_rebuild, 8),
     "verify": _Story(_verify, 3),
     "repair": _Story(_repair, 2),
@@ -279,7 +298,7 @@ STORIES = {
     "late records": _Story(_rebuild, 1, _on_streams),
     "last gasp": _Story(_last_gasp, 2, _is_alone_among(JOINS)),
     "obstacle": _Story(_obstacle, 2, _is_alone_among(JOINS)),
-    "next day": _Story(_next_day, 3, _is_alone_among(CASCADES)),
+    "next day": _Story(_next_day, 2, _is_alone_among(CASCADES)),
     "move under a sweep": _Story(duels.move_under_a_sweep, 3, _is_alone_among(["timeline"])),
     "arrival together": _Story(duels.arrival_together, 2, _is_alone_among(["timeline"])),
     "child gone under a purge": _Story(duels.child_gone_under_a_purge, 3, _is_alone_among(["user_posts"])),

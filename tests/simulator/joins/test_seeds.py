@@ -25,6 +25,7 @@ PARTS = [
     "parent that came back",
     "expiry that a cascade ignores",
     "late child",
+    "row of a join damaged",
     "reference that depends on a long value",
     "write just after a look",
     # What the service and the processes do.

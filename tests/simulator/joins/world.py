@@ -11,6 +11,7 @@ from tailrace.client import Client
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.tables import create_table
 from tailrace.settings import Settings
+from tailrace.state.cursors import CURSORS
 from tailrace.state.table import state_schema
 from tests.simulator.application import wire
 from tests.simulator.joins import models
@@ -72,7 +73,9 @@ class JoinWorld(World):
         self.layout = models.LAYOUTS[self.layout_name]
         self.plan = models.plan_of(self.layout, self.source)
         self.settings = self._draw_settings()
-        self.cursors = rng.choice([1, 2, 64, 64])  # with few, items share one as they do in a large table
+        self.cursors = rng.choice(
+            [1, 2, CURSORS, CURSORS]
+        )  # with few, items share one as they do in a large table
         self._transaction_rows = rng.choice([1, 1, 2, 99])
         shards = rng.choice([1, 2]) if len(self.streamed_tables) < 2 else 1
         self.store = ContendedStore(
