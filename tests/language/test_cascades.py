@@ -205,6 +205,48 @@ class Note(tr.Entity, table=table, pk="NOTE#{id}", sk="NOTE"):
     projectId: Attr[str | None] = tr.attr(default=None)
 
 
+class Ticket(tr.Entity, table=table, pk="TICKET#{id}", sk="TICKET"):
+    id: Attr[str]
+    projectId: Attr[str]
+    tenant: Attr[str | None] = tr.attr(default=None)
+
+
+class Category(tr.Entity, table=table, pk="CATEGORY#{slug}", sk="CATEGORY"):
+    slug: Attr[str]
+
+
+class Product(tr.Entity, table=table, pk="PRODUCT#{slug}", sk="PRODUCT"):
+    slug: Attr[str]
+
+
+def test_an_item_with_a_longer_key_stays_where_only_its_attributes_can_tell():
+    class Offer(tr.Entity, table=table, pk="CATEGORY#{slug}", sk="OFFER#{id}"):
+        slug: Attr[str] = tr.from_key()
+        id: Attr[str] = tr.from_key()
+        price: Attr[int]
+
+    harness = Harness([tr.cascade(Category, Offer)])
+    harness.put(
+        Category(slug="c"), Offer(slug="c", id="1", price=1), {"PK": "CATEGORY#c", "SK": "OFFER#1#TERMS"}
+    )
+    harness.delete(Category(slug="c"))
+    assert [item["SK"] for item in harness.items()] == ["OFFER#1#TERMS"]
+    assert len(harness.dead_letters()) == 1
+
+
+@pytest.mark.parametrize("children", ["", "a"])
+def test_the_delete_of_a_malformed_parent_leaves_a_letter_if_it_leaves_children(children):
+    harness = Harness([tr.cascade(Project, Task)])
+    harness.put(KEY | {"type": "project", "tenant": "t", "projectId": "p", "title": 7}, *map(task, children))
+    assert len(harness.dead_letters()) == 1
+    harness.delete(P)
+    harness.replay()
+    assert left(harness) == children
+    assert ["its children stay" in letter.reason for letter in harness.dead_letters()] == [True] * len(
+        children
+    )
+
+
 def test_clear_leaves_a_required_field_of_the_reference():
     harness = Harness([tr.cascade(Project, Note, clear=True)])
     harness.put(P, Note(tenant="t", id="n", projectId="p"))
@@ -245,6 +287,12 @@ counted = view(tasks=tr.count(Task))
             [tr.cascade(Task, Member, bind={Member.tenant: Task.tenant, Member.label: Task.id})],
             "Member.tasks",
         ),
+        ([tr.cascade(Category, Product)], "Product.slug may be its own slug"),
+        ([tr.cascade(Project, Ticket, clear=True)], "removes Ticket.projectId"),
+        (
+            [tr.cascade(Member, Task, clear=True), tr.cascade(Project, Task), tr.cascade(Project, Member)],
+            "would win",
+        ),
         ([tr.cascade(Task, Note)], "Note.id may be its own id"),
         (
             [
@@ -256,7 +304,7 @@ counted = view(tasks=tr.count(Task))
         ([tr.cascade(Project, Task, clear="yes")], "give True or False"),
         ([tr.cascade(Project, Task, clean=True)], "did you mean clear?"),
         ([tr.cascade(Project, Member, clear=True)], "none of it can be cleared"),
-        ([tr.cascade(Project, Task, bind=BY_CODE, clear=True)], "none is stored"),
+        ([tr.cascade(Project, Task, bind=BY_CODE, clear=True)], "must be stored"),
         (
             [tr.cascade(Task, Task, bind={Task.tenant: Task.tenant, Task.code: Task.id}, clear=True)],
             "optional",

@@ -241,7 +241,6 @@ Outboxed = entity_with(lambda: tr.lookup(Outboxed.id, via=Outboxed.id), source="
     ("model", "words"),
     [
         (card(team=tr.lookup(Team.name, via=Player.team)), "in order: league, number"),
-        (card(team=tr.lookup(Strength.players, via=TEAM[::-1])), "in order: league, team"),
         (card(team=tr.lookup(Team.name, via=(Player.league, name()))), "make it a derived field"),
         (card(team=tr.lookup(Team.name, via=TEAM[::-1])), "convert one with a computed field"),
         (card(team=tr.lookup(Team.name, via=(Player.roles, Player.team))), "keep a view with tr.each"),

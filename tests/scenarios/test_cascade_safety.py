@@ -326,13 +326,15 @@ async def test_a_view_that_takes_a_cascades_name_leaves_none_of_its_bookkeeping(
 
 
 @virtual
-async def test_a_parent_that_has_come_back_loses_its_tombstone_so_no_load_acts_on_it():
+@pytest.mark.parametrize("is_read", [True, False])
+async def test_a_parent_that_has_come_back_loses_its_tombstone_so_no_load_acts_on_it(is_read):
     s = declare()
     world = await SocialWorld.built(s, user_posts(s, ignore_ttl=True))
     world.remove(user("a"))
     await world.settle()
     world.write(user("a"), post(7))
-    await world.settle()
+    if is_read:
+        await world.settle()
     world.expire(user("a"))
     await world.rebuild()
     await world.settle()
@@ -352,3 +354,25 @@ async def test_verify_reads_the_tombstones_of_many_orphans_together():
     world.intercept = count_reads
     assert (await world.verify())["user_posts"].orphans == 200
     assert len(reads) == 2
+
+
+@virtual
+async def test_a_held_up_tombstone_cannot_land_once_its_removal_is_called_off():
+    s = declare()
+    world = await SocialWorld.built(s, user_posts(s))
+    held = []
+
+    async def hold(name, operation, body):
+        if name == "first" and operation == "TransactWriteItems" and b"TOMBSTONE#" in body:
+            held.append((operation, body))
+            await anyio.sleep_forever()
+
+    world.intercept = hold
+    first = await world.running("first")
+    world.remove(user("a"))
+    await until(lambda: held)
+    first.kill()
+    world.write(user("a"))
+    await world.settle()
+    assert world.store.handle(*held[0]).status == 400
+    assert (world.state_rows("TOMBSTONE#"), world.posts()) == ([], ALL)

@@ -15,7 +15,7 @@ from tailrace.plan.functions import UserFunction
 from tailrace.plan.joins import Reference
 from tailrace.plan.projections import CascadePlan, Plan, Projection, ViewPlan
 
-_OWN_IDS = ("id", "uuid", "key", "pk", "sk")  # names that say nothing of whose they are
+_OWN_IDS = ("id", "uuid", "guid")  # names that say nothing of whose they are
 
 
 def lower_cascade(resolver: Resolver, declared: Cascade) -> CascadePlan:
@@ -90,12 +90,25 @@ def _via(
 def _namesakes(resolver: Resolver, parent: EntityPlan, child: EntityPlan) -> dict[str, FieldPlan]:
     names = [name for name in parent.key.fields if name in child.fields and not child.fields[name].derived]
     for name in names:
-        if name.lower() in _OWN_IDS and child is not parent and not _share_partition_by(name, parent, child):
+        if (
+            _may_be_its_own(name, child)
+            and child is not parent
+            and not _share_partition_by(name, parent, child)
+        ):
             raise DeclarationError(
                 f"{child.name}.{name} may be its own {name} and not its {parent.name}'s; name the field "
                 f"that points there, with bind={{{child.name}.<field>: {parent.name}.{name}}}"
             )
     return {name: resolver.settled_field(child, name) for name in names}
+
+
+def _may_be_its_own(name: str, child: EntityPlan) -> bool:
+    """Whether a field may identify the child itself, as `id` and a last `slug` do, and `userId` does not."""
+    if name in child.key.fields[:-1]:
+        return False
+    if name.lower() in _OWN_IDS:
+        return True
+    return name in child.key.fields and not name.lower().endswith("id")
 
 
 def _share_partition_by(name: str, parent: EntityPlan, child: EntityPlan) -> bool:
@@ -133,10 +146,10 @@ def _cleared(child: EntityPlan, via: tuple[str, ...]) -> tuple[tuple[str, ...], 
             f"the key of {child.name} holds all that is bound, so none of it can be cleared; remove clear="
         )
     fields = [field for field in bound if field.attribute and field.optional and field.default is None]
-    if not fields:
+    if bound[-1] not in fields:
         raise DeclarationError(
-            f"clear=True must remove {child.name}.{bound[-1].name} or another bound field, and none is "
-            "stored, optional and without a default; add `| None` to the type of the one that should go"
+            f"clear=True removes {child.name}.{bound[-1].name}, so that must be stored, optional and "
+            "without a default; add `| None` to its type"
         )
     names = [field.name for field in fields]
     paths = {(field.attribute or "", *field.path) for field in fields}
@@ -164,12 +177,12 @@ def check_cascades(problems: Problems, plan: Plan) -> None:
 
 
 def _may_share_children(one: CascadePlan, other: CascadePlan) -> bool:
-    same_reference = (one.parent, one.child, one.reference.via) == (
-        other.parent,
-        other.child,
-        other.reference.via,
-    )
-    return same_reference and (one.where is None or other.where is None or one.where == other.where)
+    """Whether the first clears what the other finds its children by, and no predicates keep them apart."""
+    if one.child is not other.child:
+        return False
+    bound = [one.child.fields[name] for name in other.reference.via]
+    takes_reference = any((field.attribute, *field.path) in one.cleared for field in bound)
+    return takes_reference and (one.where is None or other.where is None or one.where == other.where)
 
 
 def _check_client_is_not_needed(problems: Problems, plan: Plan) -> None:

@@ -34,7 +34,7 @@ def check_lookup(
     parent = keyed_rows(resolver.owner(member.subject), "looked up")
     references = fields_in_order("via=", member.via)
     wanted = parent.key.fields
-    if len(references) != len(wanted) or _is_shuffled(resolver, references, parent):
+    if len(references) != len(wanted):
         raise DeclarationError(
             f"via= must name a field for each key field of {parent.name}, in order: "
             f"{', '.join(wanted) or 'none'}"
@@ -53,14 +53,6 @@ def check_lookup(
         child=child,
         via=tuple(via),
     )
-
-
-def _is_shuffled(resolver: Resolver, references: Sequence[object], parent: EntityPlan) -> bool:
-    """Whether `via` has the key's own names in another order. Within one entity that finds a reverse edge."""
-    names = tuple(resolver.declared_field(reference).name for reference in references)
-    if names == parent.key.fields or sorted(names) != sorted(parent.key.fields):
-        return False
-    return resolver.original(resolver.owner(references[0])) is not resolver.original(parent)
 
 
 def lower_lookups(

@@ -45,7 +45,7 @@ async def redrive(app: App, letter: DeadLetterRecord, force: bool = False) -> No
     else:
         current = await _source_item(app, _source_table(projection, failed), failed.key)
     operators = app.operators(projection, state, table)
-    if not isinstance(projection, ProjectorPlan) and letter.kind not in DERIVED_KINDS:
+    if not isinstance(projection, ProjectorPlan) and letter.kind == "row":
         _require_nothing_uncounted(projection, operators, failed, current)
     else:
         for redriver in operators.redrivers:

@@ -34,7 +34,6 @@ class Row:
     changed_later: bool = False
     later: Callable[[], AsyncIterator[LaterChange]] = no_values  # a busy row may have millions too
     caught_up: bool = False  # the lanes had passed the cut when the row was read
-    is_first_look: bool = False  # a difference only makes it a suspect, and is not shown
     past: Callable[[], AsyncIterator[Any]] = no_values  # what the log holds of it, if a load asked
 
     async def only_contribution(self) -> Any:

@@ -121,7 +121,10 @@ def _cascade(cascade: CascadePlan) -> Iterator[tuple[str, Description]]:
     child = cascade.child
     yield PARENT_PART, _in_table(cascade.parent)
     yield "removals", cascade.ignore_ttl
-    yield "children", [_in_table(child), _parent(cascade.reference), _condition(child, cascade.where)]
+    yield (
+        "children",
+        [_in_table(child), _parent(cascade.reference), _condition(child, cascade.where), cascade.required],
+    )
     yield "effect", cascade.cleared
 
 

@@ -408,6 +408,27 @@ class CascadePlan:
         return tables_of(self.entities)
 
     @cached_property
+    def required(self) -> tuple[str, ...]:
+        """The attributes that a child must have, where its key alone cannot tell it from a longer one."""
+        child = self.child
+        is_open = any(
+            slot.kind == "text" and not slot.excludes and slot.field in child.key.unstored
+            for slot in child.key.slots
+        )
+        if child.tag or not is_open:
+            return ()
+        fields = [child.fields[name] for name in child.stored_fields]
+        return tuple(
+            sorted(
+                {
+                    one.attribute
+                    for one in fields
+                    if one.attribute and not one.optional and one.default is None
+                }
+            )
+        )
+
+    @cached_property
     def reads(self) -> list[FieldOf]:
         """The child's fields that it names."""
         return list(
@@ -417,7 +438,8 @@ class CascadePlan:
     def fields_read(self, entity: EntityPlan) -> set[str]:
         """Returns those of `reads` that belong to an entity. Of the parent it checks every stored field."""
         names = {name for rows, name in self.reads if rows is entity}
-        return names.union(entity.stored_fields) if entity is self.parent else names
+        is_checked = entity is self.parent or self.required
+        return names.union(entity.stored_fields) if is_checked else names
 
     @property
     def inputs(self) -> Inputs:

@@ -37,6 +37,12 @@ def parent_in_cascade(cascade: CascadePlan, child: Image) -> Key | None:
     if parent is None or (parent == child.key and cascade.parent.table == cascade.child.table):
         return None
     require_own_key(child.entity, child.key, child)  # or it may be another's item, with a key like a child's
+    for attribute in cascade.required:
+        if attribute not in child.item:
+            raise BadRecord(
+                f"it has the key of {child.entity.name}, but lacks {attribute}, so it may be something else; "
+                "mend it, or tell the two apart by a tag or the table's delimiter="
+            )
     return parent
 
 

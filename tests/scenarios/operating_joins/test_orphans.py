@@ -6,6 +6,8 @@ from click.testing import CliRunner
 import tailrace as tr
 from model_defs import chirp
 from tailrace.admin.verify import conclusion
+from tailrace.admin.verify.by_key.operations import verify_selection
+from tailrace.admin.verify.by_key.selection import parse_selection
 from tailrace.admin.verify.operations import verify_projections
 from tailrace.admin.verify.orphans import kept_orphans
 from tailrace.cli import invocation
@@ -213,3 +215,24 @@ def test_the_flag_goes_only_with_repair(monkeypatch):
     result = CliRunner().invoke(verify_command, ["--delete-orphans"], env=environment)
     assert result.exit_code == 2
     assert "--delete-orphans goes with --repair" in result.output
+
+
+@virtual
+async def test_a_child_at_a_parents_key_is_no_sign_that_the_table_holds_parents():
+    table = tr.Table("drive", pk="id")
+
+    class Folder(tr.Entity, table=table, pk="{id}", tag=("type", "folder")):
+        id: tr.Attr[str]
+
+    class File(tr.Entity, table=table, pk="{id}", tag=("type", "file")):
+        id: tr.Attr[str]
+        folderId: tr.Attr[str]
+
+    world = World([tr.cascade(Folder, File, bind={File.folderId: Folder.id})])
+    world.put(File(id="1", folderId="f"))
+    assert await world.catch_up()
+    selection = parse_selection(world.plan.projections["folder_file"], ["id=1"])
+    with kept_orphans(world.app()) as orphans:
+        await verify_selection(world.app(), selection, repair=True, orphans=orphans)
+        assert "holds no Folder at all" in (await orphans.delete())["folder_file"].error
+    assert len(world.rows(File)) == 1

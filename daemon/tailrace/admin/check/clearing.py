@@ -57,7 +57,10 @@ class _IndexOfChildren:
         if link_of(image, partial(parent_in_cascade, cascade)).parent is None:
             return
         self._listed += 1
-        bound = [_text(image[name]) for name in cascade.reference.via if name not in child.key.fields]
+        fields = [child.fields[name] for name in cascade.reference.via]
+        bound = [
+            _text(image[field.name]) for field in fields if (field.attribute, *field.path) in cascade.cleared
+        ]
         for name in self._attributes:
             held = _text(decode(image.item[name]))
             if name not in child.key.attributes and all(value in held for value in bound):

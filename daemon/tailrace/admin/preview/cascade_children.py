@@ -1,5 +1,6 @@
 """Which children the rebuild of a cascade would take. It reads, and never opens a way to write."""
 
+from collections.abc import AsyncIterator
 from functools import partial
 
 import msgspec
@@ -11,11 +12,16 @@ from tailrace.backfill.staged_rows import StagedProjection, Stagings
 from tailrace.dynamo import reads
 from tailrace.dynamo.actions import Expression
 from tailrace.dynamo.tables import require_table
+from tailrace.operators.cascade.derive import CHILDREN, Standing
+from tailrace.operators.cascade.family import Family
 from tailrace.plan.projections import CascadePlan
 from tailrace.sources.log_ids import joint_id
 from tailrace.state.entry_keys import tombstone_partitions
 from tailrace.state.fleet import Fleet
 from tailrace.state.table import StateTable
+from tailrace.tasks import chunked
+
+_CHILDREN_AT_ONCE = 100
 
 
 async def preview_children(app: App, fleet: Fleet, cascade: CascadePlan, is_small: bool) -> ChildrenPreview:
@@ -34,12 +40,20 @@ async def preview_children(app: App, fleet: Fleet, cascade: CascadePlan, is_smal
             add = partial(Stagings([staged]).add_sources, scanned)
             await reads.scan(table.dynamo, scanned, app.settings.scan_segments, add)
         await staged.combine()
-        for output, rows in staged.visible_outputs:
-            async for row in rows.all_rows():
-                if output.comparer and (difference := await output.comparer.compare(row)):
-                    children = preview.orphans if difference.kind == "orphan" else preview.taken
-                    children.add(cascade.child.table, row.key)
+        tombstones = Family(cascade, app.operator_context(cascade, state, table)).tombstones
+        async for children in chunked(_without_parent(staged), _CHILDREN_AT_ONCE):
+            removed = await tombstones.among(child.parent for child in children)
+            for child in children:
+                listed = preview.taken if child.parent in removed else preview.orphans
+                listed.add(cascade.child.table, child.link.child)
     return preview
+
+
+async def _without_parent(staged: StagedProjection) -> AsyncIterator[Standing]:
+    async for row in staged.rows[CHILDREN].all_rows():
+        child: Standing = await row.only_contribution()
+        if not child.has_parent:
+            yield child
 
 
 async def _has_tombstones(table: StateTable, cascade: CascadePlan) -> bool:

@@ -156,7 +156,7 @@ class Audit:
     async def _is_suspect(self, audit: _OutputAudit, row: Row) -> bool:
         if row.key in audit.busy:
             return True
-        difference = await audit.comparer.compare(replace(row, caught_up=self.caught_up, is_first_look=True))
+        difference = await audit.comparer.compare(replace(row, caught_up=self.caught_up))
         return difference is not None
 
     @property

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tailrace.dynamo.images import Side, image_of, images_of
+from tailrace.errors import BadRecord
 from tailrace.operators.cascade.family import Family
 from tailrace.operators.cascade.purge import CHILDREN_AT_ONCE
 from tailrace.operators.entries.batch import CursorBatch
@@ -16,8 +17,9 @@ from tailrace.operators.entries.transactions import Commit
 from tailrace.operators.view_rows import note_faults
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.values import Item, Key
+from tailrace.rows.references import fault_in, require_whole_parent
 from tailrace.sources.log import Position
-from tailrace.state.failures import BatchFailures
+from tailrace.state.failures import BatchFailures, RecordFailure, detached
 from tailrace.state.lane_context import LaneContext
 
 
@@ -52,11 +54,14 @@ class CascadeBatch:
             steps += self._child_steps(record)
             faults = (self._family.fault(record, side) for side in Side)
             self.weight += note_faults(self._failures, record, version, *faults)
-        if self._family.is_removal(record):
+        parent = self._family.removed_parent(record)
+        if fault := fault_in(require_whole_parent, parent):
+            steps.append(Look(partial(_report_orphans, self._family, _passed_by(record, version, fault))))
+        elif parent is not None:
             self._removals[record.key] = steps, len(steps)
             steps += self._removal_steps(record)
-        elif record.event == "created" and self._family.is_at_parents_key(record):
-            steps.append(self._arrival_step(record.key))
+        elif self._family.is_return(record):
+            steps.append(self._return_step(record.key))
         self.weight += self._steps.add(record, steps)
 
     async def apply(self, after: Position, last: Position) -> None:
@@ -82,14 +87,29 @@ class CascadeBatch:
         )
         return [WriteEntries(put=family.tombstones.entry(record.key, record.created)), purge]
 
-    def _arrival_step(self, parent: Key) -> Step:
-        """Calls off a removal of this batch: if the parent is absent again, that may be by no removal."""
+    def _return_step(self, parent: Key) -> Step:
+        """Calls off a removal in this batch. If the parent is absent again, that may be by no removal."""
         if parent not in self._removals:
             return Look(partial(_drop_tombstone, self._family, parent))
         steps, first = self._removals.pop(parent)
         del steps[first:]
-        # A worker whose batch ended sooner may yet write the tombstone, unless the cursor moves.
+        # This moves the cursor, or another worker could still write the tombstone.
         return WriteEntries(drop=self._family.tombstones.key(parent))
+
+
+def _passed_by(record: LogRecord, version: int, fault: BadRecord) -> RecordFailure:
+    """Returns a letter that, unlike the item's own, does not close because the item has gone."""
+    reason = (
+        f"this parent was deleted while it was malformed, so its children stay ({fault}). If they should go, "
+        "run `tailrace verify --repair --delete-orphans`; then discard this letter"
+    )
+    return RecordFailure("change", reason, detached(record), version, idempotency_key=record.token)
+
+
+async def _report_orphans(family: Family, letter: RecordFailure, hand: StepInHand) -> None:
+    children = children_partition(family.cascade.name, letter.record.key)
+    if (await hand.store.page(children, after="", room=0, group=1)).entries:
+        await hand.lane.fence.file([letter])
 
 
 async def _drop_tombstone(family: Family, parent: Key, hand: StepInHand) -> None:
@@ -116,4 +136,6 @@ class _PurgeChildren(FamilyFanOut):
         return self.family.link(image_of(self.family.cascade.child, key, item))
 
     async def reach(self, hand: StepInHand, entries: Sequence[Entry], commit: Commit) -> bool:
-        return await self.family.purge.of_few(self.parent, await self.links(entries), commit) is not None
+        return (
+            await self.family.purge.of_few(self.parent, await self.links(hand, entries), commit) is not None
+        )

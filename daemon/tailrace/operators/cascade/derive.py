@@ -16,7 +16,7 @@ CHILDREN = "children"
 
 # Each begins the key of a part.
 _CHILD = "child"
-_PARENT = "parent"
+_PARENT = "parent"  # its value says whether the item at that key is of the parent's entity
 
 
 class Standing(NamedTuple):
@@ -38,7 +38,7 @@ class CascadeDeriver:
         parts: dict[Key, Any] = {}
         entries = {}
         if (record.old, record.new)[side] and self._family.is_at_parents_key(record):
-            parts[_PARENT, *record.key] = True
+            parts[_PARENT, *record.key] = images_of(self._cascade.parent, record)[side] is not None
         link = self._family.link(images_of(self._cascade.child, record)[side])
         if link and (entry := link.entry(self._cascade.name)):
             parts[_CHILD, *record.key] = link
@@ -57,8 +57,8 @@ class CascadeDeriver:
 
 
 async def has_any_parent(parts: Parts) -> bool:
-    """Whether the cut holds any item at a parent's key."""
+    """Whether the cut holds any item of the parent's entity."""
     async for key in parts.keys_in_order():
-        if key[0] == _PARENT:
+        if key[0] == _PARENT and any(parts.get(key)):
             return True
     return False

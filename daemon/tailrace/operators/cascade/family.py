@@ -38,12 +38,15 @@ class Family:
         child = images_of(self.cascade.child, record)[side]
         return fault_in(require_whole_parent, parent) or fault_in(self._parent_of, child)
 
-    def is_removal(self, record: LogRecord) -> bool:
-        """Whether the record is the delete of a sound parent, by anything that the cascade follows."""
-        old, _ = images_of(self.cascade.parent, record)
-        if old is None or record.event != "removed" or (record.expired and self.cascade.ignore_ttl):
-            return False
-        return fault_in(require_whole_parent, old) is None
+    def removed_parent(self, record: LogRecord) -> Image | None:
+        """Returns the parent that the record deletes, sound or not, unless by a TTL that is ignored."""
+        if record.event != "removed" or (record.expired and self.cascade.ignore_ttl):
+            return None
+        return images_of(self.cascade.parent, record)[Side.OLD]
+
+    def is_return(self, record: LogRecord) -> bool:
+        """Whether the record may bring a parent back, so that no earlier removal counts any more."""
+        return record.event == "created" and self.is_at_parents_key(record)
 
     def is_at_parents_key(self, record: LogRecord) -> bool:
         """Whatever the item there is: a malformed one or another entity's stops a purge too."""

@@ -6,6 +6,7 @@ from tailrace.operators.cascade.derive import CHILDREN, CascadeDeriver
 from tailrace.operators.cascade.family import Family
 from tailrace.operators.cascade.output import ChildChecks
 from tailrace.operators.cascade.permissions import grant_worker
+from tailrace.operators.cascade.returns import tombstones_output
 from tailrace.operators.entries.output import entries_output
 from tailrace.operators.protocols import Operator, OperatorContext, OperatorType, Output
 from tailrace.plan.projections import CascadePlan
@@ -17,7 +18,10 @@ def _open(cascade: CascadePlan, context: OperatorContext) -> Operator:
     checks = ChildChecks(family)
     children = Output(CHILDREN, loader=checks, comparer=checks, made_from=deriver.parts_behind)
     return Operator(
-        deriver, [entries_output(context), children], CascadeApplier(family), combine=deriver.combine
+        deriver,
+        [entries_output(context), tombstones_output(family), children],
+        CascadeApplier(family),
+        combine=deriver.combine,
     )
 
 

@@ -7,9 +7,11 @@ from tailrace.dynamo.images import image_of
 from tailrace.operators.cascade.derive import Standing
 from tailrace.operators.cascade.family import Family
 from tailrace.operators.comparison import Coverage, Difference, Row
+from tailrace.operators.entries.families import WHOLE_ITEMS_AT_ONCE
 from tailrace.operators.view_rows import fetch_items, named_key
 from tailrace.plan.values import Key
 from tailrace.state.fence import Fence
+from tailrace.tasks import batched
 
 
 class _Seen(NamedTuple):
@@ -36,14 +38,20 @@ class ChildChecks:
     async def fetch(self, keys: Sequence[Key]) -> list[tuple[Key, _Seen]]:
         """Reads the children again, and their parents' tombstones, a chunk at a time."""
         family = self._family
+        parents: dict[Key, Key] = {}
+        for few in batched(keys, WHOLE_ITEMS_AT_ONCE):
+            parents |= await self._parents_of(few)
+        removed = await family.tombstones.among(parents.values())
+        return [(key, _Seen(parents.get(key), parents.get(key) in removed)) for key in keys]
+
+    async def _parents_of(self, keys: list[Key]) -> dict[Key, Key]:
+        family = self._family
         child = family.cascade.child
         items = await fetch_items(family.context, child.table, keys)
         links = await family.context.derive(
             lambda: [family.link(image_of(child, *one)) for one in items.items()]
         )
-        parents = {link.child: link.parent for link in links if link and link.parent}
-        removed = await family.tombstones.among(parents.values())
-        return [(key, _Seen(parents.get(key), parents.get(key) in removed)) for key in keys]
+        return {link.child: link.parent for link in links if link and link.parent}
 
     async def compare(self, row: Row) -> Difference | None:
         cascade = self._family.cascade
@@ -51,10 +59,7 @@ class ChildChecks:
         seen: _Seen | None = row.found[0] if row.found else None
         if child.has_parent or (seen and seen.parent != child.parent):
             return None
-        if seen:
-            was_removed = seen.has_tombstone
-        else:
-            was_removed = not row.is_first_look and bool(await self._family.tombstones.among([child.parent]))
+        was_removed = seen is not None and seen.has_tombstone  # the first look only finds the suspects
         return Difference(
             "extra" if was_removed else "orphan",
             named_key(cascade.child.table, row.key),

@@ -29,14 +29,13 @@ async def _itself(row: Row) -> list[Input]:
     return [(ENTRIES, row.key)]
 
 
-class _Entries:
-    """Finds, loads and compares them."""
+class BookkeepingLocator:
+    """Finds the items of the state table whose partitions begin with a prefix."""
 
-    def __init__(self, context: OperatorContext) -> None:
+    def __init__(self, context: OperatorContext, prefix: str) -> None:
         self._context = context
         self._table = context.table.schema
-        self._prefix = entries_prefix(context.state.name)
-        self._writer = RowWriter(context.table.dynamo, self._table)
+        self._prefix = prefix
 
     @property
     def tables(self) -> list[TablePlan]:
@@ -52,6 +51,14 @@ class _Entries:
 
     def disturbed_by(self, record: LogRecord) -> list[Key]:
         return []
+
+
+class _Entries(BookkeepingLocator):
+    """Finds, loads and compares them."""
+
+    def __init__(self, context: OperatorContext) -> None:
+        super().__init__(context, entries_prefix(context.state.name))
+        self._writer = RowWriter(context.table.dynamo, self._table)
 
     async def load(self, rows: Sequence[Row], fence: Fence) -> None:
         writes = []

@@ -145,10 +145,10 @@ class FanOut(Step):
     async def _take_page(self, hand: StepInHand, progress: FanOutProgress, room: int) -> bool:
         """Returns whether there may be more."""
         after = hand.cursor.place.after if _is_partway(hand) else ""
-        in_flight = self._in_flight(self.most_at_once)
+        in_flight = self._in_flight(self.most_at_once * self.bytes_each)
         async with hand.lane.memory.reserve(room + in_flight, least=_CALL_WEIGHT + in_flight) as claim:
             page = await hand.store.page(self.partition, after, claim.size - in_flight, self.most_at_once)
-            claim.resize(_CALL_WEIGHT + page.weight + self._in_flight(len(page.entries)))
+            claim.resize(_CALL_WEIGHT + page.weight + self._in_flight(sum(map(self.bytes_for, page.entries))))
             waiting = page.entries
             singly = 0
             while waiting:
@@ -172,8 +172,8 @@ class FanOut(Step):
                 waiting = waiting[len(few) :]
         return not page.is_last
 
-    def _in_flight(self, entries: int) -> int:
-        return _COPIES_IN_FLIGHT * min(entries * self.bytes_each, max(self.bytes_each, TRANSACTION_BYTES))
+    def _in_flight(self, to_send: int) -> int:
+        return _COPIES_IN_FLIGHT * min(to_send, max(self.bytes_each, TRANSACTION_BYTES))
 
     def _first_few(self, hand: StepInHand, entries: list[Entry]) -> list[Entry]:
         """Returns as many as one transaction has room for, and at least one."""

@@ -38,9 +38,8 @@ class _Suspect(NamedTuple):
     key: Key
     pair: str
     overwritten: bool = False  # the log shows that a copy with no stamp replaced it
-    revision: int | None = (
-        None  # where it looks like a write of ours, and may be an old one that was put back
-    )
+    # Where it looks like a write of ours, and may be an old one that was put back.
+    revision: int | None = None
 
 
 class JoinDamage:

@@ -114,7 +114,7 @@ class _Lend(FamilyFanOut):
         return children[self.copies.view.lookups.index(self.lookup)].link if children else None
 
     async def reach(self, hand: StepInHand, entries: Sequence[Entry], commit: Commit) -> bool:
-        changes = [(link, self.old, self.new) for link in await self.links(entries)]
+        changes = [(link, self.old, self.new) for link in await self.links(hand, entries)]
         await hand.lane.fence.file(await self.copies.replace(hand.store.fan_out_dynamo, self.lookup, changes))
         await commit.send(hand.store.table.name, 1, [])
         return True
