@@ -13,7 +13,7 @@ from tailrace.admin.preview.units import is_kept, loaded_units
 from tailrace.dynamo.codec import item_size
 from tailrace.dynamo.images import Image, image_of
 from tailrace.operators.cascade.family import Family
-from tailrace.operators.costs import write_units
+from tailrace.operators.costs import TRANSACTION_FACTOR, write_units
 from tailrace.operators.entries.links import link_of
 from tailrace.operators.join.halves import Half, Halves
 from tailrace.operators.join.pairs import JoinRows
@@ -23,6 +23,7 @@ from tailrace.plan.projections import CascadePlan, ViewPlan
 from tailrace.plan.values import Key
 from tailrace.rows.references import parent_key
 from tailrace.rows.source_items import usable
+from tailrace.state.cursors import CURSORS
 
 _TRIED = 16  # of a join value's items on each side. Their pairs stand for all of its pairs
 _FEW_PAIRS = "a sample holds few whole pairs, so the rows may be many more or fewer"
@@ -99,7 +100,9 @@ def derived_lookup_load(view: ViewPlan, samples: Samples) -> Load:
         copy = (1 + len(view.rows.indexes)) * write_units(item_size(child.item))
         children += any(entries)
         units += sum(loaded_units(entry.item) + copy for entry in entries if entry)
-    return Load(sample.scale * children, sample.scale * units)
+    # The copies come back on the stream, where a lane makes a cursor for each until it has them all.
+    cursors = TRANSACTION_FACTOR * min(CURSORS, sample.scale * children)
+    return Load(sample.scale * children, sample.scale * units + cursors)
 
 
 def cascade_load(cascade: CascadePlan, context: OperatorContext, samples: Samples) -> Load:
