@@ -49,6 +49,7 @@ class WriteMonitor:
         self._removed = defaultdict(set)
         self.gone = defaultdict(set)
         self.may_have_tombstones = defaultdict(set)  # those of the first that have not come back
+        self.deleted_malformed = set()  # each a cascade and a parent, whose children stay
         self._versions = defaultdict(list)  # of each row
         self._cursors_deleted = set()
 
@@ -104,6 +105,8 @@ class WriteMonitor:
                     self.may_have_tombstones[name].add(key)
                 if self.backfilled:
                     self.gone[name].add(key)
+            elif not after:
+                self.deleted_malformed.add((name, key))
 
     def _check_item(self, kind, before, after):
         """Checks a write of tailrace's to one of the application's items."""

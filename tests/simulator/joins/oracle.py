@@ -20,9 +20,10 @@ from tests.simulator.joins.definitions import (
 class Oracle:
     """A projection that reads another is compared with that one as it stands."""
 
-    def __init__(self, tables, gone):
+    def __init__(self, tables, gone, deleted_malformed):
         self._tables = tables
         self._gone = gone  # by cascade, the parents whose children must have followed
+        self._deleted_malformed = deleted_malformed  # their letters stay until someone discards them
 
     def wrong_rows(self, names):
         """Returns (expected, found) for each row that differs, by the projection's name and the row's key."""
@@ -49,9 +50,11 @@ class Oracle:
 
     def wrong_letters(self, names):
         """Returns the dead letters of well-formed items, and the malformed ones that lack theirs."""
-        letters = self._tables.in_state("LETTER#")
-        filed = {(one["projection"], tuple(json.loads(one["key"]))) for one in letters if "projection" in one}
+        letters = [one for one in self._tables.in_state("LETTER#") if "projection" in one]
+        filed = {_subject(one) for one in letters if one["kind"] != "change"}
+        of_orphans = {_subject(one) for one in letters if one["kind"] == "change"}
         needless = {(name, key) for name, key in filed if not _is_malformed(self._tables.rows.get(key))}
+        needless |= of_orphans - self._deleted_malformed
         needed = {(name, key_in(row)) for name in names for row in self._unusable(name)}
         return {"needless": needless, "missing": needed - filed} if needless or needed - filed else {}
 
@@ -161,6 +164,10 @@ class Oracle:
         if name in ("post", "note", "card"):
             return [user for user in self._sound("User") if not can_read(user, ["name"])]
         return []
+
+
+def _subject(letter):
+    return letter["projection"], tuple(json.loads(letter["key"]))
 
 
 def _only(row, fields):

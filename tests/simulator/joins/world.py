@@ -85,7 +85,7 @@ class JoinWorld(World):
         self.stream_faults = StreamFaults(self.faults)
         self.tables = Tables()
         self.monitor = WriteMonitor(self)
-        self.oracle = Oracle(self.tables, self.monitor.gone)
+        self.oracle = Oracle(self.tables, self.monitor.gone, self.monitor.deleted_malformed)
         self.application = self._draw_application(cast.entities.split())
         self._prepare_for_processes()
 
