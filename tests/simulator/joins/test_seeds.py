@@ -61,6 +61,7 @@ def test_the_invariants_hold_over_every_part():
         seeds.update(first_seeds(f"{story} from", 4))
     for cast in CASTS:
         seeds.update(first_seeds(f"of {cast},", 2))
+    seeds.update(first_seeds("races from streams of self-join, one table", 6))  # where rows get damaged
     outcomes = list(map(run_seed, sorted(seeds)))
     assert [(outcome.seed, outcome.failure) for outcome in outcomes if outcome.failure] == []
     counts = sum((outcome.faults for outcome in outcomes), Counter())
