@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 from model_defs import shop
+from tailrace.admin.drop import drop
 from tailrace.dynamo.codec import encode_item
 from tailrace.runtime.trimming import Trimming
 from tailrace.state.fleet import read_fleet
@@ -265,3 +266,35 @@ async def test_a_write_that_is_half_committed_during_a_rebuild_is_counted_once(l
 
     assert await world.catch_up()
     assert counted(world) == 2
+
+
+@pytest.mark.parametrize("command", ["rebuild", "purge"])
+@pytest.mark.parametrize(
+    ("view", "name", "row"), [(Listing, "listing", "LISTING#late"), (Takings, "takings", "SHOP#late")]
+)
+@virtual
+async def test_a_row_that_an_old_worker_has_half_committed_is_not_missed(view, name, row, command):
+    world = World([view])
+    await world.running("a")
+    held = []
+
+    async def commit_just_before_the_fence(process, operation, body):
+        if process == "a" and operation == "TransactWriteItems" and row.encode() in body:
+            held.append(body)
+            await anyio.sleep_forever()
+        if process == "command" and operation == "DeleteItem" and b"LANE#" in body:
+            world.store.quirks.commit_delay = lambda table, key: 0.8 if key["PK"]["S"] == row else 0
+            assert world.store.handle("TransactWriteItems", held[0]).status == 200
+            world.store.quirks.commit_delay = world.intercept = None
+
+    world.intercept = commit_just_before_the_fence
+    world.put(sale(1, shop="late"))
+    await until(lambda: held)
+    world.delete(sale(1, shop="late"))
+    await anyio.sleep(5)
+
+    await (world.rebuild() if command == "rebuild" else drop(world.app(), name, purge=True))
+    await anyio.sleep(1)
+
+    assert world.intercept is None
+    assert (len(listed(world)) if view is Listing else counted(world, "late")) == 0

@@ -80,7 +80,7 @@ async def drop(
 
     guard = None  # without which a purge only counts
     if not dry_run:
-        state = await forget_state(table, name)
+        state = await forget_state(table, name, app.settings.settle_seconds)
         await client_part.forget()
         guard = while_dropped(table, state)
         if any(footprint.looked_up for footprint in to_purge):

@@ -1,6 +1,7 @@
 """Forgetting what the daemon keeps for a projection, and finding the retained values that would go too."""
 
 from tailrace.backfill.retained_rows import matching_rows, may_come_to_retain
+from tailrace.backfill.waiting import wait_for_old_commits
 from tailrace.dynamo import actions, reads
 from tailrace.dynamo.reads import ScanPage
 from tailrace.plan.definition_text import PARENT_PART
@@ -44,13 +45,14 @@ async def find_retaining_rows(finder: RowFinder, name: str, footprint: Footprint
     return found
 
 
-async def forget_state(table: StateTable, name: str) -> ProjectionState:
+async def forget_state(table: StateTable, name: str, settle_seconds: float) -> ProjectionState:
     """Removes a projection's lanes, dead letters, receipts and results, and its rows' bookkeeping.
 
     Returns the state that is left.
     """
     state = await forget(table, name)
     await retire_lanes(table, state)
+    await wait_for_old_commits(settle_seconds)
     letters = DeadLetterQueue(table, name)
     async for letter in letters.letters():
         await letters.close(letter)

@@ -2,7 +2,6 @@
 
 from contextlib import AbstractAsyncContextManager, nullcontext
 
-import anyio
 import msgspec
 import structlog
 
@@ -23,7 +22,7 @@ from tailrace.backfill.redefinition import redefinition
 from tailrace.backfill.refusals.ownership import finder_for, others_rows
 from tailrace.backfill.retained_rows import retained_values
 from tailrace.backfill.staged_rows import StagedProjection
-from tailrace.backfill.waiting import wait_for_old_lookups
+from tailrace.backfill.waiting import wait_for_old_commits, wait_for_old_lookups
 from tailrace.dynamo.errors import ConditionFailed
 from tailrace.dynamo.guarded import send_each
 from tailrace.dynamo.usage import Usage
@@ -40,7 +39,6 @@ from tailrace.state.fence import Fence
 from tailrace.state.fleet import Fleet
 from tailrace.state.projection_state import EVERYTHING, Halt, ProjectionState
 
-_COMMIT_SECONDS = 1  # DynamoDB commits a transaction item by item, as a rule within milliseconds
 _LETTERS_AT_ONCE = 48  # one transaction, if they are small
 
 
@@ -73,9 +71,8 @@ class Load:
         await generations.raise_generation(table, previous, start.state)
         await retire_lanes(table, start.state)
         await self._create_lanes(start, builder)
-        if previous.generation and staged.projection.has_entries:
-            # An old worker's last transaction may have moved its cursor, and have yet to show its rows.
-            await anyio.sleep(min(_COMMIT_SECONDS, self._context.app.settings.settle_seconds))
+        if previous.generation and not isinstance(staged.projection, ProjectorPlan):
+            await wait_for_old_commits(self._context.app.settings.settle_seconds)
         # No sweep of an earlier generation can raise the revision floor from now on.
         latest = await generations.read_projection(table, self._name)
         staged.state = msgspec.structs.replace(start.state, revision_floor=latest.revision_floor)

@@ -20,6 +20,15 @@ from tailrace.tasks import monotonic
 
 _POLL_SECONDS = 0.5
 _STUCK_SECONDS = 120
+_COMMIT_SECONDS = 1  # DynamoDB commits a transaction item by item, as a rule within milliseconds
+
+
+async def wait_for_old_commits(settle_seconds: float) -> None:
+    """Call between fencing a generation and listing its rows.
+
+    An old worker's last transaction may have passed the fence, and have yet to show its rows.
+    """
+    await anyio.sleep(min(_COMMIT_SECONDS, settle_seconds))
 
 
 async def wait_for_old_lookups(fleet: Fleet, name: str, lease_seconds: float) -> None:

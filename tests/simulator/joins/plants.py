@@ -95,7 +95,7 @@ PLANTS = {
         "^rebuild", "backfill/load.py", "        await retire_lanes(table, start.state)\n", ""
     ),
     "a listing before old writes show": _plant(
-        "last gasp", "backfill/load.py", "_COMMIT_SECONDS = 1", "_COMMIT_SECONDS = 0"
+        "last gasp", "backfill/waiting.py", "_COMMIT_SECONDS = 1", "_COMMIT_SECONDS = 0"
     ),
     "a load with no guard": _plant(
         f"rebuild .*{_JOINS}",

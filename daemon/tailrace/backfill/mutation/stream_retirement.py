@@ -39,7 +39,7 @@ async def retire_stream_members(
             await purge.remove(old)
         elif not stay_copy_rows:
             await _strip_stream_members(purge, view, old)
-    forgotten = await forget_state(table, view.name)
+    forgotten = await forget_state(table, view.name, app.settings.settle_seconds)
     await update_fields(table, forgotten, footprint=None)
 
 
