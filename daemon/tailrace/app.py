@@ -165,7 +165,11 @@ class App:
         """The dead letters of a projection, which need not be in the models."""
         reading = None
         if projection := self.plan.projections.get(name):
-            attributes = {entity: attributes_read(projection, entity) for entity in projection.entities}
+            # With the key fields, since an owner of derived fields fails if those misspell its key.
+            attributes = {
+                entity: attributes_read(projection, entity) | entity.attributes_behind(entity.key.fields)
+                for entity in projection.entities
+            }
             tables = {source.declared: source for source in projection.tables}
             reading = AttributesRead(tables, attributes, reads_raw(projection))
         return DeadLetterQueue(table, name, self.settings.flood_rows, reading)

@@ -6,18 +6,27 @@ import msgspec
 import pytest
 
 import tailrace as tr
+from tailrace import Attr
 from tailrace.dynamo.codec import encode_item
 from tailrace.dynamo.images import NO_IMAGE
 from tailrace.errors import Superseded
 from tailrace.plan.changes import LogRecord
 from tailrace.state.failures import BatchFailures
-from tests.scenarios.models import Sale, Takings, bad_sale, mirror, recorder, sale
+from tests.scenarios.models import Sale, Takings, bad_sale, mirror, recorder, sale, table
 from tests.support.letters import lane_fence
 from tests.support.world import World, until, virtual
 
 
+class Shop(tr.Entity, table=table, pk="SHOP#{shop}", sk="SHOP"):
+    shop: Attr[str]
+    sales: tr.Derived[int] = tr.derived(lambda: tr.count(Sale))
+
+
 def change(n):
-    item = bad_sale(n)
+    return creation_of(bad_sale(n))
+
+
+def creation_of(item):
     return LogRecord(
         "1", 1, 0, "sales", (item["PK"], item["SK"]), NO_IMAGE, msgspec.Raw(json.dumps(encode_item(item)))
     )
@@ -81,6 +90,23 @@ async def test_a_frozen_worker_does_not_file_a_letter_that_another_has_closed(to
 
     await report(frozen, ("fails", 1, 2), ("fails", 2, 4))
     assert await versions(world) == [4], "but it files that of a row which still fails"
+
+
+@pytest.mark.parametrize(("shop_now", "letters"), [("s", 0), ("other", 1)])
+@virtual
+async def test_a_frozen_worker_files_a_misplaced_owner_only_if_it_is_still_so(shop_now, letters):
+    world = World([Shop])
+    frozen = await lane_fence(world, "shop")
+    successor = await lane_fence(world, "shop")
+    misplaced = {"PK": "SHOP#s", "SK": "SHOP", "shop": "other"}
+    world.put(misplaced | {"shop": shop_now})
+    await report(successor, ("fails", 1, 4), ("succeeds", 1, 6))
+
+    failures = BatchFailures(may_pause=False)
+    failures.add("row", "misplaced", creation_of(misplaced), 2)
+    await frozen.report(failures)
+
+    assert len(await world.letters("shop")) == letters
 
 
 @virtual
