@@ -145,6 +145,34 @@ class StampedLocator(ViewLocator):
         return any(name in item for name in self._new_attributes)
 
 
+class BookkeepingLocator:
+    """Finds the items of the state table whose partitions begin with one of some prefixes."""
+
+    def __init__(self, context: OperatorContext, *prefixes: str) -> None:
+        self._context = context
+        self._table = context.table.schema
+        self._prefixes = prefixes
+
+    @property
+    def tables(self) -> list[TablePlan]:
+        return [self._table] if self._context.table.epoch else []
+
+    def locate(self, table: str, key: Key, raw: msgspec.Raw) -> tuple[Key, Found] | None:
+        if table == self._table.name and str(key[0]).startswith(self._prefixes):
+            return key, Found(msgspec.json.decode(raw))
+        return None
+
+    def origin(self, row: Row) -> None:
+        return None
+
+    def disturbed_by(self, record: LogRecord) -> list[Key]:
+        return []
+
+    async def fetch(self, keys: Sequence[Key]) -> list[tuple[Key, Found]]:
+        items = await fetch_items(self._context, self._table, keys)
+        return [(key, Found(item)) for key, item in items.items()]
+
+
 async def explained_by_letter(context: OperatorContext, key: Key, lacking: Difference) -> Difference:
     """Turns the difference of a row that is not there into a rejection, if a dead letter says why."""
     if context.state.phase != "ready":

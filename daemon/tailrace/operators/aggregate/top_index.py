@@ -2,21 +2,17 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
 from tailrace.dynamo.actions import Action
 from tailrace.dynamo.codec import decode_item, encode_key
 from tailrace.operators.aggregate.shares import TopEntry
 from tailrace.operators.comparison import Coverage, Difference, Row, difference_from_all
 from tailrace.operators.protocols import OperatorContext
 from tailrace.operators.view_rows import (
-    Found,
+    BookkeepingLocator,
     explained_by_letter,
-    fetch_items,
     found_item,
     named_key,
 )
-from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.members import Top
 from tailrace.plan.values import Item, Key, Value, Values, digest, same
@@ -84,32 +80,18 @@ class _IndexWriter(RowWriter):
         await super().write(writes, fence, guard, commit)
 
 
-class TopIndex:
+class TopIndex(BookkeepingLocator):
     """The index of one view as an output: a backfill loads it, and verify compares it."""
 
     def __init__(self, layout: RowLayout, context: OperatorContext) -> None:
+        super().__init__(context, top_index_prefix(layout.view.name))
         self._view = layout.view
         self._expiry = layout.expiry
-        self._context = context
-        self._table = context.table.schema
         self.writer = _IndexWriter(layout)
 
     @property
     def tables(self) -> list[TablePlan]:
-        if self._context.table.epoch and self._view.refilled_tops:
-            return [self._table]
-        return []
-
-    def locate(self, table: str, key: Key, raw: msgspec.Raw) -> tuple[Key, Found] | None:
-        if table == self._table.name and str(key[0]).startswith(top_index_prefix(self._view.name)):
-            return key, Found(msgspec.json.decode(raw))
-        return None
-
-    def origin(self, row: Row) -> None:
-        return None
-
-    def disturbed_by(self, record: LogRecord) -> list[Key]:
-        return []
+        return super().tables if self._view.refilled_tops else []
 
     async def load(self, rows: Sequence[Row], fence: Fence) -> None:
         revision = copy_revision(self._context.state.generation, version=0)
@@ -123,10 +105,6 @@ class TopIndex:
             elif not same(_shown(wanted), _shown(found)) or time_on(wanted) != time_on(found):
                 writes.append(self.writer.put(row.key, wanted, revision))
         await self.writer.load(writes, fence)
-
-    async def fetch(self, keys: Sequence[Key]) -> list[tuple[Key, Found]]:
-        items = await fetch_items(self._context, self._table, keys)
-        return [(key, Found(item)) for key, item in items.items()]
 
     async def compare(self, row: Row) -> Difference | None:
         if not row.caught_up:

@@ -16,9 +16,7 @@ from tailrace.operators.aggregate.row_state import RowState
 from tailrace.operators.aggregate.shares import ValueId
 from tailrace.operators.comparison import Coverage, Difference, Row
 from tailrace.operators.protocols import OperatorContext
-from tailrace.operators.view_rows import Found, fetch_items, found_item, named_key
-from tailrace.plan.changes import LogRecord
-from tailrace.plan.entities import TablePlan
+from tailrace.operators.view_rows import BookkeepingLocator, found_item, named_key
 from tailrace.plan.members import HIDDEN_COUNT, Sum
 from tailrace.plan.projections import ViewPlan
 from tailrace.plan.values import Item, Key, digest, pack
@@ -119,31 +117,15 @@ async def recounted(layout: RowLayout, key: Key, row: RowState) -> RowState:
     return row
 
 
-class ValueCounts:
+class ValueCounts(BookkeepingLocator):
     """The counts of one view as an output: a backfill loads them, and verify compares them."""
 
     def __init__(self, layout: RowLayout, context: OperatorContext) -> None:
         view = layout.view
-        self._expiry = layout.expiry
-        self._context = context
-        self._table = context.table.schema
-        self._writer = RowWriter(context.table.dynamo, self._table)
         self._members = {member_values_prefix(view.name, name): one for name, one in view.distincts.items()}
-
-    @property
-    def tables(self) -> list[TablePlan]:
-        return [self._table] if self._context.table.epoch else []
-
-    def locate(self, table: str, key: Key, raw: msgspec.Raw) -> tuple[Key, Found] | None:
-        if table == self._table.name and str(key[0]).startswith(tuple(self._members)):
-            return key, Found(msgspec.json.decode(raw))
-        return None
-
-    def origin(self, row: Row) -> None:
-        return None
-
-    def disturbed_by(self, record: LogRecord) -> list[Key]:
-        return []
+        super().__init__(context, *self._members)
+        self._expiry = layout.expiry
+        self._writer = RowWriter(context.table.dynamo, self._table)
 
     async def load(self, rows: Sequence[Row], fence: Fence) -> None:
         writes = []
@@ -158,10 +140,6 @@ class ValueCounts:
                 item = count_item(encode_key(self._table, row.key), wanted, expires)
                 writes.append(self._writer.put(row.key, item, revision=0))
         await self._writer.load(writes, fence)
-
-    async def fetch(self, keys: Sequence[Key]) -> list[tuple[Key, Found]]:
-        items = await fetch_items(self._context, self._table, keys)
-        return [(key, Found(item)) for key, item in items.items()]
 
     async def compare(self, row: Row) -> Difference | None:
         """Under traffic, any number is right that some of the later changes lead to."""

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from tailrace.operators.cascade.family import Family
 from tailrace.operators.comparison import Coverage, Row, last_of
-from tailrace.operators.entries.output import BookkeepingLocator
 from tailrace.operators.expiring import write_each
 from tailrace.operators.protocols import LogPlaces, Output, PastNeeded
+from tailrace.operators.view_rows import BookkeepingLocator
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.values import Key
 from tailrace.state.entry_keys import tombstones_prefix
