@@ -27,6 +27,8 @@ class Sizes:
     followers: int = 100_000
     races: int = 5
     race_seconds: int = 60
+    lake_rows: tuple[int, ...] = (100_000, 1_000_000)  # of Iceberg tables
+    sql_rows: int = 200_000
     tiny_cases: tuple[str, ...] = ()  # of memory, in place of all at their sizes
 
 
@@ -52,5 +54,7 @@ SMOKE = Sizes(
     followers=400,
     races=1,
     race_seconds=6,
+    lake_rows=(300,),
+    sql_rows=300,
     tiny_cases=("each", "latest-backfill", "rebuild", "repair", "letters"),
 )

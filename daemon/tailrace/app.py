@@ -210,6 +210,7 @@ class App:
             receipts=StoredReceipts(self.state, projector.name),
             columns=projector.columns,
             options=projector.options,
+            state_table=self.state_table_name,
         )
 
 

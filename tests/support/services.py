@@ -19,6 +19,8 @@ from pathlib import Path
 
 import pytest
 
+MINIO_KEYS = ("minio-user", "minio-password")
+
 _START_SECONDS = 240
 _STOP_SECONDS = 20
 _IS_ROOT = os.geteuid() == 0
@@ -197,6 +199,20 @@ def kubo_server():
         }
         path.write_text(json.dumps(config))
         with Server([ipfs, "daemon", "--offline"], port, "POST /api/v0/version", env=environment) as server:
+            yield server
+
+
+@contextmanager
+def minio_server():
+    """Its keys are `MINIO_KEYS`."""
+    minio = installed("minio-server/bin/minio")
+    with tempfile.TemporaryDirectory(prefix="minio-") as folder:
+        port = free_port()
+        user, password = MINIO_KEYS
+        environment = {"HOME": folder, "MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password}
+        environment |= dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
+        command = [minio, "server", "--address", f"127.0.0.1:{port}", Path(folder, "data")]
+        with Server(command, port, "GET /minio/health/cluster", env=environment) as server:
             yield server
 
 

@@ -41,6 +41,7 @@ class SinkDescriptor:
     default_for: tuple[str, ...] = ()  # further names that give a sink this type when TYPE is not set
     extra: str | None = None  # the extra that installs its client library
     required_settings: tuple[str, ...] = ()  # what a user is told to set, to turn the sink on
+    relays: bool = False  # it passes changes on as events, so it has no generations and takes nothing back
     searchable: bool = False  # whether it opens a `Searchable`
     grant_daemon: Grant = grant_nothing  # for the workers and every command
     grant_client: Grant = grant_nothing  # for an application that uses `tailrace.client`

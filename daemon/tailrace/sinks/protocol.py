@@ -42,6 +42,9 @@ class Record:
     event: Event = "created"
     idempotency_key: str = ""  # the same whenever this change is delivered
     expired: bool = False
+    # Only for a sink that keeps changes and is not public:
+    old: Document | None = None  # the document before the change, if the row had one
+    changed_at: float | None = None  # in epoch seconds, as the log gives it; None from a backfill
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,7 @@ class Destination:
     receipts: Receipts
     columns: Mapping[str, Kind] = field(default_factory=dict)  # empty if the mapper returns a plain dict
     options: Mapping[str, Value] = field(default_factory=dict)  # from the projector's declaration
+    state_table: str = ""  # its name, which tells one deployment from another
 
 
 class Sink(Protocol):

@@ -5,7 +5,20 @@ from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 
 from tailrace.errors import UsageError
-from tailrace.sinks import bigquery, elasticsearch, graph, iceberg, ipfs, opensearch, s3
+from tailrace.sinks import (
+    bigquery,
+    elasticsearch,
+    eventbridge,
+    graph,
+    http,
+    iceberg,
+    ipfs,
+    opensearch,
+    postgres,
+    s3,
+    sns,
+    sqs,
+)
 from tailrace.sinks.descriptor import SinkDescriptor, leave_grant_to_user
 from tailrace.sinks.protocol import Destination, Sink, SinkFactory
 from tailrace.sinks.settings import suggestion, variable
@@ -16,8 +29,13 @@ BUILT_IN = (
     iceberg.DESCRIPTOR,
     bigquery.DESCRIPTOR,
     graph.DESCRIPTOR,
+    postgres.DESCRIPTOR,
     s3.DESCRIPTOR,
     ipfs.DESCRIPTOR,
+    sqs.DESCRIPTOR,
+    sns.DESCRIPTOR,
+    eventbridge.DESCRIPTOR,
+    http.DESCRIPTOR,
 )
 
 _BY_TYPE = {descriptor.type_name: descriptor for descriptor in BUILT_IN}

@@ -1,0 +1,1 @@
+"""What the sinks write, and how fast, on real servers."""
