@@ -35,6 +35,7 @@ class MemoryReceipts:
 
     def __init__(self):
         self.stored = {}
+        self.intended = {}
 
     async def put(self, generation, name, receipt):
         if (generation, name) in self.stored:
@@ -47,6 +48,15 @@ class MemoryReceipts:
         if not names:
             return None
         return self.stored[generation, max(names)]
+
+    async def put_intent(self, name, intent):
+        self.intended[name] = dict(intent)
+
+    async def intents(self, prefix=""):
+        return {name: intent for name, intent in self.intended.items() if name.startswith(prefix)}
+
+    async def remove_intent(self, name):
+        self.intended.pop(name, None)
 
 
 class Case:

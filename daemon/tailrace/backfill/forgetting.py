@@ -17,6 +17,7 @@ from tailrace.state.footprints import Footprint
 from tailrace.state.generations import forget
 from tailrace.state.keys import (
     empty_shadows_partition,
+    intents_partition,
     receipts_prefix,
     results_key,
     shadow_prefix,
@@ -65,7 +66,8 @@ async def forget_state(table: StateTable, name: str, settle_seconds: float) -> P
         entries_prefix(name),
         tombstones_prefix(name),
     )
-    await _remove_partitions(table, prefixes, whole=(empty_shadows_partition(name), expiry_partition(name)))
+    whole = (empty_shadows_partition(name), expiry_partition(name), intents_partition(name))
+    await _remove_partitions(table, prefixes, whole)
     await table.dynamo.write(actions.delete(table.name, results_key(name)))
     return state
 

@@ -69,6 +69,15 @@ class _ReceiptsOnOurLoop:
     async def last(self, generation: Generation, prefix: str) -> Document | None:
         return await run_on(self.loop, self.receipts.last(generation, prefix))
 
+    async def put_intent(self, name: str, intent: Document) -> None:
+        await run_on(self.loop, self.receipts.put_intent(name, intent))
+
+    async def intents(self, prefix: str = "") -> Mapping[str, Document]:
+        return await run_on(self.loop, self.receipts.intents(prefix))
+
+    async def remove_intent(self, name: str) -> None:
+        await run_on(self.loop, self.receipts.remove_intent(name))
+
 
 class _Opened:
     """A user's open sink, with its properties. Reading those runs the user's code."""

@@ -77,6 +77,18 @@ class Receipts(Protocol):
         """Returns the receipt whose name sorts last among those that start with `prefix`."""
         ...
 
+    async def put_intent(self, name: str, intent: Document) -> None:
+        """Records work that is about to begin, so that a worker of any generation can clean up after it."""
+        ...
+
+    async def intents(self, prefix: str = "") -> Mapping[str, Document]:
+        """Returns the intents whose names start with `prefix`, by name."""
+        ...
+
+    async def remove_intent(self, name: str) -> None:
+        """Removes the intent, if it is there."""
+        ...
+
 
 @dataclass(frozen=True)
 class Destination:

@@ -185,3 +185,7 @@ def receipts_prefix(projection: str) -> str:
 
 def receipts_partition(projection: str, generation_label: str) -> str:
     return receipts_prefix(projection) + generation_label
+
+
+def intents_partition(projection: str) -> str:
+    return f"INTENT#{projection}"

@@ -8,7 +8,7 @@ from tailrace.dynamo import actions
 from tailrace.dynamo.codec import decode, encode
 from tailrace.dynamo.errors import ConditionFailed
 from tailrace.plan.values import Value, Values
-from tailrace.state.keys import receipts_partition, state_key
+from tailrace.state.keys import intents_partition, receipts_partition, state_key
 from tailrace.state.table import ABSENT, StateTable
 
 
@@ -21,7 +21,7 @@ class _Labelled(Protocol):
 
 @dataclass(frozen=True)
 class StoredReceipts:
-    """One projection's receipts, by generation and name."""
+    """One projection's receipts, by generation and name, and its intents, by name."""
 
     state: Callable[[], Awaitable[StateTable]]  # sinks are opened before the state table is
     projection: str
@@ -47,6 +47,20 @@ class StoredReceipts:
     async def all(self, generation: _Labelled) -> list[Values]:
         table = await self.state()
         return [decode(item["receipt"]) async for item in table.query(self._partition(generation))]
+
+    async def put_intent(self, name: str, intent: Mapping[str, Value]) -> None:
+        table = await self.state()
+        item = state_key(intents_partition(self.projection), name) | {"intent": encode(intent)}
+        await table.dynamo.write(actions.put(table.name, item))
+
+    async def intents(self, prefix: str = "") -> dict[str, Values]:
+        table = await self.state()
+        items = table.query(intents_partition(self.projection), prefix)
+        return {decode(item["SK"]): decode(item["intent"]) async for item in items}
+
+    async def remove_intent(self, name: str) -> None:
+        table = await self.state()
+        await table.remove([state_key(intents_partition(self.projection), name)])
 
     def _partition(self, generation: _Labelled) -> str:
         return receipts_partition(self.projection, generation.label)
