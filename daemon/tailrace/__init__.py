@@ -23,7 +23,7 @@ from tailrace.model.members import (
     top,
     total,
 )
-from tailrace.model.projectors import consumer, projector
+from tailrace.model.projectors import consumer, export, projector
 from tailrace.model.relations import children, edge, refs, versioned
 from tailrace.model.tables import Index, Table
 from tailrace.model.views import Item, View
@@ -62,6 +62,7 @@ __all__ = [
     "each",
     "edge",
     "expires",
+    "export",
     "from_key",
     "inherit",
     "join",

@@ -13,6 +13,7 @@ from functools import cached_property
 
 from tailrace.allowances import CacheSpace
 from tailrace.budget import MemoryBudget
+from tailrace.compiler.loading import Models, load_plan
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.tables import require_table
 from tailrace.dynamo.transport import Transport
@@ -29,6 +30,7 @@ from tailrace.plan.projections import Plan, Projection, ProjectorPlan
 from tailrace.settings import Settings
 from tailrace.sinks.custom import open_guarded_sink
 from tailrace.sinks.protocol import Destination, Sink
+from tailrace.sinks.registry import relays
 from tailrace.sources.log import Log
 from tailrace.sources.log_ids import joint_id, logs_in
 from tailrace.sources.outbox_attributes import attributes_read, reads_raw
@@ -229,7 +231,28 @@ async def open_app(
             if isinstance(projection, ProjectorPlan) and projection.sink:
                 opening = open_guarded_sink(app.destination(projection))
                 app.sinks[projection.name] = await stack.enter_async_context(opening)
+                _require_fitting_sink(projection, app.sinks[projection.name])
         yield app
+
+
+def _require_fitting_sink(projector: ProjectorPlan, sink: Sink) -> None:
+    if projector.chooses_changes and sink.keeps == "state":
+        raise UsageError(
+            f"Sink {projector.sink} keeps each row's current state, and needs every change for that. "
+            f"Take on=, fields=, ignore_ttl= and backfill= off {projector.name}, or give it a sink that "
+            "keeps changes."
+        )
+
+
+def deployed_plan(models: Models, settings: Settings) -> Plan:
+    """Returns the plan of the models, with the tables, the source and the sinks that the settings give."""
+    return load_plan(
+        models,
+        table=settings.table,
+        tables=settings.tables,
+        source=settings.source,
+        relays=lambda sink: relays(sink, _sink_settings(settings, sink)),
+    )
 
 
 def state_table_of(plan: Plan, settings: Settings) -> str:

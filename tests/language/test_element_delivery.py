@@ -10,6 +10,7 @@ import tailrace as tr
 from tailrace.compiler.loading import load_plan
 from tailrace.dynamo.images import Side
 from tailrace.operators.delivery.mapping import DOCUMENTS, DocumentMapper
+from tailrace.operators.delivery.records import change_records
 from tailrace.operators.delivery.source_items import SourceItem, as_record
 from tailrace.testing import Harness
 from tests.language.support import holds_every_way, problem_of, table
@@ -142,10 +143,10 @@ def record_of(old, new):
 
 def test_a_log_of_changes_gets_only_the_places_that_changed_each_under_a_key_of_its_own():
     mapper = DocumentMapper(load_plan([lines]).projections["lines"])
-    shorter = mapper.records(record_of("abc", "ax"), 2, "key", every_change=True).records
+    shorter = change_records(mapper, record_of("abc", "ax"), 2, "key").records
     assert [(record.id[-1], record.event) for record in shorter] == [("1", "updated"), ("2", "removed")]
     assert len({record.idempotency_key for record in shorter}) == 2
-    longer = mapper.records(record_of("a", "ab"), 2, "key", every_change=True).records
+    longer = change_records(mapper, record_of("a", "ab"), 2, "key").records
     assert [(record.id[-1], record.event) for record in longer] == [("1", "created")]
 
 
@@ -257,7 +258,7 @@ def test_the_changes_add_up_across_a_version_that_is_at_fault():
 
     mapper = DocumentMapper(load_plan([lines]).projections["lines"])
     spoiled = record_of("ab", "a" * 1001)
-    records, fault, _ = mapper.records(spoiled, 2, "key", every_change=True)
+    records, fault, _ = change_records(mapper, spoiled, 2, "key")
     assert fault
     assert [(record.event, record.document) for record in records] == [("removed", None)] * 2
 

@@ -12,6 +12,7 @@ from tailrace.dynamo.images import NO_IMAGE, Image
 from tailrace.errors import BadRecord
 from tailrace.operators.delivery.consumer_changes import as_change, followed_changes
 from tailrace.operators.delivery.mapping import DocumentMapper
+from tailrace.operators.delivery.records import change_records
 from tailrace.plan.changes import LogRecord
 from tests.scenarios.models import recorder
 from tests.support.world import World, virtual
@@ -132,8 +133,8 @@ async def test_an_item_at_fault_is_a_dead_letter_until_it_is_created(old, new, o
     assert called_with(plan.projections["notify"], old, new) == outcome
 
     projector = plan.projections["orders"]
-    records, fault, _ = DocumentMapper(projector).records(
-        change_of(projector.entity, old, new), version=2, idempotency_key="", every_change=True
+    records, fault, _ = change_records(
+        DocumentMapper(projector), change_of(projector.entity, old, new), version=2, idempotency_key=""
     )
     outcomes = [record.event for record in records]
     if fault:

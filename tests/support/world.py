@@ -16,8 +16,7 @@ from tailrace import backoff
 from tailrace.admin.commands import Command
 from tailrace.admin.init import initialize
 from tailrace.admin.status.reading import read_status
-from tailrace.app import App, state_table_of
-from tailrace.compiler.loading import load_plan
+from tailrace.app import App, deployed_plan, state_table_of
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.codec import decode_item, encode_item
 from tailrace.dynamo.transport import Reply
@@ -206,7 +205,7 @@ class World(Tables):
     def use(self, models, table=None):
         """Deploys other models. Workers that are running keep theirs."""
         settings = Settings(**self.settings)
-        plan = load_plan(models, table=table, tables=settings.tables)
+        plan = deployed_plan(models, settings.model_copy(update={"table": table, "source": "streams"}))
         super().__init__(plan, self.store)
         self.plan = plan
         self.table = tables_of(plan.entities.values())[0].name  # what the methods below mean by default
@@ -215,7 +214,7 @@ class World(Tables):
         self.state_table = state_table_of(plan, Settings(**self.settings))
         for name, projection in plan.projections.items():
             if getattr(projection, "sink", None) == "memory":
-                self.sinks.setdefault(name, FickleSink())
+                self.sinks.setdefault(name, FickleSink("changes" if projection.remembers else "state"))
 
     async def create_missing_tables(self):
         async for _ in initialize(self.app(), all_tables=True):

@@ -131,7 +131,7 @@ def redrive_letters(
 ) -> AsyncIterator[LetterOutcome]:
     """Tries each letter again, and yields how it went.
 
-    With `force`, a consumer is called with a change though its row has changed since.
+    With `force`, a consumer or a queue is given a change though its row has changed since.
     """
 
     async def try_again(letter: DeadLetterRecord) -> None:

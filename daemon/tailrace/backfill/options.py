@@ -30,12 +30,12 @@ class BuildOptions:
         return frozenset(accepted)
 
     def scans(self, projection: Projection, state: ProjectionState) -> bool:
-        """Whether the projection gets the table's items. A consumer gets them again only when it is named."""
+        """Whether it gets the table's items. A consumer or a queue gets them again only when it is named."""
         if not isinstance(projection, ProjectorPlan):
             return True
         if not projection.backfill:
             return False
-        if not projection.consumer:
+        if not projection.hands_over:
             return True
         unfinished = state.phase == "loading" and (state.build is None or state.build.scans)
         return state.phase == "new" or unfinished or projection.name in self.named

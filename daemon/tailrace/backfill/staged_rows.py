@@ -1,6 +1,7 @@
 """What stands between deriving and loading: each row's contributions, and what was found in its place."""
 
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import anyio
@@ -12,12 +13,14 @@ from tailrace.dynamo import reads
 from tailrace.dynamo.images import NO_IMAGE, as_created, undecoded
 from tailrace.dynamo.reads import ScanPage
 from tailrace.engine.routing import Router, by_place
+from tailrace.errors import BadRecord
 from tailrace.operators.catalog import Operators
 from tailrace.operators.comparison import Row
+from tailrace.operators.delivery.identity import backfill_key
 from tailrace.operators.protocols import PARTS, Output
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import EntityPlan, TablePlan
-from tailrace.plan.projections import Projection
+from tailrace.plan.projections import Projection, ProjectorPlan
 from tailrace.plan.values import Key
 from tailrace.state.failures import RecordFailure, detached
 from tailrace.state.keys import view_of_bookkeeping
@@ -115,10 +118,18 @@ class StagedProjection:
                     yield (self.parts if name == PARTS else self.rows[name].expected).entry(key, value)
             if contribution.fault:
                 self.failed += 1
-                failure = RecordFailure("row", str(contribution.fault), detached(record))
-                yield self.failures.entry((record.table, *record.key), failure)
+                yield self.failures.entry(
+                    (record.table, *record.key), self._failure(record, contribution.fault)
+                )
             elif contribution.has_rows or any(_fits(entity, record) for entity in entities):
                 self.passed += 1
+
+    def _failure(self, record: LogRecord, fault: BadRecord) -> RecordFailure:
+        failure = RecordFailure("row", str(fault), detached(record))
+        if isinstance(self.projection, ProjectorPlan) and self.projection.remembers:
+            # The next build may not scan, so the letter must outlive this generation.
+            return replace(failure, kind="change", idempotency_key=backfill_key(self.name, record))
+        return failure
 
     async def combine(self) -> None:
         """Stages the rows that several items make together. Call once all sources are added."""

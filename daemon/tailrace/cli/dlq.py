@@ -66,7 +66,7 @@ def show(invocation: Invocation, ids: Ids, everything: bool, json: bool) -> None
 @dlq.command()
 @_ids_argument
 @_all_option
-@click.option("--force", is_flag=True, help="Call a function with a change though its row has changed since.")
+@click.option("--force", is_flag=True, help="Deliver a change though its row has changed since.")
 @with_invocation
 def redrive(invocation: Invocation, ids: Ids, everything: bool, force: bool) -> None:
     """Try dead letters again. Exit 1 if any stays."""

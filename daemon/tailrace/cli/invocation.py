@@ -11,9 +11,8 @@ import click
 import structlog
 
 from tailrace.admin.table_roles import tables_read
-from tailrace.app import App, open_app, select_projections, sink_is_off, state_table_of
+from tailrace.app import App, deployed_plan, open_app, select_projections, sink_is_off, state_table_of
 from tailrace.cli.flags import given_flags, global_options
-from tailrace.compiler.loading import load_plan
 from tailrace.dynamo.aws import connect
 from tailrace.dynamo.tables import describe_table
 from tailrace.errors import TailraceError, UsageError
@@ -113,7 +112,7 @@ def load_invocation(flags: dict[str, Any], purges: bool = False) -> Invocation:
         structlog.get_logger().warning(warning)
     if not settings.models:
         raise UsageError("no models are set; give their file or module in TAILRACE_MODELS, or with --models")
-    plan = load_plan(settings.models, table=settings.table, tables=settings.tables, source=settings.source)
+    plan = deployed_plan(settings.models, settings)
     select_projections(plan, only)  # refuses an unknown name
     all_named = all(setting_name(table.declared) in settings.tables for table in plan.tables)
     if not (purges and all_named):

@@ -1,11 +1,10 @@
 """The `Client` class, and `connect`, which makes one."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager
-from types import ModuleType
 from typing import Any, TypeAlias
 
-from tailrace.app import App, select_projections, state_table_of
+from tailrace.app import App, deployed_plan, select_projections, state_table_of
 from tailrace.client.items import Fields
 from tailrace.client.reader import Reader
 from tailrace.client.searching import Found, Searcher
@@ -13,7 +12,7 @@ from tailrace.client.sending import LONGEST_PATIENCE, commit
 from tailrace.client.transactions import Planner, Transaction
 from tailrace.client.waiting import Position, wait_for
 from tailrace.client.writes import Changes, Create, Delete, E, Put, Update, Write
-from tailrace.compiler.loading import load_plan
+from tailrace.compiler.loading import Models
 from tailrace.dynamo import aws
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.transport import Transport
@@ -23,7 +22,6 @@ from tailrace.model.lookup import projection_of
 from tailrace.plan.projections import Plan, Projection
 from tailrace.settings import Settings, load_settings
 
-Models: TypeAlias = ModuleType | str | Iterable[object]
 Opener: TypeAlias = Callable[[], AbstractAsyncContextManager["Client"]]
 
 DEFAULT_PATIENCE = 30
@@ -114,7 +112,7 @@ def opener(models: Models | None, session: Any, patience: float, flags: Mapping[
     models = models or settings.models
     if not models:
         raise UsageError("no models are set; pass their module to connect, or name it in TAILRACE_MODELS")
-    plan = load_plan(models, table=settings.table, tables=settings.tables, source=settings.source)
+    plan = deployed_plan(models, settings)
     state_table_of(plan, settings)  # refuses at once if it is not named
 
     @asynccontextmanager

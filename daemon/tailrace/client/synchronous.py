@@ -10,9 +10,10 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from aiobotocore.session import AioSession
 
 from tailrace import backoff
-from tailrace.client.connection import DEFAULT_PATIENCE, Client, Models, Opener, opener
+from tailrace.client.connection import DEFAULT_PATIENCE, Client, Opener, opener
 from tailrace.client.errors import OutcomeUnknown
 from tailrace.client.loop_thread import Closed, CutOff, LoopThread
+from tailrace.compiler.loading import Models
 from tailrace.errors import UsageError
 
 P = ParamSpec("P")

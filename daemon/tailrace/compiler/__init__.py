@@ -10,7 +10,8 @@ entities, elements        check and lower those
 view_checks, members      check a view and its members, and `feeds` binds their sources to its key
 views, aggregates         lower a checked view to a copy, or to sums and tops
 derived_fields            the same for the fields that tailrace keeps on an entity
-projectors, relations     check and lower those; `functions`, `fingerprints` and `reach` see to code
+projectors, exports,
+relations                 check and lower those; `functions`, `fingerprints` and `reach` see to code
 collisions, key_tree      check that no two models can claim one key
 limits                    checks last that DynamoDB would take each write and each stored definition
 """

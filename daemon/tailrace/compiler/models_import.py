@@ -11,8 +11,8 @@ from types import ModuleType
 
 from tailrace.compiler.problems import suggest
 from tailrace.errors import ModelError, UsageError
+from tailrace.model.assignments import unassigned_declarations
 from tailrace.model.fields import FIELD_HAS_NO_VALUE, Field
-from tailrace.model.joins import unassigned_cascades
 from tailrace.model.projectors import unapplied_decorators
 from tailrace.user_code.failures import is_ctrl_c, text_of, type_name
 
@@ -58,7 +58,7 @@ def import_models(name: str) -> ModuleType:
             f"there is no models file at {name!r}; give the path of a .py file, or a module name"
         )
     _reset_imports(name, is_path=is_path)
-    with unapplied_decorators() as unapplied, unassigned_cascades() as unassigned:
+    with unapplied_decorators() as unapplied, unassigned_declarations() as unassigned:
         module = _import(name, is_path=is_path)
     if unapplied or unassigned:
         sys.modules.pop(module.__name__, None)  # or else a second load would pass

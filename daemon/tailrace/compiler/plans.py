@@ -13,7 +13,7 @@ from tailrace.compiler.entities import lower_entity
 from tailrace.compiler.limits import check_limits
 from tailrace.compiler.options import SOURCES, one_of
 from tailrace.compiler.problems import AlreadyReported, DeclarationError, show
-from tailrace.compiler.projectors import lower_projector
+from tailrace.compiler.projectors import Relays, lower_projector
 from tailrace.compiler.relations import lower_relation
 from tailrace.compiler.resolver import Resolver
 from tailrace.compiler.table_names import Tables
@@ -24,7 +24,7 @@ from tailrace.model.elements import Element
 from tailrace.model.entities import Entity
 from tailrace.model.fields import Field
 from tailrace.model.joins import Cascade
-from tailrace.model.projectors import Declared, MissingEntity
+from tailrace.model.projectors import Declared, Export, MissingEntity
 from tailrace.model.relations import Relation
 from tailrace.model.rows import Row
 from tailrace.model.views import Item, View
@@ -37,7 +37,7 @@ from tailrace.plan.relations import RelationPlan
 def is_declaration(value: object) -> bool:
     if isinstance(value, type):
         return issubclass(value, Row) and value not in (Row, Entity, View, Item, Element)
-    return isinstance(value, Declared | MissingEntity | Relation | Cascade)
+    return isinstance(value, Declared | Export | MissingEntity | Relation | Cascade)
 
 
 def _has_items(model: type[Row]) -> bool:
@@ -45,12 +45,14 @@ def _has_items(model: type[Row]) -> bool:
     return not issubclass(model, Element) and aliased(model) is model
 
 
-def compile_plan(declarations: Sequence[tuple[str, object]], tables: Tables, source: SourceName) -> Plan:
+def compile_plan(
+    declarations: Sequence[tuple[str, object]], tables: Tables, source: SourceName, relays: Relays
+) -> Plan:
     """Returns the plan of the declarations and of all that they refer to, or raises `ModelError`.
 
     Each declaration comes with the name of its variable, if it has one.
     """
-    builder = _PlanBuilder(source, tables)
+    builder = _PlanBuilder(source, tables, relays)
     with builder.problems.at("settings"):
         one_of("source", source, SOURCES)
     tables.check_settings(builder.problems)
@@ -65,8 +67,9 @@ def compile_plan(declarations: Sequence[tuple[str, object]], tables: Tables, sou
 class _PlanBuilder(Resolver):
     """Lowers each declaration once, and holds the results until they make a plan."""
 
-    def __init__(self, default_source: SourceName, tables: Tables) -> None:
+    def __init__(self, default_source: SourceName, tables: Tables, relays: Relays) -> None:
         super().__init__(default_source, tables)
+        self._relays = relays
         self._rows: dict[type[Row], EntityPlan | None] = {}  # None for one that could not be lowered
         self._projections: dict[object, Projection] = {}
         self._views: dict[EntityPlan, ViewPlan] = {}  # by the rows that they write
@@ -79,10 +82,10 @@ class _PlanBuilder(Resolver):
         self._under_way: dict[object, str] = {}  # the models and derived fields that wait for the last one
 
     def add(self, declared: object) -> None:
-        """Lowers a class, a function or a cascade. A relation is left for `add_relation`."""
-        if isinstance(declared, Declared):
+        """Lowers a class, a function, an export or a cascade. A relation is left for `add_relation`."""
+        if isinstance(declared, Declared | Export):
             with self.problems.at(declared.label):
-                self._projections[declared] = lower_projector(self, declared)
+                self._projections[declared] = lower_projector(self, declared, self._relays)
         elif isinstance(declared, Cascade):
             with self.problems.at(repr(declared)):
                 self._projections[declared] = lower_cascade(self, declared)

@@ -1,21 +1,29 @@
-"""Checks and lowers projectors and consumers."""
+"""Checks and lowers projectors, exports and consumers."""
 
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
+from tailrace.compiler.exports import with_exported_fields
 from tailrace.compiler.fingerprints.modules import UserModules
 from tailrace.compiler.functions import code_of, lower_function, takes_one
 from tailrace.compiler.kinds import is_typed_dict, kind_of, record_hints, resolve, without_none
 from tailrace.compiler.options import flag, follows, plain_name, several
 from tailrace.compiler.problems import DeclarationError, show
 from tailrace.compiler.reach import Reach
-from tailrace.compiler.resolver import Resolver
+from tailrace.compiler.resolver import Resolver, snake_case
 from tailrace.errors import BadRecord
 from tailrace.model.aliases import aliased
-from tailrace.model.projectors import Consumer, ConsumerOptions, Declared, ProjectorOptions
+from tailrace.model.projectors import (
+    Consumer,
+    ConsumerOptions,
+    Declared,
+    Export,
+    ExportOptions,
+    ProjectorOptions,
+)
 from tailrace.model.rows import Row
 from tailrace.plan.dependencies import WHOLE
 from tailrace.plan.entities import EntityPlan, Kind
@@ -25,54 +33,78 @@ from tailrace.plan.values import Value, Values
 _WHAT_TO_RETURN = "return a TypedDict, a dataclass, a dict or None"
 
 
-def lower_projector(resolver: Resolver, declared: Declared[Any, Any]) -> ProjectorPlan:
+Relays: TypeAlias = Callable[[str], bool]
+"""Whether the sink of this name passes changes on as events. Only the settings can tell."""
+
+
+def lower_projector(
+    resolver: Resolver, declared: Declared[Any, Any] | Export, relays: Relays
+) -> ProjectorPlan:
     label = declared.label
     options = declared.options
     problems = resolver.problems
-    if isinstance(declared, Consumer):
-        problems.check_options(label, options, ConsumerOptions.__annotations__)
-    else:
-        problems.check_options(label, options, ["sink", *ProjectorOptions.__annotations__])
+    problems.check_options(label, options, _known_options(declared))
     rows = resolver.rows(declared.entity)
+    if isinstance(declared, Export):
+        default_name = f"{snake_case(rows.name)}_{plain_name('sink', options['sink'])}"
+        options = {"name": default_name, **options}
     identity = resolver.identity(label, options)
     plan = ProjectorPlan(identity.name, identity.schema_version, identity.source, rows)
     if rows.element_of:
         plan = replace(plan, entity=rows.item, element=rows)
     with problems.at(label):
         plan = replace(plan, where=resolver.where(options, rows))
-    if not takes_one(declared.function):
+    plan = _with_chosen_changes(resolver, declared, plan)
+    if isinstance(declared, Declared) and not takes_one(declared.function):
         problems.add(label, "it is called with one argument; give it exactly one parameter")
     if isinstance(declared, Consumer):
         plan = _with_consumer(resolver, declared, plan)
+    elif isinstance(declared, Export):
+        plan = with_exported_fields(resolver, declared, _with_sink(resolver, declared, plan, relays))
     else:
-        plan = _with_mapper(resolver, declared, plan)
+        plan = _with_mapper(resolver, declared, _with_sink(resolver, declared, plan, relays))
     element = resolver.original(rows) if plan.element else None
     plan = replace(plan, entity=resolver.original(plan.entity), element=element)
     resolver.check_log(label, plan.source, plan.inputs[WHOLE])
     return plan
 
 
+def _known_options(declared: Declared[Any, Any] | Export) -> list[str]:
+    if isinstance(declared, Consumer):
+        return [*ConsumerOptions.__annotations__]
+    if isinstance(declared, Export):
+        return ["sink", *ExportOptions.__annotations__]
+    return ["sink", *ProjectorOptions.__annotations__]
+
+
 def _is_async(function: Any) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-def _with_consumer(resolver: Resolver, declared: Declared[Any, Any], plan: ProjectorPlan) -> ProjectorPlan:
-    label = declared.label
+def _with_chosen_changes(
+    resolver: Resolver, declared: Declared[Any, Any] | Export, plan: ProjectorPlan
+) -> ProjectorPlan:
     options = declared.options
-    problems = resolver.problems
-    if not _is_async(declared.function):
-        problems.add(label, "a consumer is awaited; write `async def`")
-    with problems.at(label):
+    with resolver.problems.at(declared.label):
         plan = replace(plan, follows=follows(options))
         plan = replace(plan, backfill=flag("backfill", options.get("backfill", True)))
-    with problems.at(label):
+    with resolver.problems.at(declared.label):
         references = several(options.get("fields", ()))
         watched = {resolver.field(field, plan.rows, role="fields=").name for field in references}
         plan = replace(plan, watched=tuple(sorted(watched)))
-        if plan.element:
+    return plan
+
+
+def _with_consumer(resolver: Resolver, declared: Declared[Any, Any], plan: ProjectorPlan) -> ProjectorPlan:
+    label = declared.label
+    problems = resolver.problems
+    if not _is_async(declared.function):
+        problems.add(label, "a consumer is awaited; write `async def`")
+    if plan.element:
+        with problems.at(label):
             _require_possible_updates(plan, plan.element)
     with problems.at(label):
-        raw = options.get("raw")
+        raw = declared.options.get("raw")
         if raw is None:
             # Where this misses a read, a partial image fails loudly.
             reach = Reach(declared.function, UserModules([declared.declared_in]))
@@ -93,14 +125,15 @@ def _require_possible_updates(plan: ProjectorPlan, element: EntityPlan) -> None:
         raise DeclarationError(f'{why}; write on=("created", "removed")')
 
 
-def _with_mapper(resolver: Resolver, declared: Declared[Any, Any], plan: ProjectorPlan) -> ProjectorPlan:
+def _with_sink(
+    resolver: Resolver, declared: Declared[Any, Any] | Export, plan: ProjectorPlan, relays: Relays
+) -> ProjectorPlan:
     label = declared.label
     options = declared.options
     problems = resolver.problems
-    if _is_async(declared.function):
-        problems.add(label, "a mapper is pure; write a plain `def`, or use tr.consumer for I/O")
     with problems.at(label):
-        plan = replace(plan, sink=plain_name("sink", options["sink"]))
+        sink = plain_name("sink", options["sink"])
+        plan = replace(plan, sink=sink, relays=relays(sink))
     if options.get("key") is not None:
         with problems.at(label):
             if plan.element:
@@ -111,7 +144,15 @@ def _with_mapper(resolver: Resolver, declared: Declared[Any, Any], plan: Project
         plan = replace(plan, options=dict(sink_options))
     else:
         problems.add(label, f"options= is {show(sink_options)}; give a dict")
-    with problems.at(label):
+    return plan
+
+
+def _with_mapper(resolver: Resolver, declared: Declared[Any, Any], plan: ProjectorPlan) -> ProjectorPlan:
+    if _is_async(declared.function):
+        resolver.problems.add(
+            declared.label, "a mapper is pure; write a plain `def`, or use tr.consumer for I/O"
+        )
+    with resolver.problems.at(declared.label):
         plan = replace(plan, columns=_columns(resolver, declared))
     model = aliased(cast(type[Row], declared.entity))
     mapper = lower_function(declared, _mapper(declared.function, plan.rows), model, plan.rows)

@@ -1,12 +1,10 @@
 """Declarations that relate two items: joins, lookups and cascades. The compiler checks what they hold."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
-from tailrace.model.call_sites import calling_line, calling_module_names
+from tailrace.model.assignments import to_be_assigned
 from tailrace.model.entities import Entity
 from tailrace.model.fields import Field, Predicate
 from tailrace.model.members import Member
@@ -54,35 +52,6 @@ class Cascade:
         return f"tr.cascade({', '.join(names)})"
 
 
-class _Made(NamedTuple):
-    """A cascade, and where it was made."""
-
-    cascade: Cascade
-    line: str
-    module_names: Mapping[str, object]
-
-
-_made: ContextVar[list[_Made]] = ContextVar("cascades_made")
-
-
-@contextmanager
-def unassigned_cascades() -> Iterator[list[str]]:
-    """By the end of the block, lists a problem for each cascade made in it that no module has a name for."""
-    problems: list[str] = []
-    made: list[_Made] = []
-    token = _made.set(made)
-    try:
-        yield problems
-    finally:
-        _made.reset(token)
-    problems += [
-        f"{line}: {cascade!r} has no name of its own, and so would never run; write `name = tr.cascade(...)` "
-        "at the top level, with no comma after it"
-        for cascade, line, module_names in made
-        if not any(value is cascade for value in module_names.values())
-    ]
-
-
 def join(left: Fields, right: Fields = ()) -> JoinOn:
     """For a view's `join=`: a row for each pair of source rows in which these fields are equal.
 
@@ -101,6 +70,4 @@ def cascade(parent: type[Entity], child: type[Entity], **options: Unpack[Cascade
 
     `bind` maps fields of the child to the parent's key fields. By default it pairs fields of one name.
     """
-    declared = Cascade(parent, child, options)
-    _made.get([]).append(_Made(declared, calling_line(), calling_module_names()))
-    return declared
+    return to_be_assigned(Cascade(parent, child, options), "cascade")

@@ -1,12 +1,15 @@
-"""Projectors, which map rows to a sink's records, and consumers, which are handed each change."""
+"""Projectors and exports, which give rows to a sink, and consumers, which are handed each change."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import update_wrapper, wraps
-from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast
+from typing import Any, Generic, NoReturn, TypeVar, Unpack, cast
 
+from tailrace.errors import ModelError
+from tailrace.model.assignments import to_be_assigned
 from tailrace.model.call_sites import Scope, calling_line
 from tailrace.model.fields import Field, Predicate
 from tailrace.model.functions import FirstSeen, calling_module, source_of
@@ -21,13 +24,15 @@ R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class _SharedOptions(TypedDict, Generic[E], total=False):
-    """The keywords of both decorators."""
+class _SharedOptions(EventOptions, Generic[E], total=False):
+    """The keywords of all three. A sink that keeps state takes none that chooses among changes."""
 
     where: Predicate[E]
     name: str
     schema_version: int
     source: SourceName
+    fields: Field[E, Any] | Sequence[Field[E, Any]]
+    backfill: bool
 
 
 class ProjectorOptions(_SharedOptions[E], total=False):
@@ -37,12 +42,36 @@ class ProjectorOptions(_SharedOptions[E], total=False):
     options: Mapping[str, Value]
 
 
-class ConsumerOptions(_SharedOptions[E], EventOptions, total=False):
+class ExportOptions(ProjectorOptions[E], total=False):
+    """The keywords of `tr.export`, beside `sink`."""
+
+    whole: bool
+
+
+class ConsumerOptions(_SharedOptions[E], total=False):
     """The keywords of `tr.consumer`."""
 
-    fields: Field[E, Any] | Sequence[Field[E, Any]]
-    backfill: bool
     raw: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Export:
+    """A projector with no mapper."""
+
+    entity: object
+    options: Mapping[str, Any]
+
+    def __repr__(self) -> str:
+        return f"tr.export({getattr(self.entity, '__name__', None) or repr(self.entity)})"
+
+    def __call__(self, function: object) -> NoReturn:
+        raise ModelError(
+            [f"{calling_line()}: {self!r} takes no mapper; assign it to a name, or write `@tr.projector`"]
+        )
+
+    @property
+    def label(self) -> str:
+        return repr(self)
 
 
 class Declared(Generic[A, R]):
@@ -125,6 +154,11 @@ def projector(
 ) -> Callable[[Callable[[E], R]], Projector[E, R]]:
     """Keeps one record in `sink` for each row. The mapper is pure; None keeps the row out."""
     return lambda mapper: Projector(mapper, entity, {"sink": sink, **options})
+
+
+def export(entity: type[E], *, sink: str, **options: Unpack[ExportOptions[E]]) -> Export:
+    """Gives `sink` each row's stored and derived fields, or with `whole=True` every attribute."""
+    return to_be_assigned(Export(entity, {"sink": sink, **options}), "export")
 
 
 @_catches_typos("TheEntity")

@@ -146,6 +146,8 @@ def _projector(projector: ProjectorPlan) -> Iterator[tuple[str, str]]:
         yield "watched fields", _fields(entity, sorted(projector.watched))
     if projector.mapper:
         yield "mapper", projector.code
+    elif projector.is_whole:
+        yield "mapper", "every attribute"
     for name, kind in projector.columns.items():
         yield f"column {name}", str(kind)
 

@@ -173,6 +173,8 @@ def _projector(projector: ProjectorPlan) -> Iterator[tuple[str, Description]]:
         yield "mapper", projector.mapper.fingerprint
     elif projector.mapper:
         yield "mapper", projector.code
+    elif projector.is_whole:
+        yield "mapper", "every attribute"
     for name, kind in projector.columns.items():
         yield f"column {name}", str(kind)
 

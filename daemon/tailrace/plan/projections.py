@@ -304,13 +304,14 @@ class ProjectorPlan:
     where: Condition | None = None
     key: tuple[str, ...] = ()  # the source's key fields, in the id's order; empty means the primary key
     sink: str | None = None
+    relays: bool = False  # the sink passes changes on as events. The settings say so, and not the definition
     mapper: Callable[[Values], dict[str, Value] | None] | None = None
     code: str = ""  # a digest of the mapper, for the fingerprint
     columns: Mapping[str, Kind] = field(default_factory=dict)  # from the mapper's return type
     options: Mapping[str, Value] = field(default_factory=dict)
     consumer: Callable[[Change[Any]], Awaitable[None]] | None = None
     follows: Follows = field(default_factory=Follows)
-    watched: tuple[str, ...] = ()  # an update reaches the consumer only if one of these changed
+    watched: tuple[str, ...] = ()  # an update is delivered only if one of these changed
     backfill: bool = True
     reads_raw: bool = False  # undeclared attributes too, so its letters and outbox rows keep all
     element: EntityPlan | None = None  # it is given each of these maps in an item, and not the item
@@ -337,6 +338,21 @@ class ProjectorPlan:
     def tables(self) -> tuple[TablePlan, ...]:
         return (self.entity.table,)
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether each document is an item with all its attributes, so that it has no mapper."""
+        return self.sink is not None and self.reads_raw
+
+    @property
+    def chooses_changes(self) -> bool:
+        """Whether what it delivers need not add up to the table."""
+        return bool(self.watched) or not self.follows.everything or not self.backfill
+
+    @property
+    def hands_over(self) -> bool:
+        """Whether what it has delivered is out of its hands, so that no rebuild can replace it."""
+        return self.consumer is not None or self.relays
+
     @cached_property
     def _named(self) -> list[FieldOf]:
         """The fields in `where` and `fields`, and those that elements take them from."""
@@ -347,6 +363,8 @@ class ProjectorPlan:
         """The derived fields that it names. A change to any other is tailrace's own business."""
         read = list(self._named)
         names: set[str] = set()
+        if self.is_whole:
+            names.update(name for name, declared in self.entity.fields.items() if declared.derived)
         if isinstance(self.mapper, UserFunction):
             names |= self.mapper.derived
             read += self.rows.fields_behind(self.mapper.reads) if self.element else []
@@ -367,7 +385,7 @@ class ProjectorPlan:
 
     @property
     def remembers(self) -> bool:
-        return self.consumer is not None
+        return self.hands_over or self.chooses_changes
 
 
 @dataclass(frozen=True, eq=False)

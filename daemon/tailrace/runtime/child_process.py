@@ -13,8 +13,7 @@ from typing import BinaryIO
 import anyio
 import msgspec
 
-from tailrace.app import open_app
-from tailrace.compiler.loading import load_plan
+from tailrace.app import deployed_plan, open_app
 from tailrace.dynamo.aws import connect
 from tailrace.errors import SetupError, TailraceError, UsageError
 from tailrace.plan.projections import Plan
@@ -83,9 +82,7 @@ def _main() -> None:
         settings = Settings.model_validate_json(assignment.settings)
         configure_logs(settings.log_level)
         try:
-            plan = load_plan(
-                settings.models, table=settings.table, tables=settings.tables, source=settings.source
-            )
+            plan = deployed_plan(settings.models, settings)
         except TailraceError as error:
             _send(pipe, Message(ending=Ending.after(error)))
             return

@@ -172,7 +172,7 @@ class _GuardedSink:
         async def write_to(sink: Sink) -> dict[int, str]:
             return _rejections(await sink.write(batch), batch)
 
-        values = ((record.key, record.document) for record in batch.records)
+        values = ((record.key, record.document, record.old) for record in batch.records)
         return await self._call(write_to, values)
 
     async def publish(self, generation: Generation) -> None:

@@ -68,6 +68,12 @@ def descriptor_for(sink: str, settings: Mapping[str, str]) -> SinkDescriptor:
     return _BY_TYPE[type_name]
 
 
+def relays(sink: str, settings: Mapping[str, str]) -> bool:
+    """Returns whether the sink passes changes on as events."""
+    descriptor = _BY_TYPE.get(sink_type(sink, settings))
+    return descriptor is not None and descriptor.relays
+
+
 def open_sink(destination: Destination) -> AbstractAsyncContextManager[Sink]:
     """Returns a context manager that gives the destination's sink.
 

@@ -164,7 +164,7 @@ class DeadLetterQueue:
         return LogRecord(
             token=letter.log_position,
             sequence=int(letter.log_position or 0),
-            created=0,
+            created=images.created,
             table=self._table_of(letter),
             key=unpack(letter.key.encode()),
             old=payloads.as_image(images.old),

@@ -11,7 +11,7 @@ from tailrace.dynamo.actions import Action
 from tailrace.dynamo.codec import decode, decode_item, encode, encode_key
 from tailrace.dynamo.images import NO_IMAGE, Side, images_of
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.entities import EntityPlan, TablePlan
+from tailrace.plan.entities import REVISION, STAMP, EntityPlan, TablePlan
 from tailrace.plan.values import Item, same
 from tailrace.state.keys import payload_key
 from tailrace.state.table import StateTable
@@ -22,12 +22,13 @@ MOST_PARTS = 12  # more would not fit the one transaction that writes them
 _OUTBOX_ENVELOPE = ("PK", "SK", "v", "at", "table")
 
 
-class Images(msgspec.Struct):
+class Images(msgspec.Struct, omit_defaults=True):
     """A change's two images in DynamoDB's JSON. Each is empty where there is no image."""
 
     old: str
     new: str
     whole: bool = False  # they have every attribute that the item had
+    created: float = 0  # when the change was made, if the letter is its only copy
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,14 @@ class AttributesRead:
     def change(self, record: LogRecord) -> Images:
         """Returns what to keep of a failed change: both images."""
         if self.raw:
-            return whole(record)
+            return msgspec.structs.replace(whole(record), created=record.created)
         old = _only(self._names_in(record, Side.OLD), record.old)
-        return Images(old=_text(old), new=self.row(record).new)
+        return Images(old=_text(old), new=self.row(record).new, created=record.created)
 
     def row(self, record: LogRecord) -> Images:
         """Returns what to keep of a failed row: the new image."""
+        if self.raw:
+            return msgspec.structs.replace(whole(record), old="")
         new = _only(self._names_in(record, Side.NEW), record.new)
         return Images(old="", new=_text(new))
 
@@ -69,6 +72,8 @@ class AttributesRead:
         if item is None:
             return False
         names = self._names_in(record, Side.NEW)
+        if self.raw and not record.partial:
+            names = {*item, *msgspec.json.decode(record.new)} - {STAMP, REVISION}
         current = {name: wire for name, wire in item.items() if name in names}
         return same(decode_item(current), decode_item(_only(names, record.new)))
 

@@ -1,12 +1,10 @@
 """The daemon's own views, mappers and consumers, run over tables in memory."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from pathlib import Path
-from types import ModuleType
 from typing import Any, TypeVar
 
 from tailrace.admin.dead_letters import letter_table
@@ -14,17 +12,19 @@ from tailrace.app import App, select_projections
 from tailrace.backfill.mutation.build import MutationBuild
 from tailrace.backfill.mutation.ownership import MutationBuildOptions
 from tailrace.client import Client, SyncClient
-from tailrace.compiler.loading import load_plan
+from tailrace.compiler.loading import Models, load_plan
+from tailrace.compiler.options import several
 from tailrace.dynamo.calls import Dynamo
 from tailrace.errors import UsageError
 from tailrace.model.lookup import projection_of
-from tailrace.model.projectors import Consumer, Projector
+from tailrace.model.projectors import Consumer, Export, Projector
 from tailrace.operators.mutation.rows import kept_by_client
 from tailrace.plan.changes import Change
 from tailrace.plan.projections import Projection, ProjectorPlan
 from tailrace.plan.values import Item, Scalar, unpack
 from tailrace.settings import Settings
-from tailrace.sinks.protocol import Document
+from tailrace.sinks.protocol import Document, Record
+from tailrace.sinks.registry import relays
 from tailrace.state.dead_letters import DeadLetterRecord
 from tailrace.state.leases import BuildProgress
 from tailrace.state.mutation_records import mark_used, read_records
@@ -58,12 +58,14 @@ class Harness(Tables):
     `models` is a module, its name or path, or a list of entities, views, projectors and consumers.
     A read first applies what has been written. In an async test, `await harness.drain()` does that.
     `now` stops the tables' clock at that time, so that only `advance` moves it.
+    `queues` names the sinks that stand for a queue, a topic, a bus or a webhook.
     """
 
     def __init__(
-        self, models: str | Path | ModuleType | Iterable[object], *, now: datetime | float | None = None
+        self, models: Models, *, now: datetime | float | None = None, queues: Collection[str] = ()
     ) -> None:
-        plan = load_plan(models)
+        queues = several(queues)
+        plan = load_plan(models, relays=lambda sink: sink in queues or relays(sink, {}))
         self._clock = Clock(now)
         super().__init__(plan, MemoryDynamo(self._clock))
         settings = Settings(state_table=_STATE_TABLE if len(plan.source_tables) > 1 else None)
@@ -161,13 +163,21 @@ class Harness(Tables):
         self._before_reading()
         return [letter for letter in self._letters if letter.projection == name]
 
-    def documents(self, projector: Projector[Any, Any] | str) -> dict[str, Document]:
+    def documents(self, projector: Projector[Any, Any] | Export | str) -> dict[str, Document]:
         """Returns what the projector's sink would hold, by id, as its mapper returned them."""
         name = self._name(projector)
         if name not in self._sinks:
             raise UsageError(f"{name} is not a projector; read a view with `rows`, a consumer with `calls`")
         self._before_reading()
         return self._sinks[name].shown
+
+    def changes(self, projector: Projector[Any, Any] | Export | str) -> list[Record]:
+        """Returns the records that a sink which keeps changes was given, in order."""
+        name = self._name(projector)
+        if name not in self._sinks or self._sinks[name].keeps != "changes":
+            raise UsageError(f"{name} sends no changes; name its sink in `Harness(models, queues=[...])`")
+        self._before_reading()
+        return list(self._sinks[name].changes)
 
     def calls(self, consumer: Consumer[C] | str) -> list[C]:
         """Returns the changes that the consumer was called with, those that it failed on included."""
@@ -239,7 +249,7 @@ class Harness(Tables):
             return projection
         consumer = projection.consumer
         if consumer is None:
-            sink = MemorySink()
+            sink = MemorySink("changes" if projection.remembers else "state")
             self._sinks[projection.name] = sink
             self._app.sinks[projection.name] = sink
             return projection

@@ -9,10 +9,11 @@ from tailrace.sinks.protocol import Batch, Document, Generation, Record
 class MemorySink:
     """A sink that keeps the newest record of each document, by generation, and never rejects one."""
 
-    keeps: Literal["state"] = "state"
     flush_seconds = 0.0
 
-    def __init__(self) -> None:
+    def __init__(self, keeps: Literal["state", "changes"] = "state") -> None:
+        self.keeps = keeps
+        self.changes: list[Record] = []  # if it keeps those: all that it was given, repeats included
         self._records: dict[Generation, dict[str, Record]] = {}
         self._published = Generation("", 0)
 
@@ -29,6 +30,8 @@ class MemorySink:
 
     async def write(self, batch: Batch) -> Mapping[int, str]:
         records = self._records[batch.generation]
+        if self.keeps == "changes":
+            self.changes += batch.records
         for record in batch.records:
             if record.id not in records or records[record.id].version < record.version:
                 records[record.id] = record

@@ -210,9 +210,14 @@ def _view_rebuild(view: ViewPlan) -> Iterator[str]:
 
 def _projector_effect(projector: ProjectorPlan) -> str:
     rows = projector.rows.name + _list_of(projector.rows) + _conditions(projector.follows, projector.where)
-    if projector.sink is not None:
-        return f"a record for each {rows}"
-    text = f"a call of the function for each change to {rows}, at least once"
+    if projector.consumer:
+        text = f"a call of the function for each change to {rows}, at least once"
+    elif projector.relays:
+        text = f"an event for each change to {rows}, at least once"
+    else:
+        text = f"a record for each {rows}"
+    if projector.is_whole:
+        text += "; it has every attribute, declared or not"
     if not projector.backfill:
         text += "; rows that exist already are not delivered"
     return text
@@ -226,10 +231,10 @@ def _describe_sink(projector: ProjectorPlan, sink: str, settings: Settings) -> s
 
 
 def _projector_rebuild(projector: ProjectorPlan) -> str:
-    if not projector.consumer:
+    if not projector.remembers:
         return "from the table"
     text = "past changes cannot be rebuilt, and verify skips it"
-    if projector.backfill:
+    if projector.backfill and projector.hands_over:
         text += "; standing rows come again only from a rebuild that names it"
     return text
 

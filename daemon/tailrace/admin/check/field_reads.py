@@ -26,7 +26,7 @@ def named_fields(projection: Projection, rows: EntityPlan) -> set[str]:
     if not isinstance(projection, ProjectorPlan):
         return projection.fields_read(rows)
     given = projection.rows
-    names = set(given.fields if projection.consumer else projection.key)
+    names = set(given.fields if projection.consumer else [*projection.key, *projection.watched])
     if projection.where:
         names.update(projection.where.fields)
     if isinstance(projection.mapper, UserFunction):

@@ -65,7 +65,7 @@ def _delivery_load(projector: ProjectorPlan, sample: Sample) -> Load:
         record = as_created(projector.entity.table.declared, key, json)
         if projector.consumer:
             delivered += len(followed_changes(projector, record).changes)
-        else:
+        elif "created" in projector.follows.events:
             delivered += len(mapper.documents(record).by_id)
     return Load(rows=sample.scale * delivered)
 

@@ -7,19 +7,19 @@ from typing import NamedTuple
 import msgspec
 
 from tailrace.dynamo.codec import decode_item
-from tailrace.dynamo.images import Image, Side, images_of, undecoded
+from tailrace.dynamo.images import Side
 from tailrace.errors import BadRecord, TailraceError
 from tailrace.operators.comparison import Row
 from tailrace.operators.delivery.consumer_changes import as_change, followed_changes, is_followed
 from tailrace.operators.delivery.element_changes import RowChange
+from tailrace.operators.delivery.following import require_no_later_change
 from tailrace.operators.delivery.identity import backfill_key, change_key
-from tailrace.operators.delivery.raw_items import RecordedItem
 from tailrace.operators.delivery.retrying import with_retries
 from tailrace.operators.delivery.source_items import SourceItem, source_record
 from tailrace.operators.protocols import Contribution, LetterStays, OperatorContext
 from tailrace.plan.changes import LogRecord, ordinal_of
 from tailrace.plan.projections import ProjectorPlan
-from tailrace.plan.values import Item, Key, same
+from tailrace.plan.values import Key
 from tailrace.sources.log import Position
 from tailrace.state.dead_letters import DeadLetterRecord
 from tailrace.state.failures import BatchFailures, detached
@@ -76,22 +76,12 @@ class ConsumerCaller:
     async def redrive(
         self, letter: DeadLetterRecord, failed: LogRecord, current: LogRecord, force: bool
     ) -> None:
-        since = msgspec.structs.replace(undecoded(current), old=failed.new)
-        if self._differs(since, failed.partial) and is_followed(self.projector, since) and not force:
-            raise LetterStays(
-                "the row has changed since, and this would undo that; discard it, or redrive with --force"
-            )
+        if not force:
+            require_no_later_change(self.projector, failed, current, partial(is_followed, self.projector))
         try:
             await self._call(failed, letter.idempotency_key)
         except BadRecord as fault:
             raise LetterStays(str(fault)) from None
-
-    def _differs(self, change: LogRecord, declared_only: bool) -> bool:
-        if declared_only:
-            old, new = images_of(self.projector.entity, change)
-            return _declared(old) != _declared(new)
-        item = RecordedItem(self.projector.entity.table, change)
-        return not same(item.old, item.new)
 
     async def deliver(self, calls: list[_Call], fence: Fence) -> None:
         """Calls for different items run side by side."""
@@ -133,13 +123,6 @@ class ConsumerCaller:
             await call_async(self.projector.name, lambda: function(change))
         except Raised as raised:
             raise _failure(raised, record) from None
-
-
-def _declared(image: Image | None) -> Item | None:
-    """The image without tailrace's bookkeeping, which a letter does not keep."""
-    if image is None:
-        return None
-    return {name: wire for name, wire in image.item.items() if name in image.entity.attributes}
 
 
 def _failure(raised: Raised, record: LogRecord) -> TailraceError:

@@ -5,24 +5,25 @@ from typing import Any
 from tailrace.dynamo.images import Image, images_of
 from tailrace.errors import BadRecord
 from tailrace.operators.delivery.element_changes import RowChange, RowChanges, element_changes
+from tailrace.operators.delivery.following import is_unnamed_own_write, might_follow
 from tailrace.operators.delivery.identity import element_key
 from tailrace.operators.delivery.raw_items import RecordedItem
 from tailrace.operators.delivery.source_items import event_between, fault_of_change
-from tailrace.plan.changes import Change, Event, LogRecord
+from tailrace.plan.changes import Change, LogRecord
 from tailrace.plan.projections import ProjectorPlan
 from tailrace.plan.values import pack, same
-from tailrace.rows.source_items import is_own_write, usable
+from tailrace.rows.source_items import usable
 
 
 def followed_changes(projector: ProjectorPlan, record: LogRecord) -> RowChanges:
     """The record's changes that the function is called for, and why it is a dead letter, if it is."""
     old, new = images_of(projector.entity, record)
-    if (old is None and new is None) or _is_own_write(projector, record, usable(old), usable(new)):
+    if (old is None and new is None) or is_unnamed_own_write(projector, record, usable(old), usable(new)):
         return RowChanges([])
     if projector.element:
         changes, fault = element_changes(projector, old, new)
     elif fault := fault_of_change(record, old, new):
-        return RowChanges([], fault if _might_follow(projector, record, old, new) else None)
+        return RowChanges([], fault if might_follow(projector, record, old, new) else None)
     elif usable(old) is None and new is None:
         return RowChanges([])
     else:
@@ -52,20 +53,6 @@ def as_change(projector: ProjectorPlan, record: LogRecord, rows: RowChange, key:
     return Change(event, _instance(old), _instance(new), key, record.expired, not record.token, raw=item)
 
 
-def _is_own_write(projector: ProjectorPlan, record: LogRecord, old: Image | None, new: Image | None) -> bool:
-    """Whether the function would see no difference but in derived fields that it does not name."""
-    if not is_own_write(record, old, new, projector.derived_read):
-        return False
-    if not projector.reads_raw or record.partial:
-        return True
-    item = RecordedItem(projector.entity.table, record)
-    before, after = item.old or {}, item.new or {}
-    declared = {*projector.entity.attributes}
-    for index in projector.entity.indexes.values():
-        declared.update(index.attributes)
-    return all(same(before.get(name), after.get(name)) for name in (before | after).keys() - declared)
-
-
 def _passes_filters(
     projector: ProjectorPlan, record: LogRecord, old: Image | None, new: Image | None
 ) -> bool:
@@ -83,13 +70,3 @@ def _instance(image: Image | None) -> Any:
     if image is None:
         return None
     return image.entity.instantiate(image.private_copy())
-
-
-def _might_follow(projector: ProjectorPlan, record: LogRecord, old: Image | None, new: Image | None) -> bool:
-    """An item at fault may be the entity or not, and the event depends on which."""
-    events: list[Event] = []
-    if new is None or usable(old) is not None:
-        events.append("removed")
-    if new is not None and not _is_own_write(projector, record, old, new):
-        events.append("created" if old is None else "updated")
-    return any(projector.follows.wants(event, record.expired) for event in events)

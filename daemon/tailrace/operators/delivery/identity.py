@@ -65,5 +65,7 @@ def for_the_public(record: Record, projection: str, secret: bytes) -> Record:
         record,
         id=keyed_hash("id", record.id),
         key={},
+        old=None,
+        changed_at=None,
         idempotency_key=keyed_hash("change", record.idempotency_key),
     )

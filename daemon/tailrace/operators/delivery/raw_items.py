@@ -1,5 +1,6 @@
-"""A change's item with every attribute, for a consumer that asks for more than its entity declares."""
+"""A change's item with every attribute, for a reader that asks for more than its entity declares."""
 
+import re
 from functools import cached_property
 
 import msgspec
@@ -10,12 +11,15 @@ from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import BOOKKEEPING_PREFIX, TablePlan
 from tailrace.plan.values import Scalar, Value
 
+# As in `_tr` and `_trRev`. An application's `_traceId` can be no field, but is an attribute of its own.
+_BOOKKEEPING = re.compile(rf"{BOOKKEEPING_PREFIX}($|[A-Z])")
+
 
 class RecordedItem:
     """The `RawItem` of a record. Most consumers never look, so nothing is decoded until one does."""
 
     def __init__(self, table: TablePlan, record: LogRecord) -> None:
-        self.key: dict[str, Scalar] = dict(zip((part.name for part in table.key), record.key, strict=True))
+        self.key: dict[str, Scalar] = primary_key(table, record)
         self._old = record.old
         self._new = record.new
         self._partial = record.partial
@@ -36,7 +40,14 @@ class RecordedItem:
                 "the outbox row or the dead letter of this change kept only the declared attributes; so that "
                 "later ones keep all, give the consumer raw=True, and upgrade any older writers of the outbox"
             )
-        item = msgspec.json.decode(image)
-        return decode_item(
-            {name: wire for name, wire in item.items() if not name.startswith(BOOKKEEPING_PREFIX)}
-        )
+        return every_attribute(image)
+
+
+def primary_key(table: TablePlan, record: LogRecord) -> dict[str, Scalar]:
+    return {attribute.name: part for attribute, part in zip(table.key, record.key, strict=True)}
+
+
+def every_attribute(image: msgspec.Raw) -> dict[str, Value]:
+    """Returns the item without tailrace's bookkeeping."""
+    item = msgspec.json.decode(image)
+    return decode_item({name: wire for name, wire in item.items() if not _BOOKKEEPING.match(name)})

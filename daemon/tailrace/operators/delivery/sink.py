@@ -5,15 +5,19 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
+import msgspec
+
 from tailrace.dynamo.images import images_of
 from tailrace.dynamo.weights import value_weight
 from tailrace.operators.comparison import Row
+from tailrace.operators.delivery.following import require_no_later_change
 from tailrace.operators.delivery.identity import backfill_key, change_key, for_the_public
 from tailrace.operators.delivery.mapping import DocumentMapper
+from tailrace.operators.delivery.records import MappedChange, change_records, state_records
 from tailrace.operators.delivery.retrying import with_retries
 from tailrace.operators.delivery.source_items import source_record
 from tailrace.operators.protocols import LetterStays, OperatorContext
-from tailrace.plan.changes import LogRecord, version_of
+from tailrace.plan.changes import LogRecord, ordinal_of, version_of
 from tailrace.plan.projections import ProjectorPlan
 from tailrace.plan.values import same
 from tailrace.sinks.protocol import Batch, Checkpoint, Generation, Record, Sink
@@ -28,6 +32,7 @@ T = TypeVar("T")
 
 _RECORD_WEIGHT = 1000  # roughly the bytes that Python spends on a record, beside its images
 _DOCUMENT_COPIES = 2  # as it was mapped, and as the sink encodes it
+_EVENTS_AT_ONCE = 250
 
 
 def is_public(sink: Sink) -> bool:
@@ -53,6 +58,10 @@ class SinkWriter:
     def every_change(self) -> bool:
         return self.sink.keeps == "changes"
 
+    def records(self, change: LogRecord, version: int, idempotency_key: str) -> MappedChange:
+        records_of = change_records if self.every_change else state_records
+        return records_of(self.mapper, change, version, idempotency_key)
+
     def batch(self, lane: LaneContext) -> "SinkBatch":
         return SinkBatch(self, lane)
 
@@ -68,7 +77,7 @@ class SinkWriter:
     def _mapped(self, sources: deque[LogRecord | None]) -> "OutgoingRecords":
         """Takes and maps source items until a batch is full, since a document may outweigh its item."""
         outgoing = OutgoingRecords(self)
-        while sources and outgoing.weight < self._context.budget.builds // 2:
+        while sources and outgoing.weight < self._context.budget.builds // 2 and not outgoing.is_full:
             if record := sources.popleft():
                 outgoing.add(record, 0, backfill_key(self._name, record))
         return outgoing
@@ -80,8 +89,11 @@ class SinkWriter:
         self, letter: DeadLetterRecord, failed: LogRecord, current: LogRecord, force: bool
     ) -> None:
         version = letter.version + 1  # just above the failed version, and so below any later change
+        if self.mapper.projector.relays and not force:
+            require_no_later_change(self.mapper.projector, failed, current, self._is_followed)
         change = failed if self.every_change else current
-        records, fault, _ = self.mapper.records(change, version, letter.idempotency_key, self.every_change)
+        idempotency_key = letter.idempotency_key or backfill_key(self._name, failed)
+        records, fault, _ = self.records(change, version, idempotency_key)
         rejected: dict[int, str] = {}
         # If the document has changed since, the log brings that change.
         if self.every_change or same(
@@ -92,6 +104,10 @@ class SinkWriter:
             raise LetterStays(str(fault))
         if rejected:
             raise LetterStays(next(iter(rejected.values())))
+
+    def _is_followed(self, change: LogRecord) -> bool:
+        records, fault, _ = self.records(change, 0, "")
+        return bool(records or fault)
 
     async def write(self, records: list[Record], checkpoint: Checkpoint | None) -> dict[int, str]:
         """Returns the reason for each record that the sink rejects, by its index."""
@@ -127,14 +143,19 @@ class OutgoingRecords:
         self._failures = BatchFailures()
         self.weight = 0
 
+    @property
+    def is_full(self) -> bool:
+        """Each event takes a call or a part of one, so a restart should not have to repeat many."""
+        return self._writer.mapper.projector.relays and len(self._outgoing) >= _EVENTS_AT_ONCE
+
     def add(self, change: LogRecord, version: int, idempotency_key: str) -> None:
-        mapped = self._writer.mapper.records(change, version, idempotency_key, self._every_change)
+        mapped = self._writer.records(change, version, idempotency_key)
         if mapped.fault:
             reason = str(mapped.fault)
             self.weight += self._failures.add(self._letter_kind, reason, change, version, idempotency_key)
         else:
             self._failures.good_records += 1
-        if mapped.clears_failure and not self._every_change:
+        if mapped.clears_failure:
             # Unless the sink goes on to reject it.
             self.weight += self._failures.add_resolved(change, version)
         if mapped.records:
@@ -144,7 +165,8 @@ class OutgoingRecords:
             slot = (record.id, version) if self._every_change else record.id
             self._outgoing.pop(slot, None)  # so that records stay in the order of their versions
             self._outgoing[slot] = _Outgoing(record, change, idempotency_key)
-            self.weight += _RECORD_WEIGHT + _DOCUMENT_COPIES * value_weight(record.document)
+            documents = value_weight(record.document) + (value_weight(record.old) if record.old else 0)
+            self.weight += _RECORD_WEIGHT + _DOCUMENT_COPIES * documents
 
     async def send(self, fence: Fence, checkpoint: Checkpoint | None) -> None:
         outgoing = list(self._outgoing.values())
@@ -163,27 +185,41 @@ class OutgoingRecords:
 
 
 class SinkBatch:
-    """The records of one stretch of a shard."""
+    """The records of one stretch of a shard, in parts that are written one after the other."""
 
     def __init__(self, writer: SinkWriter, lane: LaneContext) -> None:
-        self._entity = writer.mapper.projector.entity
+        self._writer = writer
         self._lane = lane
+        self._full: list[tuple[OutgoingRecords, Position]] = []  # each with its last record's place
+        self._full_weight = 0
         self._outgoing = OutgoingRecords(writer)
 
     @property
     def weight(self) -> int:
-        return self._outgoing.weight
+        return self._full_weight + self._outgoing.weight
 
     def add(self, record: LogRecord, version: int) -> None:
-        if images_of(self._entity, record) != (None, None):
-            self._outgoing.add(record, version, change_key(self._lane, record))
+        if images_of(self._writer.mapper.projector.entity, record) == (None, None):
+            return
+        self._outgoing.add(record, version, change_key(self._lane, record))
+        if self._outgoing.is_full:
+            self._full.append((self._outgoing, Position(record.token, ordinal_of(version), record.created)))
+            self._full_weight += self._outgoing.weight
+            self._outgoing = OutgoingRecords(self._writer)
 
     async def apply(self, after: Position, last: Position) -> None:
+        for outgoing, end in self._full:
+            await outgoing.send(self._lane.fence, self._stretch(after, end))
+            after = msgspec.structs.replace(end, complete_to=after.complete_to)
+            if self._lane.on_progress:
+                await self._lane.on_progress(after)
+        await self._outgoing.send(self._lane.fence, self._stretch(after, last))
+
+    def _stretch(self, after: Position, last: Position) -> Checkpoint:
         shard = self._lane.item.shard
-        stretch = Checkpoint(
+        return Checkpoint(
             shard=shard,
             after=version_of(shard, after.ordinal),
             last=version_of(shard, last.ordinal),
             log_position=last.token,
         )
-        await self._outgoing.send(self._lane.fence, stretch)

@@ -1,0 +1,65 @@
+"""The rules that a consumer shares with a sink that keeps changes."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from tailrace.dynamo.images import Image, images_of, undecoded
+from tailrace.operators.delivery.raw_items import RecordedItem
+from tailrace.operators.protocols import LetterStays
+from tailrace.plan.changes import Event, LogRecord
+from tailrace.plan.projections import ProjectorPlan
+from tailrace.plan.values import Item, same
+from tailrace.rows.source_items import is_own_write, usable
+
+
+def is_unnamed_own_write(
+    projector: ProjectorPlan, record: LogRecord, old: Image | None, new: Image | None
+) -> bool:
+    """Whether it would see no difference but in derived fields that it does not name."""
+    if not is_own_write(record, old, new, projector.derived_read):
+        return False
+    if not projector.reads_raw or record.partial:
+        return True
+    item = RecordedItem(projector.entity.table, record)
+    before, after = item.old or {}, item.new or {}
+    declared = {*projector.entity.attributes}
+    for index in projector.entity.indexes.values():
+        declared.update(index.attributes)
+    return all(same(before.get(name), after.get(name)) for name in (before | after).keys() - declared)
+
+
+def might_follow(projector: ProjectorPlan, record: LogRecord, old: Image | None, new: Image | None) -> bool:
+    """An item at fault may be the entity or not, and the event depends on which."""
+    events: list[Event] = []
+    if new is None or usable(old) is not None:
+        events.append("removed")
+    if new is not None and not is_unnamed_own_write(projector, record, old, new):
+        events.append("created" if old is None else "updated")
+    return any(projector.follows.wants(event, record.expired) for event in events)
+
+
+def require_no_later_change(
+    projector: ProjectorPlan, failed: LogRecord, current: LogRecord, is_followed: Callable[[LogRecord], bool]
+) -> None:
+    """Raises `LetterStays` if a later change has been delivered, which the failed one would undo."""
+    since = msgspec.structs.replace(undecoded(current), old=failed.new)
+    if _differs(projector, since, declared_only=failed.partial) and is_followed(since):
+        raise LetterStays(
+            "the row has changed since, and this would undo that; discard it, or redrive with --force"
+        )
+
+
+def _differs(projector: ProjectorPlan, change: LogRecord, declared_only: bool) -> bool:
+    if declared_only:
+        old, new = images_of(projector.entity, change)
+        return _declared(old) != _declared(new)
+    item = RecordedItem(projector.entity.table, change)
+    return not same(item.old, item.new)
+
+
+def _declared(image: Image | None) -> Item | None:
+    """The image without tailrace's bookkeeping, which a letter does not keep."""
+    if image is None:
+        return None
+    return {name: wire for name, wire in image.item.items() if name in image.entity.attributes}
