@@ -24,7 +24,9 @@ class MappedChange(NamedTuple):
     clears_failure: bool = False  # once they are written, nothing is left of an earlier failure of the item
 
 
-def state_records(mapper: DocumentMapper, change: LogRecord, version: int, key: str) -> MappedChange:
+def state_records(
+    mapper: DocumentMapper, change: LogRecord, version: int, idempotency_key: str
+) -> MappedChange:
     """Sends nothing if the documents stay as they were.
 
     Otherwise it sends all of the item's, so that its one dead letter may close once they are written.
@@ -40,21 +42,23 @@ def state_records(mapper: DocumentMapper, change: LogRecord, version: int, key: 
     records = []
     for name in old.by_id | new.by_id:
         if projector.element:
-            event, its_key = _event_at(name, old, new), element_key(key, name)
+            event, its_key = _event_at(name, old, new), element_key(idempotency_key, name)
         else:
-            event, its_key = event_between(before, after), key
+            event, its_key = event_between(before, after), idempotency_key
         records.append(Record(name, item_key, version, new.by_id.get(name), event, its_key, change.expired))
     return MappedChange(records, new.fault, clears_failure=not new.fault)
 
 
-def change_records(mapper: DocumentMapper, change: LogRecord, version: int, key: str) -> MappedChange:
+def change_records(
+    mapper: DocumentMapper, change: LogRecord, version: int, idempotency_key: str
+) -> MappedChange:
     """Sends a record for each document that the change concerns, if the projector follows it."""
     projector = mapper.projector
     before, after = map(as_source, images_of(projector.entity, change))
     if is_unnamed_own_write(projector, change, usable(before), usable(after)):
         return MappedChange([])
     if projector.element:
-        return _element_records(mapper, change, version, key)
+        return _element_records(mapper, change, version, idempotency_key)
     if fault := fault_of_change(change, before, after):
         return MappedChange([], fault if might_follow(projector, change, before, after) else None)
     event = event_between(before, after)
@@ -76,11 +80,13 @@ def change_records(mapper: DocumentMapper, change: LogRecord, version: int, key:
         # An event's type tells its reader what to do, so entering a filter creates and leaving it removes.
         if projector.relays and (name not in new.by_id or not old.fault):
             event = _event_at(name, old, new)
-        records.append(_with_both(projector, change, version, name, old, new, event, key))
+        records.append(_with_both(projector, change, version, name, old, new, event, idempotency_key))
     return MappedChange(records)
 
 
-def _element_records(mapper: DocumentMapper, change: LogRecord, version: int, key: str) -> MappedChange:
+def _element_records(
+    mapper: DocumentMapper, change: LogRecord, version: int, idempotency_key: str
+) -> MappedChange:
     """An item at fault has no elements, so those that it had are removed."""
     projector = mapper.projector
     old = mapper.documents(change, Side.OLD)
@@ -92,7 +98,9 @@ def _element_records(mapper: DocumentMapper, change: LogRecord, version: int, ke
             continue
         if _is_followed(projector, event, change.expired, old.rows.get(name), new.rows.get(name)):
             records.append(
-                _with_both(projector, change, version, name, old, new, event, element_key(key, name))
+                _with_both(
+                    projector, change, version, name, old, new, event, element_key(idempotency_key, name)
+                )
             )
     before, after = map(as_source, images_of(projector.entity, change))
     return MappedChange(records, new.fault or fault_of_change(change, before, after))
@@ -106,7 +114,7 @@ def _with_both(
     old: Documents,
     new: Documents,
     event: Event,
-    key: str,
+    idempotency_key: str,
 ) -> Record:
     return Record(
         id=name,
@@ -114,7 +122,7 @@ def _with_both(
         version=version,
         document=new.by_id.get(name),
         event=event,
-        idempotency_key=key,
+        idempotency_key=idempotency_key,
         expired=change.expired,
         old=old.by_id.get(name),
         changed_at=change.created or None,
