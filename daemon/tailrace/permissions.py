@@ -4,13 +4,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-# DynamoDB has one key for a table, which it decrypts even to write. S3 makes one for each object.
-_KEY_ACTIONS = {"dynamodb": ["kms:Decrypt"], "s3": ["kms:Decrypt", "kms:GenerateDataKey"]}
+# DynamoDB has one key for a table, which it decrypts even to write, and EventBridge checks that a sender may
+# decrypt. The others make data keys as they go.
+_KEY_ACTIONS = {
+    "dynamodb": ["kms:Decrypt"],
+    "events": ["kms:Decrypt"],
+    "s3": ["kms:Decrypt", "kms:GenerateDataKey"],
+    "sns": ["kms:Decrypt", "kms:GenerateDataKey"],
+    "sqs": ["kms:Decrypt", "kms:GenerateDataKey"],
+}
 
 
 @dataclass
 class Policy:
-    """The actions that are allowed on each resource, in one partition, region and account."""
+    """The actions that are allowed on each resource, by default in one partition, region and account."""
 
     partition: str = "aws"
     region: str = "*"
@@ -19,12 +26,21 @@ class Policy:
     kms_keys: tuple[str, ...] = ()  # the ARNs of customer-managed keys that the resources may be under
     _actions: dict[str, set[str]] = field(default_factory=dict)  # by ARN
 
-    def allow(self, service: str, resource: str, *actions: str, region: str | None = None) -> None:
+    def allow(
+        self,
+        service: str,
+        resource: str,
+        *actions: str,
+        partition: str | None = None,
+        region: str | None = None,
+        account: str | None = None,
+    ) -> None:
         """Allows actions on a resource, which is the part of an ARN that follows the account."""
         if service == "s3":  # its ARNs name no region or account
-            arn = f"arn:{self.partition}:s3:::{resource}"
+            place = ":"
         else:
-            arn = f"arn:{self.partition}:{service}:{region or self.region}:{self.account}:{resource}"
+            place = f"{region or self.region}:{account or self.account}"
+        arn = f"arn:{partition or self.partition}:{service}:{place}:{resource}"
         allowed = self._actions.setdefault(arn, set())
         allowed.update(f"{service}:{action}" for action in actions)
 

@@ -5,11 +5,15 @@ To put a sink under contract, add tests/integration/sinks/cases_NAME.py with a s
 """
 
 import base64
+import json
 import random
 import uuid
 from contextlib import AsyncExitStack
 from decimal import Decimal
 from urllib.parse import quote
+
+from cloudevents.core.formats.json import JSONFormat
+from cloudevents.core.v1.event import CloudEvent
 
 from tailrace.plan.changes import version_of
 from tailrace.sinks import Batch, Checkpoint, Destination, Generation, Kind, Record
@@ -18,6 +22,7 @@ from tailrace.sinks.registry import open_sink
 FIRST = Generation("5eed01aa", 1)
 SECOND = Generation("5eed01aa", 2)
 NEW_EPOCH = Generation("0b57ac1e", 1)
+STATE_TABLE = "app-tailrace"
 
 COLUMNS = {
     "title": Kind("text"),
@@ -64,6 +69,7 @@ class Case:
 
     name = ""  # the test's id: the sink's type, or TYPE-VARIANT if `settings` gives the type
     keeps = "state"
+    relays = False  # True for a `RelayCase`
     has_current = True  # False if the service itself does not say which generation is published
     unstorable = "\ud800"  # a title that the sink must reject
 
@@ -98,7 +104,9 @@ class Case:
 
     def destination(self, **settings):
         settings = {"type": self.name, **self.settings(), **settings}
-        return Destination(self.projection, 1, "out", settings, self.receipts, self.columns, self.options)
+        return Destination(
+            self.projection, 1, "out", settings, self.receipts, self.columns, self.options, STATE_TABLE
+        )
 
     async def open(self, **settings):
         """Returns another worker's sink, which is closed when the test ends."""
@@ -111,6 +119,31 @@ class Case:
         await sink.publish(generation)
         self.generation = generation
         return sink
+
+
+class RelayCase(Case):
+    """A sink that passes changes on as events. It has no generations, and may repeat an event."""
+
+    keeps = "changes"
+    relays = True
+    has_current = False
+    ordered = True  # False if the destination promises no order
+
+    async def received(self):
+        """Returns the JSON text of every event that has arrived, repeats included, in order of arrival."""
+        raise NotImplementedError
+
+    async def events(self):
+        """Returns each event once, in order of first arrival. Asserts that it is valid, and repeats alike."""
+        first = {}
+        for body in await self.received():
+            parsed = JSONFormat().read(CloudEvent, body)
+            assert first.setdefault((parsed.get_source(), parsed.get_id()), body) == body
+        return [json.loads(body, parse_float=Decimal) for body in first.values()]
+
+    async def read(self):
+        """An event has no version, so its place in the order of arrival stands in."""
+        return [(one["subject"], place, one["data"]["new"]) for place, one in enumerate(await self.events())]
 
 
 def as_json(value):
@@ -223,6 +256,9 @@ def busy_log(seed, length=24, shard=1, prefix="POST#"):
 
 async def assert_holds(case, records):
     """Asserts that state is what these records leave, or that a change log has each of them once."""
+    if case.relays:
+        await _assert_relayed(case, records)
+        return
     seen = await case.read()
     if case.keeps == "state":
         table = {one.id: one.document for one in sorted(records, key=lambda one: one.version)}
@@ -234,3 +270,26 @@ async def assert_holds(case, records):
             stored = None if one.document is None else case.form(one.document)
             wanted.append((one.id, one.version, stored))
     assert seen == wanted, f"\nseen   {seen}\nwanted {wanted}"
+
+
+async def _assert_relayed(case, records):
+    """Asserts that these changes have arrived and no others, and each item's in order if that is promised."""
+    events = await case.events()
+    seen = {one["id"]: (one["source"], one["type"], one["subject"], one["data"]) for one in events}
+    wanted = {}
+    for one in records:
+        data = case.form({"key": one.key, "old": one.old, "new": one.document})
+        source = f"tailrace/{STATE_TABLE}/{case.projection}"
+        wanted[one.idempotency_key] = (source, f"{case.projection}.{one.event}", one.id, data)
+    assert seen == wanted, f"\nseen   {seen}\nwanted {wanted}"
+    if case.ordered:
+        by_id = {one.idempotency_key: one for one in records}
+        arrived = [by_id[one["id"]] for one in events]
+        assert _by_item(arrived) == _by_item(sorted(records, key=lambda one: one.version))
+
+
+def _by_item(records):
+    items = {}
+    for one in records:
+        items.setdefault(tuple(one.key.values()), []).append(one.idempotency_key)
+    return items

@@ -1,11 +1,17 @@
 """The worker's own AWS credentials, for the sinks that sign with them."""
 
+import functools
+
 import anyio
 from aiobotocore.session import get_session
 from botocore.credentials import ReadOnlyCredentials
+from botocore.loaders import create_loader
 
 from tailrace.dynamo.credentials import Credentials, FetchFailed, NoCredentials
 from tailrace.errors import SetupError, TailraceError, Transient, UsageError
+
+# botocore's models take megabytes and a tenth of a second to read, so the sinks of a process share them.
+_loader = functools.cache(create_loader)
 
 
 class AwsLogin:
@@ -13,6 +19,9 @@ class AwsLogin:
 
     def __init__(self) -> None:
         self.session = get_session()
+        self.session.lazy_register_component(
+            "data_loader", lambda: _loader(self.session.get_config_variable("data_path"))
+        )
         self._credentials: Credentials | None = None
         self._finding = anyio.Lock()
 

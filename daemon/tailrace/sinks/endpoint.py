@@ -3,7 +3,7 @@
 import base64
 import ssl
 from typing import Annotated, Self
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import anyio.to_thread
 import pydantic
@@ -11,20 +11,39 @@ import pydantic
 from tailrace.errors import UsageError
 from tailrace.sinks.settings import TimeoutSeconds
 
+_URL_FORM = "must look like http://host:port or https://host"
+
 
 def _http_url(url: str) -> str:
     """Returns a server's URL with no slash at its end. Raises `ValueError` for anything else."""
+    parts = _split(url)
+    if parts.query or parts.fragment:
+        raise ValueError(_URL_FORM)
+    return url.rstrip("/")
+
+
+def _exact_url(url: str) -> str:
+    """Returns a URL as it is, with any path and query. Raises `ValueError` unless it can be sent so."""
+    _split(url)
+    if "#" in url:
+        raise ValueError("must hold no #, since what follows that is never sent; write it as %23")
+    return url
+
+
+def _split(url: str) -> SplitResult:
     try:
         parts = urlsplit(url)
-        names_server = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        host = (parts.hostname or "").encode("idna")  # which refuses an empty or overlong label
+        names_server = parts.scheme in ("http", "https") and host and parts.port != 0
     except ValueError:
         names_server = False
-    has_odd_characters = " " in url or not _is_printable_ascii(url)
-    if not names_server or has_odd_characters or parts.query or parts.fragment:
-        raise ValueError("must look like http://host:port or https://host")
+    if not names_server:
+        raise ValueError(_URL_FORM)
+    if " " in url or not _is_printable_ascii(url):
+        raise ValueError(f"{_URL_FORM}, in ASCII with no space or line break")
     if "@" in parts.netloc:
         raise ValueError("must hold no credentials, which have settings of their own")
-    return url.rstrip("/")
+    return parts
 
 
 def _header_safe(token: pydantic.SecretStr) -> pydantic.SecretStr:
@@ -38,6 +57,7 @@ def _is_printable_ascii(text: str) -> bool:
 
 
 Url = Annotated[str, pydantic.AfterValidator(_http_url)]
+ExactUrl = Annotated[str, pydantic.AfterValidator(_exact_url)]
 Token = Annotated[pydantic.SecretStr, pydantic.AfterValidator(_header_safe)]
 
 
@@ -71,6 +91,23 @@ class Endpoint(pydantic.BaseModel):
             return await anyio.to_thread.run_sync(lambda: ssl.create_default_context(cafile=self.ca_file))
         except OSError:
             raise UsageError("The sink's CA_FILE is not a readable file of PEM certificates.") from None
+
+
+class TokenEndpoint(Endpoint):
+    """An endpoint that may take a bearer token in place of a password."""
+
+    token: Token | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _one_login(self) -> Self:
+        if self.token and self.username:
+            raise ValueError("set TOKEN or USERNAME, not both")
+        return self
+
+    def headers(self) -> dict[str, str]:
+        if self.token:
+            return {"authorization": f"Bearer {self.token.get_secret_value()}"}
+        return super().headers()
 
 
 def is_transient(status: int) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tailrace.sinks import Batch, SetupError, Superseded, Transient, UsageError, Verifiable
+from tailrace.sinks import Batch, Record, SetupError, Superseded, Transient, UsageError, Verifiable
 from tailrace.sinks.registry import BUILT_IN
 from tests.support.sinks import FIRST, NEW_EPOCH, SECOND, Log, assert_holds, busy_log, document, record
 
@@ -30,6 +30,8 @@ def over(cases):
 
 
 every_sink = over(CASES)
+with_generations = over([case for case in CASES if not case.relays])
+relaying = over([case for case in CASES if case.relays])
 
 
 @pytest.fixture
@@ -47,7 +49,8 @@ async def rebuild(case, sink, generation, rows):
 
 @pytest.mark.parametrize("descriptor", BUILT_IN, ids=lambda descriptor: descriptor.type_name)
 def test_every_built_in_sink_has_a_case(descriptor):
-    assert descriptor.type_name in {case.name.partition("-")[0] for case in CASES}
+    its_cases = [case for case in CASES if case.name.partition("-")[0] == descriptor.type_name]
+    assert {case.relays for case in its_cases} == {descriptor.relays}
 
 
 @every_sink
@@ -63,6 +66,8 @@ async def test_checking_changes_nothing(case):
     await sink.check()
     assert sink.keeps == case.keeps
     assert not await case.generations()
+    if case.relays:
+        assert await case.received() == []
 
 
 @every_sink
@@ -178,7 +183,7 @@ async def test_a_backfill_that_is_repeated_in_other_batches_lands_once(case):
     await assert_holds(case, rows)
 
 
-@every_sink
+@with_generations
 async def test_a_rebuild_is_out_of_sight_until_it_replaces_the_old_generation(case):
     sink = await case.published()
     log = busy_log(4, length=8)
@@ -196,7 +201,7 @@ async def test_a_rebuild_is_out_of_sight_until_it_replaces_the_old_generation(ca
     await assert_holds(case, rows + later.records)
 
 
-@every_sink
+@with_generations
 async def test_a_rebuild_of_an_empty_table_leaves_nothing(case):
     sink = await case.published()
     await busy_log(5, length=8).deliver(sink)
@@ -204,7 +209,7 @@ async def test_a_rebuild_of_an_empty_table_leaves_nothing(case):
     await assert_holds(case, [])
 
 
-@every_sink
+@with_generations
 @pytest.mark.parametrize("successor", [SECOND, NEW_EPOCH], ids=["generation", "epoch"])
 async def test_a_late_write_neither_revives_nor_publishes_a_replaced_generation(case, successor):
     frozen = await case.published()
@@ -233,13 +238,61 @@ async def test_a_frozen_rebuild_cannot_publish_over_a_newer_one(case):
     await assert_holds(case, rows)
 
 
-@every_sink
+@with_generations
 async def test_a_new_epoch_replaces_a_higher_generation_of_the_old_one(case):
     sink = await case.published(SECOND)
     await busy_log(7, length=8).deliver(sink, generation=SECOND)
     rows = [record("POST#1", 0, document("rebuilt"))]
     await rebuild(case, await case.open(), NEW_EPOCH, rows)
     await assert_holds(case, rows)
+
+
+@relaying
+async def test_a_relay_sends_a_rebuild_at_once_and_takes_nothing_back(case):
+    sink = await case.published()
+    log = busy_log(4, length=8)
+    await log.deliver(sink, last=4)
+    rows = [record("new", 0, document("new"))]
+    await sink.create(SECOND)
+    assert not await sink.write(Batch(SECOND, rows))
+    await assert_holds(case, log.batch("changes", last=4).records + rows)
+    await sink.publish(SECOND)
+    await log.deliver(sink, after=4)  # late, and for the old generation
+    await rebuild(case, sink, NEW_EPOCH, rows)
+    await assert_holds(case, log.records + rows)
+
+
+@relaying
+async def test_a_change_is_one_cloudevent_with_its_key_images_and_time(case):
+    sink = await case.published()
+    key = {"PK": b"\x00\xff\x80", "SK": Decimal("12345678901234567890.123456789012345678")}
+    first, second = {"title": "\ufffe\uffff\x00\x7f🐟"}, {"title": "second", "price": Decimal("0.10")}
+    records = [
+        Record("row", key, 0, first, "created", "c"),
+        Record("row", key, 2, second, "updated", "u", old=first, changed_at=1_700_000_000),
+        Record("row", key, 4, None, "removed", "r", expired=True, old=second, changed_at=1_700_000_000.25),
+    ]
+    assert not await sink.write(Batch(FIRST, records))
+    await assert_holds(case, records)
+    optional = ("time", "backfill", "expired")
+    seen = {one["id"]: {name: one[name] for name in optional if name in one} for one in await case.events()}
+    assert seen == {
+        "c": {"backfill": True},
+        "u": {"time": "2023-11-14T22:13:20Z"},
+        "r": {"time": "2023-11-14T22:13:20.250000Z", "expired": True},
+    }
+
+
+@relaying
+async def test_the_elements_of_one_item_each_arrive(case):
+    sink = await case.published()
+    records = [
+        replace(record("item", version, document(name)), id=name, idempotency_key=f"{name}{version}")
+        for version in (2, 4)
+        for name in "cabd"
+    ]
+    assert not await sink.write(Batch(FIRST, records))
+    await assert_holds(case, records)
 
 
 @every_sink

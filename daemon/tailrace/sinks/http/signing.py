@@ -1,0 +1,37 @@
+"""The headers of Standard Webhooks, by which a receiver knows that a request is ours, and new."""
+
+import base64
+import hmac
+from collections.abc import Sequence
+
+_PREFIX = "whsec_"
+
+
+def keys_in(secrets: str) -> list[bytes]:
+    """Returns the keys of one secret, or of several during a rotation. Raises `ValueError` for a bad one."""
+    keys = [_key(secret) for secret in secrets.replace(",", " ").split()]
+    if not keys or not all(keys):
+        raise ValueError(
+            f"must be {_PREFIX} and then base64, as from `openssl rand -base64 32`; "
+            "put a space between several"
+        )
+    return keys
+
+
+def _key(secret: str) -> bytes:
+    """Returns nothing for what is not base64. Its padding may be left out."""
+    digits = secret.removeprefix(_PREFIX).rstrip("=")
+    try:
+        return base64.b64decode(digits + "=" * (-len(digits) % 4), validate=True)
+    except ValueError:
+        return b""
+
+
+def webhook_headers(keys: Sequence[bytes], event_id: str, timestamp: int, body: bytes) -> dict[str, str]:
+    """Returns the headers of one attempt, with a signature for each key."""
+    headers = {"webhook-id": event_id, "webhook-timestamp": str(timestamp)}
+    if keys:
+        signed = f"{event_id}.{timestamp}.".encode() + body
+        signatures = [base64.b64encode(hmac.digest(key, signed, "sha256")).decode() for key in keys]
+        headers["webhook-signature"] = " ".join(f"v1,{signature}" for signature in signatures)
+    return headers
