@@ -1,0 +1,23 @@
+"""Names and text in SQL. Values go as parameters, by number, so a percent sign means nothing."""
+
+from psycopg import sql
+
+MAX_NAME_BYTES = 63  # PostgreSQL cuts a longer name without an error
+OWN_PREFIX = "_tr_"
+NAME_RULE = f"PostgreSQL takes a name of 1 to {MAX_NAME_BYTES} bytes of UTF-8, without NUL"
+
+
+def identifier(*parts: str) -> str:
+    return sql.Identifier(*parts).as_string(None)
+
+
+def literal(text: str) -> str:
+    return sql.Literal(text).as_string(None)
+
+
+def is_name(name: str) -> bool:
+    """Returns whether the name follows `NAME_RULE`."""
+    try:
+        return 0 < len(name.encode()) <= MAX_NAME_BYTES and "\0" not in name
+    except UnicodeEncodeError:
+        return False
