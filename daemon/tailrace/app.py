@@ -213,6 +213,7 @@ class App:
             columns=projector.columns,
             options=projector.options,
             state_table=self.state_table_name,
+            key_fields=tuple(projector.entity.key.fields),
         )
 
 

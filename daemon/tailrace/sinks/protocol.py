@@ -102,6 +102,7 @@ class Destination:
     columns: Mapping[str, Kind] = field(default_factory=dict)  # empty if the mapper returns a plain dict
     options: Mapping[str, Value] = field(default_factory=dict)  # from the projector's declaration
     state_table: str = ""  # its name, which tells one deployment from another
+    key_fields: tuple[str, ...] = ()  # the entity's fields that readers look an item up by
 
 
 class Sink(Protocol):

@@ -28,7 +28,7 @@ def wanted_indexes(destination: Destination, columns: Columns) -> list[Index]:
         raise UsageError(f"{about}: indexes is a list, as in {_EXAMPLE}.")
     declared = [_declared_index(about, entry, columns) for entry in listed]
     # One for each field: a B-tree's entry holds either part of the longest DynamoDB key, but not both.
-    keys = [column for column in columns.all if column.field in getattr(destination, "key_fields", ())]
+    keys = [column for column in columns.all if column.field in destination.key_fields]
     return list(dict.fromkeys([*((column,) for column in keys if column.type != JSON), *declared]))
 
 
