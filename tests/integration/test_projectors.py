@@ -10,9 +10,11 @@ from tailrace.operators.protocols import LetterStays
 from tailrace.plan.changes import version_of
 from tailrace.sinks import Batch, Record
 from tests.integration.sinks.cases_bigquery import BigQueryCase
+from tests.integration.sinks.cases_events import Http, SqsFifo
 from tests.integration.sinks.cases_graph import VertexCase
 from tests.integration.sinks.cases_iceberg import IcebergCase
 from tests.integration.sinks.cases_ipfs import Ipfs
+from tests.integration.sinks.cases_postgres import PostgresCase
 from tests.integration.sinks.cases_s3 import S3
 from tests.integration.sinks.cases_search import Elasticsearch, OpenSearch
 from tests.support.sinks import document
@@ -34,7 +36,7 @@ async def site_of(tmp_path):
 
 @pytest.mark.parametrize(
     "case_class",
-    [OpenSearch, Elasticsearch, IcebergCase, BigQueryCase, VertexCase, S3, Ipfs],
+    [OpenSearch, Elasticsearch, IcebergCase, BigQueryCase, VertexCase, PostgresCase, S3, Ipfs],
     ids=lambda c: c.name,
 )
 async def test_a_sink_is_backfilled_follows_the_stream_and_is_rebuilt(site_of, case_class):
@@ -72,6 +74,34 @@ async def test_a_sink_is_backfilled_follows_the_stream_and_is_rebuilt(site_of, c
         await site.wait(lambda: world.state_is(site.name, "running"))
         world.put(good("last"))
         await site.drained()
+    await site.assert_mirrors()
+    assert await world.letters(site.name) == []
+
+
+@pytest.mark.parametrize("case_class", [SqsFifo, Http], ids=lambda c: c.name)
+async def test_events_tell_of_the_backfill_the_stream_and_a_rebuild(site_of, case_class):
+    site = await site_of(case_class)
+    world = site.world
+
+    async def told():
+        events = await site.case.events()
+        return sorted(
+            (one["subject"], one["type"].split(".")[1], one.get("backfill", False)) for one in events
+        )
+
+    world.put(good("kept"), good("brief"))
+    async with site.running():
+        world.put(good("kept", count=2))
+        for shard in world.stream.open_shards:
+            world.stream.rollover(shard)
+        world.delete(good("brief"))
+        await site.drained()
+        backfilled = [("brief:r", "created", True), ("kept:r", "created", True)]
+        streamed = [("brief:r", "removed", False), ("kept:r", "updated", False)]
+        assert await told() == sorted(backfilled + streamed)
+
+        assert await site.command("rebuild") == {site.name: None}
+        assert await told() == sorted([*backfilled, *streamed, ("kept:r", "created", True)])
     await site.assert_mirrors()
     assert await world.letters(site.name) == []
 
@@ -126,7 +156,7 @@ async def test_a_document_that_the_mapping_rejects_is_one_dead_letter_and_can_be
     assert await site.world.letters(site.name) == []
 
 
-@pytest.mark.parametrize("case_class", [OpenSearch, IcebergCase], ids=lambda c: c.name)
+@pytest.mark.parametrize("case_class", [OpenSearch, IcebergCase, PostgresCase], ids=lambda c: c.name)
 async def test_verify_finds_missing_wrong_and_extra_documents_and_a_rebuild_repairs_them(site_of, case_class):
     site = await site_of(case_class)
     site.world.put(good("kept", price=Decimal("0.10"), blob=b"\xff"), good("lost"), good("bent"))

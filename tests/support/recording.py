@@ -13,11 +13,17 @@ from tailrace.sinks.opensearch import sink as opensearch
 # As the emulator spells them in a stream's ARN.
 REGION = "us-east-1"
 ACCOUNT = "000000000000"
-_S3_ACTIONS = {"ListObjectsV2": "ListBucket", "HeadObject": "GetObject"}
+# Where an operation's name is not that of its action.
+_ACTIONS = {
+    "ListObjectsV2": "ListBucket",
+    "HeadObject": "GetObject",
+    "SendMessageBatch": "SendMessage",
+    "PublishBatch": "Publish",
+}
 
 
 class Recording:
-    """Records the calls to DynamoDB, S3 and OpenSearch for as long as the monkeypatch lasts.
+    """Records the calls to DynamoDB and to the sinks' services for as long as the monkeypatch lasts.
 
     `needed` gathers (action, resource). `edit(operation, request, answer)` may change a reply.
     """
@@ -47,9 +53,9 @@ class Recording:
         async def recorded_call(client, operation, parameters):
             if operation in ("ListTables", "ListStreams"):  # prepared to find an endpoint, and never sent
                 return await make_api_call(client, operation, parameters)
-            assert client.meta.service_model.service_name == "s3"
-            path = "/".join(filter(None, [parameters["Bucket"], parameters.get("Key")]))
-            self.needed.add((f"s3:{_S3_ACTIONS.get(operation, operation)}", f"arn:aws:s3:::{path}"))
+            service = client.meta.service_model.service_name
+            action = f"{service}:{_ACTIONS.get(operation, operation)}"
+            self.needed.update((action, arn) for arn in _resources(service, parameters))
             return await make_api_call(client, operation, parameters)
 
         async def recorded_search(connection, method, target, body=None):
@@ -94,6 +100,19 @@ def needs(operation, request, stream):
     else:
         for name in request.get("RequestItems") or [request["TableName"]]:
             yield operation, table_arn(name)
+
+
+def _resources(service, parameters):
+    """Returns the ARNs that IAM checks for one request of a sink's."""
+    if service == "s3":
+        return ["arn:aws:s3:::" + "/".join(filter(None, [parameters["Bucket"], parameters.get("Key")]))]
+    if service == "sns":
+        return [parameters["TopicArn"]]
+    if service == "sqs":
+        return [f"arn:aws:sqs:{REGION}:{ACCOUNT}:{parameters['QueueUrl'].rsplit('/', 1)[1]}"]
+    assert service == "events"
+    buses = [entry["EventBusName"] for entry in parameters.get("Entries", [])] or [parameters["Name"]]
+    return [f"arn:aws:events:{REGION}:{ACCOUNT}:event-bus/{bus}" for bus in buses]
 
 
 def _grants(policy):

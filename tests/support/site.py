@@ -82,9 +82,9 @@ class Site:
             yield
             self.worker.stop()
 
-    def deployed(self):
+    def deployed(self, only=()):
         """Opens an `App` with the real sink."""
-        return open_app(self.world.plan, Settings(**self.world.settings), self.world.store)
+        return open_app(self.world.plan, Settings(**self.world.settings), self.world.store, only)
 
     def report(self):
         return next(p for p in self.worker.report().projections if p.name == self.name)
@@ -106,7 +106,7 @@ class Site:
 
     async def command(self, name):
         """Runs the method of `Command` that has this name on the projector."""
-        async with self.deployed() as app:
+        async with self.deployed(only=[self.name]) as app:
             return await getattr(Command(app), name)([self.world.plan.projections[self.name]])
 
     async def generation(self):

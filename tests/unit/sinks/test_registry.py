@@ -104,7 +104,7 @@ def test_no_client_is_imported_until_it_is_used():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "tailrace.sinks.search" in loaded
     assert not loaded & {"opensearchpy", "elasticsearch", "pyiceberg", "pyarrow", "neo4j", "google.auth"}
-    assert not loaded & {"google.cloud.bigquery", "grpc"}
+    assert not loaded & {"google.cloud.bigquery", "grpc", "psycopg"}
 
 
 @every_built_in
@@ -157,6 +157,10 @@ def test_a_grant_that_the_settings_cannot_complete_has_a_note_for_the_daemon_alo
         ("elasticsearch", {"url": "https://127.0.0.1"}),
         ("s3", {"bucket": "lake", "endpoint_url": URL}),
         ("ipfs", {"url": URL}),
+        ("sqs", {"queue_url": f"{URL}/000000000000/changes", "region": "us-east-1"}),
+        ("sns", {"topic_arn": "arn:aws:sns:us-east-1:000000000000:changes", "endpoint_url": URL}),
+        ("eventbridge", {"bus": "changes", "endpoint_url": URL}),
+        ("http", {"url": URL}),
     ],
 )
 async def test_opening_uses_no_network(sink, settings, monkeypatch):
