@@ -4,6 +4,7 @@ import base64
 import functools
 import json
 from decimal import Decimal
+from unittest.mock import patch
 
 import boto3
 from standardwebhooks import Webhook
@@ -90,11 +91,12 @@ class EventBridge(OnEmulator):
 
     async def start(self):
         await super().start()
+        self.cleanup.enter_context(patch("tailrace.sinks.events.channel._SECONDS_BETWEEN_DESCRIPTIONS", 0))
         self.bridge = self.client("events")
         self.create_bus()
 
     def create_bus(self):
-        self.bus_arn = self.bridge.create_event_bus(Name=self.resource)["EventBusArn"]
+        self.bridge.create_event_bus(Name=self.resource)
         pattern = json.dumps({"source": [{"prefix": "tailrace/"}]})
         self.bridge.put_rule(Name="all", EventBusName=self.resource, EventPattern=pattern)
         targets = [{"Id": "queue", "Arn": self.queue_arn}]

@@ -7,6 +7,8 @@ import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
+from types import SimpleNamespace
 from typing import Any, Self
 
 import aiohttp
@@ -14,6 +16,7 @@ import anyio
 import pydantic
 from aiobotocore.config import AioConfig
 from aiobotocore.credentials import AioCredentials
+from aiobotocore.httpsession import AIOHTTPSession
 from botocore import exceptions
 from botocore.parsers import ResponseParserError
 
@@ -65,6 +68,23 @@ class AwsSettings(EventSettings):
         if self.region and self.address.region not in (None, self.region):
             raise ValueError("REGION is not the region that the URL or ARN names; leave REGION out")
         return self
+
+
+class _NoRedirects(AIOHTTPSession):  # type: ignore[misc]
+    """aiobotocore would follow one, and so give the events and the session token to another server."""
+
+    async def send(self, request: Any) -> Any:
+        response = await super().send(request)
+        if 300 <= response.status_code < 400:
+            raise SetupError(
+                f"The AWS endpoint answered HTTP {response.status_code}. Redirects are not followed: "
+                "set the sink's ENDPOINT_URL to the final address."
+            )
+        return response
+
+    async def _get_session(self, proxy_url: str | None) -> Any:
+        session = await super()._get_session(proxy_url)
+        return SimpleNamespace(request=partial(session.request, allow_redirects=False))
 
 
 class AwsChannel(Channel):
@@ -168,6 +188,7 @@ class AwsChannel(Channel):
             read_timeout=settings.timeout_seconds,
             max_pool_connections=settings.concurrency + 1,  # one is for descriptions
             warm_up_loader_caches=True,  # reads botocore's models in a thread
+            http_session_cls=_NoRedirects,
         )
         async with self._connecting:
             if self._client is None:
@@ -179,7 +200,13 @@ class AwsChannel(Channel):
                     region_name=settings.address.region or settings.region or region_of(session),
                     config=config,
                 )
-                self._client = await self._cleanup.enter_async_context(client)
+                try:
+                    self._client = await self._cleanup.enter_async_context(client)
+                except ValueError:
+                    raise SetupError(
+                        f"The endpoint or the region for {self.name} is not valid. A host's name may have "
+                        "only letters, digits, hyphens and dots."
+                    ) from None
                 self._client.meta.events.register("before-sign", self._sign_with_our_keys)
         return self._client
 
@@ -201,7 +228,7 @@ class MessageChannel(AwsChannel):
         for number, event in enumerate(events):
             entry = {"Id": str(number), body_field: event.body}
             if self.ordered:
-                entry |= {"MessageGroupId": event.group, "MessageDeduplicationId": event.deduplication_id}
+                entry |= {"MessageGroupId": event.group_id, "MessageDeduplicationId": event.deduplication_id}
             entries.append(entry)
         return entries
 

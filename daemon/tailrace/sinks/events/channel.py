@@ -8,6 +8,10 @@ import anyio
 
 from tailrace.errors import BadRecord, SetupError, Transient
 from tailrace.sinks.events.envelope import Event
+from tailrace.tasks import monotonic
+
+# A bus is described after each write, out of a small quota that the account's deploys need too.
+_SECONDS_BETWEEN_DESCRIPTIONS = 0.1
 
 Failure: TypeAlias = BadRecord | Transient | SetupError
 """Why an event was not taken. Only `BadRecord` is the event's own fault."""
@@ -54,6 +58,7 @@ class Descriptions:
         self._channel = channel
         self._latest: Description | None = None
         self._calls_begun = 0
+        self._next_call = 0.0  # the earliest time for it
         self._calling = anyio.Lock()
 
     async def latest(self) -> Description:
@@ -64,6 +69,8 @@ class Descriptions:
         begun_before = self._calls_begun
         async with self._calling:
             if self._latest is None or self._calls_begun == begun_before:
+                await anyio.sleep(max(0, self._next_call - monotonic()))
+                self._next_call = monotonic() + _SECONDS_BETWEEN_DESCRIPTIONS
                 self._calls_begun += 1
                 self._latest = None  # so that no write starts from it if the call fails
                 self._latest = await self._channel.describe()

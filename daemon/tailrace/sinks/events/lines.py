@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from tailrace.sinks.events.envelope import group_of
+from tailrace.sinks.events.envelope import item_of
 from tailrace.sinks.protocol import Record
 from tailrace.tasks import monotonic
 
@@ -47,7 +47,7 @@ def lines_of(records: Sequence[Record], ordered: bool) -> list[Line]:
     """Returns a line for each item, or for each event if the destination keeps no order."""
     lines: dict[str, Line] = {}
     for index, record in enumerate(records):
-        name = group_of(record) if ordered else record.idempotency_key
+        name = item_of(record) if ordered else record.idempotency_key
         if name not in lines:
             lines[name] = Line(name)
         lines[name].records.append((index, record))

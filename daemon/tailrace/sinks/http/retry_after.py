@@ -11,7 +11,7 @@ from tailrace import backoff
 from tailrace.errors import Transient
 from tailrace.tasks import monotonic
 
-_LONGEST_SECONDS = 900  # a mistaken header must not outlast the stream's records
+_LONGEST_SECONDS = 3600  # a mistaken header must not outlast the stream's records
 
 
 class RetryAfter:

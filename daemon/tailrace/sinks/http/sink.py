@@ -25,6 +25,7 @@ from tailrace.sinks.endpoint import ExactUrl, TokenEndpoint, is_transient
 from tailrace.sinks.events.channel import Channel, Description, Failure
 from tailrace.sinks.events.envelope import Envelope, Event
 from tailrace.sinks.events.sink import EventSettings, EventSink
+from tailrace.sinks.http.headers import split_off_headers
 from tailrace.sinks.http.retry_after import RetryAfter
 from tailrace.sinks.http.signing import keys_in, webhook_headers
 from tailrace.sinks.protocol import Destination, Sink
@@ -60,13 +61,19 @@ class Webhook(Channel):
     events_per_request = 1
 
     def __init__(
-        self, session: aiohttp.ClientSession, settings: Settings, tls: ssl.SSLContext | None
+        self,
+        session: aiohttp.ClientSession,
+        settings: Settings,
+        tls: ssl.SSLContext | None,
+        own_headers: dict[str, str],
     ) -> None:
         self._session = session
         self._settings = settings
         self._tls = tls
         self._url = URL(settings.url, encoded=True)  # or else its escapes and dots would be tidied
         self._proxy = _proxy_for(settings.url)
+        # They go with each request, since aiohttp would send a session's headers to a proxy too.
+        self._headers = {"content-type": _CONTENT_TYPE, **settings.headers(), **own_headers}
         self._keys = [] if settings.secret is None else keys_in(settings.secret.get_secret_value())
         self._retry_after = RetryAfter()
 
@@ -105,12 +112,10 @@ class Webhook(Channel):
 
     async def _post(self, event: Event) -> Failure | None:
         body = event.body.encode()
-        headers = webhook_headers(self._keys, event.id, int(time.time()), body)
-        headers |= {"content-type": _CONTENT_TYPE, **self._settings.headers()}
         async with self._session.post(
             self._url,
             data=io.BytesIO(body),  # aiohttp warns of large plain bytes
-            headers=headers,
+            headers=self._headers | webhook_headers(self._keys, event.id, int(time.time()), body),
             proxy=self._proxy,
             allow_redirects=False,
         ) as response:
@@ -170,6 +175,7 @@ def _proxy_for(url: str) -> URL | None:
 
 @asynccontextmanager
 async def open_sink(destination: Destination) -> AsyncIterator[Sink]:
+    own_headers, destination = split_off_headers(destination)
     settings = read_settings(Settings, destination)
     tls = await settings.tls()
     async with aiohttp.ClientSession(
@@ -179,4 +185,4 @@ async def open_sink(destination: Destination) -> AsyncIterator[Sink]:
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
     ) as session:
-        yield EventSink(Webhook(session, settings, tls), Envelope(destination), settings)
+        yield EventSink(Webhook(session, settings, tls, own_headers), Envelope(destination), settings)
