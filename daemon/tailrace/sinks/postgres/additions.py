@@ -5,16 +5,17 @@ That is indexes, constraints, triggers and row security.
 
 from dataclasses import dataclass
 
+import msgspec
 import psycopg
 
 from tailrace.errors import SetupError
 from tailrace.sinks.naming import short_digest
-from tailrace.sinks.postgres.catalog import Tables
+from tailrace.sinks.postgres.catalog import Copy, Stored, Tables
 from tailrace.sinks.postgres.columns import Columns
 from tailrace.sinks.postgres.connections import Connection, fetch
 from tailrace.sinks.postgres.failures import Refused, statement_failure
 from tailrace.sinks.postgres.indexes import OWN_INDEX_PREFIX
-from tailrace.sinks.postgres.quoting import identifier
+from tailrace.sinks.postgres.quoting import hint, identifier
 
 # Each row has the fields of an `Addition`. The server's definitions begin with the name, which is cut off.
 _ADDITIONS = """
@@ -65,6 +66,15 @@ _ADDITIONS = """
         CASE WHEN relforcerowsecurity THEN ', FORCE ROW LEVEL SECURITY' ELSE '' END, false, '{}'
     FROM pg_class WHERE oid = $1::regclass AND relrowsecurity
 """
+# By kind.
+_REMOVALS = {
+    "index": "DROP INDEX IF EXISTS {schema}.{name}",
+    "constraint": "ALTER TABLE {table} DROP CONSTRAINT IF EXISTS {name}",
+    "NOT NULL of": "ALTER TABLE {table} ALTER COLUMN {name} DROP NOT NULL",
+    "trigger": "DROP TRIGGER IF EXISTS {name} ON {table}",
+    "policy": "DROP POLICY IF EXISTS {name} ON {table}",
+    "row security": "ALTER TABLE {table} DISABLE ROW LEVEL SECURITY, NO FORCE ROW LEVEL SECURITY",
+}
 
 
 @dataclass(frozen=True)
@@ -81,54 +91,79 @@ class Addition:
 
 @dataclass(frozen=True)
 class Inheritance:
-    """The additions to the published table that apply to its successor."""
+    """The additions to the published table that apply to its successor.
+
+    Users may add, change and drop them while the successor is loaded, so its marker lists what it has.
+    """
 
     old: Tables
-    new: Tables
-    additions: list[Addition]
-    present: set[tuple[str, str]]  # what the successor has, by kind and name
+    new: Stored
+    wanted: dict[Copy, Addition]
 
     @classmethod
-    async def read(cls, connection: Connection, old: Tables, new: Tables, columns: Columns) -> "Inheritance":
+    async def read(cls, connection: Connection, old: Tables, new: Stored, columns: Columns) -> "Inheritance":
         kept = {column.stored_name for column in columns.all}
-        additions = [one for one in await _additions(connection, old) if kept.issuperset(one.columns)]
+        found = [Addition(*row) for row in await fetch(connection, _ADDITIONS, old.rows, OWN_INDEX_PREFIX)]
         # A foreign key may refer to a unique index of the same table.
-        additions.sort(key=lambda one: not one.is_index)
-        return cls(old, new, additions, {(one.kind, one.name) for one in await _additions(connection, new)})
+        found.sort(key=lambda one: not one.is_index)
+        wanted = {_copy_of(one, new.tables): one for one in found if kept.issuperset(one.columns)}
+        return cls(old, new, wanted)
 
     @property
-    def missing(self) -> list[Addition]:
-        return [one for one in self.additions if (one.kind, self._name_of_copy(one)) not in self.present]
+    def is_complete(self) -> bool:
+        return set(self.new.marker.copies) == self.wanted.keys()
 
-    async def copy(self, connection: Connection) -> None:
-        for addition in self.missing:
-            name = identifier(self._name_of_copy(addition)) if addition.name else ""
-            head = addition.head.replace(self.old.name, self.new.name)
-            tail = addition.tail.replace(self.old.name, self.new.name)
-            try:
-                await connection.execute(f"{head} {name} {tail}")
-            except psycopg.Error as error:
-                failure = statement_failure(error)
-                if not isinstance(failure, Refused):
-                    raise
-                raise SetupError(
-                    f"The {addition.kind} {addition.name} on {self.old.rows} does not fit the rebuilt table: "
-                    f"{failure.reason}. Drop it, and make it anew after the rebuild."
-                ) from None
+    async def complete(self, connection: Connection) -> None:
+        """Drops the copies whose original has changed or gone, and makes those that are missing."""
+        made = self.new.marker.copies
+        for copy in reversed(made):
+            if copy not in self.wanted:
+                await self._drop(connection, copy)
+        missing = [copy for copy in self.wanted if copy not in made]
+        for copy in missing:
+            await self._make(connection, copy)
+        copies = [copy for copy in made if copy in self.wanted] + missing
+        marker = msgspec.structs.replace(self.new.marker, copies=copies)
+        await connection.execute(self.new.tables.marking(marker))
 
     def renamings(self) -> list[str]:
         """Returns statements that give the copied indexes their names, once the old table is gone."""
-        names = {self._name_of_copy(one): one.name for one in self.additions if one.is_index}
         return [
-            f"ALTER INDEX {identifier(self.new.schema, copy)} RENAME TO {identifier(name)}"
-            for copy, name in names.items()
+            f"ALTER INDEX {identifier(self.old.schema, copy.name)} RENAME TO {identifier(original.name)}"
+            for copy, original in self.wanted.items()
+            if original.is_index
         ]
 
-    def _name_of_copy(self, addition: Addition) -> str:
-        if not addition.is_index:
-            return addition.name
-        return f"_tr_copy_{short_digest(self.new.name)}{short_digest(addition.name + addition.tail)}"
+    async def _drop(self, connection: Connection, copy: Copy) -> None:
+        tables = self.new.tables
+        removal = _REMOVALS[copy.kind]
+        await connection.execute(
+            removal.format(schema=identifier(tables.schema), table=tables.rows, name=_quoted(copy))
+        )
+
+    async def _make(self, connection: Connection, copy: Copy) -> None:
+        original = self.wanted[copy]
+        head = original.head.replace(self.old.name, self.new.tables.name)
+        tail = original.tail.replace(self.old.name, self.new.tables.name)
+        try:
+            await connection.execute(f"{head} {_quoted(copy)} {tail}")
+        except psycopg.Error as error:
+            failure = statement_failure(error)
+            if not isinstance(failure, Refused):
+                raise
+            raise SetupError(
+                f"The {original.kind} {original.name} on {self.old.rows} does not fit the rebuilt table: "
+                f"{failure.reason}. Drop it, and make it anew after the rebuild."
+            ) from None
 
 
-async def _additions(connection: Connection, tables: Tables) -> list[Addition]:
-    return [Addition(*row) for row in await fetch(connection, _ADDITIONS, tables.rows, OWN_INDEX_PREFIX)]
+def _copy_of(addition: Addition, new: Tables) -> Copy:
+    digest = short_digest(f"{addition.head} {addition.name} {addition.tail}")
+    if addition.is_index:
+        return Copy(addition.kind, f"_tr_copy_{hint(addition.name)}_{short_digest(new.name)}{digest}", digest)
+    return Copy(addition.kind, addition.name, digest)
+
+
+def _quoted(copy: Copy) -> str:
+    """Row security has no name."""
+    return identifier(copy.name) if copy.name else ""

@@ -1,6 +1,5 @@
 """The names of a projection's view and tables, and which of them the database has."""
 
-import re
 from dataclasses import dataclass
 
 import msgspec
@@ -8,7 +7,7 @@ import msgspec
 from tailrace.errors import SetupError, Superseded, TailraceError, UsageError
 from tailrace.sinks.naming import is_newer, short_digest
 from tailrace.sinks.postgres.connections import Connection, fetch
-from tailrace.sinks.postgres.quoting import NAME_RULE, OWN_PREFIX, identifier, is_name, literal
+from tailrace.sinks.postgres.quoting import NAME_RULE, OWN_PREFIX, hint, identifier, is_name, literal
 from tailrace.sinks.postgres.settings import Settings
 from tailrace.sinks.protocol import Destination, Generation
 from tailrace.sinks.settings import variable
@@ -16,7 +15,6 @@ from tailrace.sinks.settings import variable
 LAYOUT = 1
 
 _VERSIONS = "_versions"
-_READABLE_CHARACTERS = 20  # of the view's name, in a table's
 
 _TABLES = """
     SELECT relname, obj_description(c.oid, 'pg_class')
@@ -38,6 +36,14 @@ _TABLES_BEHIND = """
 """
 
 
+class Copy(msgspec.Struct, frozen=True):
+    """Something that a user added to the published table, as it was copied to its successor."""
+
+    kind: str
+    name: str  # of the copy
+    digest: str  # of the original's definition
+
+
 class Marker(msgspec.Struct, frozen=True, kw_only=True):
     """The comment on a generation's table of versions, by which tailrace knows its own."""
 
@@ -49,6 +55,7 @@ class Marker(msgspec.Struct, frozen=True, kw_only=True):
     created: float  # in epoch seconds, on the server's clock
     published: bool = False
     replaced: dict[str, int] = {}  # the highest generation that has been removed, by epoch
+    copies: list[Copy] = []  # until it is published, in the order in which they were made
 
     def is_replaced_by(self, other: "Marker") -> bool:
         if self.generation.epoch == other.generation.epoch:
@@ -130,8 +137,7 @@ class Catalog:
                 f"{NAME_RULE}, and {OWN_PREFIX} starts tailrace's own."
             )
         self.view = identifier(self.schema, self.name)
-        readable = re.sub("[^a-z0-9_]", "", self.name.lower())[:_READABLE_CHARACTERS]
-        self._stem = f"{OWN_PREFIX}{readable}_{short_digest(self.name)}_g"
+        self._stem = f"{OWN_PREFIX}{hint(self.name)}_{short_digest(self.name)}_g"
 
     def tables(self, generation: Generation) -> Tables:
         """The digest keeps a rival for the view's name out of these tables."""

@@ -27,11 +27,13 @@ IDLE_SECONDS = 5.0
 
 # Each statement must see what was committed while the last one waited for a lock, whatever the database's
 # default isolation is. And a commit must be on disk before the lane's checkpoint passes it.
+# With row security off, a policy that would hide a row from a DELETE is an error.
 _BEGIN = """
     BEGIN ISOLATION LEVEL READ COMMITTED;
     SELECT current_setting('transaction_read_only') = 'on',
         set_config('statement_timeout', '{statement}', true),
         set_config('idle_in_transaction_session_timeout', '{idle}', true),
+        set_config('row_security', 'off', true),
         CASE current_setting('synchronous_commit') WHEN 'off'
             THEN set_config('synchronous_commit', 'on', true) END
 """

@@ -25,8 +25,8 @@ _PASSING = {
 }
 # Classes that no row's values can cause. A trigger may make up a code, so the rest cannot be listed.
 _ABOUT_THE_SETUP = ("0A", "0L", "0P", "25", "26", "28", "2B", "3D", "3F", "42", "55", "F0", "XX")
-# Classes whose message names only objects.
-_QUOTABLE = ("0A", "2B", "3F", "42")
+# Classes whose message names only objects and sizes.
+_QUOTABLE = ("0A", "2B", "3F", "42", "54")
 
 # libpq gives no SQLSTATE for a failure to connect. By a pattern of its text, of which the first match counts:
 _LOGIN_FAILURES: tuple[tuple[str, type[TailraceError], str], ...] = (
@@ -79,7 +79,9 @@ class Refused(SetupError):
         self.reason = _reason(error)
         is_from_trigger = error.diag.source_function == "exec_stmt_raise"
         self.may_be_a_rows_fault = is_from_trigger or not self.sqlstate.startswith(_ABOUT_THE_SETUP)
-        if isinstance(error, psycopg.errors.InsufficientPrivilege):
+        if error.diag.source_function == "check_enable_rls":
+            advice = "Run ALTER TABLE with NO FORCE ROW LEVEL SECURITY, or give the sink's user BYPASSRLS."
+        elif isinstance(error, psycopg.errors.InsufficientPrivilege):
             advice = (
                 "Grant the sink's user USAGE and CREATE on the schema, and ALL on tailrace's tables there, "
                 "which it must own."

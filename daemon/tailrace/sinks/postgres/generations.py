@@ -17,7 +17,7 @@ from tailrace.sinks.postgres.settings import Settings
 from tailrace.sinks.postgres.view import Swap, first_view, prepare_swap
 from tailrace.sinks.protocol import Generation
 
-_INDEXING_SECONDS = 3600  # for an index on a table that is already full
+_PREPARING_SECONDS = 3600  # enough to index a table that is already full
 
 
 class Generations:
@@ -33,10 +33,9 @@ class Generations:
         self._indexes = indexes
 
     async def check(self) -> None:
+        """A table or a view that is gone passes, since the rebuild that makes it again starts with this."""
         async with self._database.transaction() as connection:
-            listing = await self._listing_for_change(connection)
-        if listing.published:
-            self._require_view(listing)
+            await self._listing_for_change(connection)
 
     async def find(self, generation: Generation, shown: bool = False) -> Tables:
         """Raises unless the generation has tables that fit, and with `shown`, the view if it is published."""
@@ -44,8 +43,9 @@ class Generations:
             await self._catalog.lock(connection)
             listing = await self._catalog.listing(connection)
         stored = self._usable(generation, listing)
-        if shown and stored.marker.published:
-            self._require_view(listing)
+        if shown and stored.marker.published and not listing.has_view:
+            catalog = self._catalog
+            raise SetupError(f"The view {catalog.view} is gone. Run `tailrace rebuild {catalog.projection}`.")
         return stored.tables
 
     async def create(self, generation: Generation) -> None:
@@ -56,52 +56,56 @@ class Generations:
             if generation in listing.generations or listing.has_replaced(generation):
                 self._usable(generation, listing)
                 return
-            tables = await self._create_tables(connection, generation)
+            mine = await self._create_tables(connection, generation)
             # While the table is empty, so that a row which breaks a constraint is one dead letter.
-            if inheritance := await self._inheritance(connection, listing, tables):
+            if inheritance := await self._inheritance(connection, listing, mine):
                 await _copy_table_grants(connection, inheritance)
-                await inheritance.copy(connection)
+                await inheritance.complete(connection)
 
     async def publish(self, generation: Generation) -> None:
-        if await self._try_to_publish(generation):
-            return
-        async with self._database.transaction(_INDEXING_SECONDS) as connection:
+        async with self._database.transaction(_PREPARING_SECONDS) as connection:
             await connection.execute(_lock_timeout(self._settings.timeout_seconds))
             listing = await self._listing_for_change(connection)
-            if not listing.has_newer_than(generation):
-                tables = self._usable(generation, listing).tables
-                if inheritance := await self._inheritance(connection, listing, tables):
-                    await inheritance.copy(connection)
-        if not await self._try_to_publish(generation):
-            raise Transient(f"The table behind {self._catalog.view} is still being altered.")
-
-    async def _try_to_publish(self, generation: Generation) -> bool:
-        """Returns False if users have added something to the published table since this one was made."""
+            if mine := self._unshown(generation, listing):
+                await self._prepare(connection, listing, mine)
         async with self._database.transaction() as connection:
             listing = await self._listing_for_change(connection)
-            if listing.has_newer_than(generation):
-                return True
-            mine = self._usable(generation, listing)
-            if mine.marker.published and listing.has_view:
-                return True
-            replaced = [one for one in listing.generations.values() if one.marker.is_replaced_by(mine.marker)]
+            if mine := self._unshown(generation, listing):
+                await self._show(connection, listing, mine)
+
+    def _unshown(self, generation: Generation, listing: Listing) -> Stored | None:
+        """Returns None if readers already see this generation, or a newer one."""
+        if listing.has_newer_than(generation):
+            return None
+        mine = self._usable(generation, listing)
+        return None if mine.marker.published and listing.has_view else mine
+
+    async def _prepare(self, connection: Connection, listing: Listing, mine: Stored) -> None:
+        """Does what takes longer on a larger table."""
+        if inheritance := await self._inheritance(connection, listing, mine):
+            await inheritance.complete(connection)
+        # Or readers' queries would be planned blindly until autovacuum came by.
+        await connection.execute(f"ANALYZE {mine.tables.rows}")
+
+    async def _show(self, connection: Connection, listing: Listing, mine: Stored) -> None:
+        replaced = [one for one in listing.generations.values() if one.marker.is_replaced_by(mine.marker)]
+        afterwards = []
+        if replaced:
             old_tables = ", ".join(table for one in replaced for table in one.existing_tables)
-            if replaced:
-                # Waits for writers and ends an autovacuum, while readers go on.
-                await connection.execute(f"LOCK {old_tables} IN SHARE ROW EXCLUSIVE MODE")
-            inheritance = await self._inheritance(connection, listing, mine.tables)
-            if inheritance:
-                if inheritance.missing:
-                    return False
-                await _copy_table_grants(connection, inheritance)
-            await connection.execute(mine.tables.marking(_as_published(mine, replaced)))
-            if listing.has_view:
-                swap = await prepare_swap(connection, self._catalog, mine.tables, self._columns)
-            else:
-                swap = first_view(self._catalog, mine.tables, self._columns)
-            drops = [f"DROP TABLE {old_tables}"] if replaced else []
-            await self._swap(connection, swap, drops + (inheritance.renamings() if inheritance else []))
-        return True
+            # Waits for writers and ends an autovacuum, while readers go on.
+            await connection.execute(f"LOCK {old_tables} IN SHARE ROW EXCLUSIVE MODE")
+            afterwards.append(f"DROP TABLE {old_tables}")
+        if inheritance := await self._inheritance(connection, listing, mine):
+            if not inheritance.is_complete:
+                raise Transient(f"The table behind {self._catalog.view} is still being altered.")
+            await _copy_table_grants(connection, inheritance)
+            afterwards += inheritance.renamings()
+        await connection.execute(mine.tables.marking(_as_published(mine, replaced)))
+        if listing.has_view:
+            swap = await prepare_swap(connection, self._catalog, mine.tables, self._columns)
+        else:
+            swap = first_view(self._catalog, mine.tables, self._columns)
+        await self._swap(connection, swap, afterwards)
 
     async def _swap(self, connection: Connection, swap: Swap, afterwards: list[str]) -> None:
         """Sends it all at once with its commit, so a worker that freezes now cannot keep readers waiting."""
@@ -119,7 +123,7 @@ class Generations:
                 f"{context} Drop what is in the way, and make it anew after the rebuild."
             ) from None
 
-    async def _create_tables(self, connection: Connection, generation: Generation) -> Tables:
+    async def _create_tables(self, connection: Connection, generation: Generation) -> Stored:
         catalog = self._catalog
         tables = catalog.tables(generation)
         ((now,),) = await fetch(connection, "SELECT extract(epoch FROM clock_timestamp())::float8")
@@ -139,7 +143,7 @@ class Generations:
             tables.marking(marker),
         ]
         await connection.execute(";".join(statements))
-        return tables
+        return Stored(marker, tables, has_rows=True)
 
     async def _listing_for_change(self, connection: Connection) -> Listing:
         """Raises unless the sink's user can change all that is there."""
@@ -150,9 +154,9 @@ class Generations:
         await require_ownership(connection, relations, self._catalog.view if listing.has_view else None)
         return listing
 
-    async def _inheritance(self, connection: Connection, listing: Listing, new: Tables) -> Inheritance | None:
+    async def _inheritance(self, connection: Connection, listing: Listing, new: Stored) -> Inheritance | None:
         old = listing.published
-        if old is None or not old.has_rows or old.tables == new:
+        if old is None or not old.has_rows or old.tables == new.tables:
             return None
         return await Inheritance.read(connection, old.tables, new, self._columns)
 
@@ -167,11 +171,6 @@ class Generations:
             )
         return stored
 
-    def _require_view(self, listing: Listing) -> None:
-        if not listing.has_view:
-            catalog = self._catalog
-            raise SetupError(f"The view {catalog.view} is gone. Run `tailrace rebuild {catalog.projection}`.")
-
 
 def _as_published(mine: Stored, replaced: list[Stored]) -> Marker:
     """Returns its marker with a note of what it replaces, so that a late worker cannot bring that back."""
@@ -180,12 +179,12 @@ def _as_published(mine: Stored, replaced: list[Stored]) -> Marker:
         generation = one.marker.generation
         for epoch, number in [*one.marker.replaced.items(), (generation.epoch, generation.number)]:
             highest[epoch] = max(number, highest.get(epoch, number))
-    return msgspec.structs.replace(mine.marker, published=True, replaced=highest)
+    return msgspec.structs.replace(mine.marker, published=True, replaced=highest, copies=[])
 
 
 async def _copy_table_grants(connection: Connection, inheritance: Inheritance) -> None:
-    await copy_grants(connection, inheritance.old.versions, inheritance.new.versions)
-    await copy_grants(connection, inheritance.old.rows, inheritance.new.rows)
+    await copy_grants(connection, inheritance.old.versions, inheritance.new.tables.versions)
+    await copy_grants(connection, inheritance.old.rows, inheritance.new.tables.rows)
 
 
 def _lock_timeout(seconds: float) -> str:

@@ -7,6 +7,7 @@ from tailrace.errors import UsageError
 from tailrace.plan.values import Value
 from tailrace.sinks.naming import short_digest
 from tailrace.sinks.postgres.columns import JSON, Column, Columns
+from tailrace.sinks.postgres.quoting import hint
 from tailrace.sinks.protocol import Destination
 
 Index: TypeAlias = tuple[Column, ...]
@@ -35,7 +36,8 @@ def wanted_indexes(destination: Destination, columns: Columns) -> list[Index]:
 def index_statements(indexes: Sequence[Index], table: str) -> list[str]:
     statements = []
     for number, index in enumerate(indexes):
-        name = f"{OWN_INDEX_PREFIX}{short_digest(table)}_{number}"
+        fields = hint("_".join(column.field for column in index))
+        name = f"{OWN_INDEX_PREFIX}{fields}_{short_digest(table)}_{number}"
         method = "gin" if index[0].type == JSON else "btree"
         stored = ", ".join(column.stored for column in index)
         statements.append(f"CREATE INDEX {name} ON {table} USING {method} ({stored})")

@@ -13,7 +13,8 @@ _RELATIONS = """
     SELECT name, quote_ident(current_user), relowner::regrole::text, pg_has_role(relowner, 'USAGE'),
         relkind = 'v' OR (
             SELECT bool_and(has_table_privilege(c.oid, privilege))
-            FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) AS privilege)
+            FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) AS privilege),
+        row_security_active(c.oid)
     FROM unnest($1::text[]) AS name JOIN pg_class c ON c.oid = name::regclass
 """
 
@@ -35,7 +36,7 @@ async def require_schema(connection: Connection, schema: str) -> None:
 async def require_ownership(connection: Connection, tables: list[str], view: str | None) -> None:
     """Only an owner can replace a view or drop a table, and even an owner's privileges can be revoked."""
     relations = [*tables, view] if view else tables
-    for name, user, owner, owns, can_write in await fetch(connection, _RELATIONS, relations):
+    for name, user, owner, owns, can_write, is_filtered in await fetch(connection, _RELATIONS, relations):
         if not owns:
             raise SetupError(
                 f"The sink's user does not own {name}. Run GRANT {owner} TO {user}, "
@@ -44,4 +45,9 @@ async def require_ownership(connection: Connection, tables: list[str], view: str
         if not can_write:
             raise SetupError(
                 f"The sink's user cannot read and write {name}. Run GRANT ALL ON {name} TO {user}."
+            )
+        if is_filtered:
+            raise SetupError(
+                f"Row security hides rows of {name} from the sink's user. "
+                f"Run ALTER TABLE {name} NO FORCE ROW LEVEL SECURITY, or ALTER ROLE {user} BYPASSRLS."
             )

@@ -18,15 +18,15 @@ async def read_rows(
     """Holds no connection between pages, so a slow caller delays neither writers nor a rebuild."""
     query = _page_query(tables, columns, by_id=ids is not None)
     wanted = [] if ids is None else [ids]
-    after = ""
+    start = ""
     while True:
         async with database.transaction() as connection:
-            page = await fetch(connection, query, after, *wanted)
+            page = await fetch(connection, query, start, *wanted)
         if not page:
             return
         for id, cells in page:
             yield id, columns.decode(cells)
-        after = page[-1][0]
+        start = page[-1][0] + "\x01"  # the lowest text above that id
 
 
 def _page_query(tables: Tables, columns: Columns, by_id: bool) -> str:
@@ -34,13 +34,13 @@ def _page_query(tables: Tables, columns: Columns, by_id: bool) -> str:
     cells = ", ".join(column.to_json("stored") for column in columns.all)
     only_wanted = f"AND stored.{ID} = ANY ($2::text[])" if by_id else ""
     return f"""
-        WITH RECURSIVE page (id, cells, place, bytes) AS (
-            SELECT $1::text COLLATE "C", ''::text COLLATE "C", 0, 0
+        WITH RECURSIVE page (start, id, cells, place, bytes) AS (
+            SELECT $1::text COLLATE "C", '' COLLATE "C", '' COLLATE "C", 0, 0
             UNION ALL
-            SELECT next.id, next.cells, place + 1, bytes + octet_length(next.cells)
+            SELECT next.id || chr(1), next.id, next.cells, place + 1, bytes + octet_length(next.cells)
             FROM page, LATERAL (
                 SELECT stored.{ID}, to_jsonb(ARRAY[{cells}])::text COLLATE "C" FROM {tables.rows} AS stored
-                WHERE stored.{ID} > page.id {only_wanted} ORDER BY stored.{ID} LIMIT 1
+                WHERE stored.{ID} >= page.start {only_wanted} ORDER BY stored.{ID} LIMIT 1
             ) AS next (id, cells)
             WHERE place < {PAGE_ROWS} AND bytes < {PAGE_BYTES}
         )

@@ -24,6 +24,7 @@ _DEFAULTS = {
     "keepalives_idle": "30",
     "keepalives_interval": "10",
     "keepalives_count": "3",
+    "tcp_user_timeout": "60000",  # keepalives wait while something that was sent is unacknowledged
 }
 
 
