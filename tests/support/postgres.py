@@ -1,4 +1,4 @@
-"""A PostgreSQL server on a free loopback port. Start it with `shared(postgres_server)`."""
+"""PostgreSQL and PgBouncer on free loopback ports. Start the first with `shared(postgres_server)`."""
 
 import os
 import pwd
@@ -17,7 +17,28 @@ USER = "writer"  # no superuser: it may only create tables in the schema public
 PASSWORD = "writers-password"
 
 _START_SECONDS = 120
-_ACCESS = "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
+# As RDS does for IAM, it asks the user `signer` for the password in plain text, and only over TLS.
+_ACCESS = """
+host all postgres 127.0.0.1/32 trust
+hostssl all signer 127.0.0.1/32 password
+host all signer 127.0.0.1/32 reject
+host all all 127.0.0.1/32 scram-sha-256
+"""
+# Each transaction may get another session, which other clients use too.
+_POOLER = """
+[databases]
+postgres = host=127.0.0.1 port={server}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = scram-sha-256
+auth_file = users
+pool_mode = transaction
+default_pool_size = 2
+server_round_robin = 1
+server_login_retry = 0.1
+"""
 
 
 class Postgres:
@@ -36,13 +57,9 @@ class Postgres:
             "unix_socket_directories": "",
             "fsync": "on" if durable else "off",
         }
-        self._popen = {"cwd": folder, "env": {"PATH": "/usr/bin:/bin"}, "stdin": subprocess.DEVNULL}
+        self._popen = _unprivileged(folder)
         self._process = None
         self._admin = None
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
-            nobody = pwd.getpwnam("nobody")
-            os.chown(folder, nobody.pw_uid, nobody.pw_gid)
-            self._popen |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
         initdb = [self._programs / "initdb", "--no-sync", "--no-locale", "-EUTF8", "-Upostgres", self.data]
         subprocess.run(initdb, check=True, capture_output=True, **self._popen)
         (self.data / "pg_hba.conf").write_text(_ACCESS)
@@ -60,15 +77,7 @@ class Postgres:
         with self._log.open("a") as log:
             command = [self._programs / "postgres", "-D", self.data, *settings]
             self._process = subprocess.Popen(command, stdout=log, stderr=log, **self._popen)
-        deadline = time.monotonic() + _START_SECONDS
-        while self._process.poll() is None and time.monotonic() < deadline:
-            try:
-                self._admin = connect(self.admin_url)
-                return
-            except psycopg.OperationalError:
-                time.sleep(0.05)
-        self.stop()
-        raise RuntimeError(f"PostgreSQL did not start:\n{self._log.read_text()[-4000:]}")
+        self._admin = _connect_once_started(self.admin_url, self._process, self._log)
 
     def stop(self):
         if self._admin:
@@ -84,6 +93,21 @@ class Postgres:
             yield
         finally:
             self.start()
+
+    @contextmanager
+    def serving_tls(self):
+        """Offers TLS for a while, and yields the path of its self-signed certificate, for 127.0.0.1."""
+        request = [self._programs / "openssl", "req", "-x509", "-nodes", "-newkey", "rsa:2048"]
+        subject = ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"]
+        files = ["-keyout", self.data / "server.key", "-out", self.data / "server.crt"]
+        subprocess.run([*request, *subject, *files], check=True, capture_output=True, **self._popen)
+        with self.stopped():
+            self._settings["ssl"] = "on"
+        try:
+            yield self.data / "server.crt"
+        finally:
+            with self.stopped():
+                del self._settings["ssl"]
 
     @contextmanager
     def as_standby(self):
@@ -106,6 +130,27 @@ class Postgres:
         finally:
             _signal(sessions, signal.SIGCONT)
             self._process.send_signal(signal.SIGCONT)
+
+
+def _unprivileged(folder):
+    """Returns the options for a process that works in the folder. Neither server runs as root."""
+    popen = {"cwd": folder, "env": {"PATH": "/usr/bin:/bin"}, "stdin": subprocess.DEVNULL}
+    if os.geteuid() == 0:
+        nobody = pwd.getpwnam("nobody")
+        os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+        popen |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+    return popen
+
+
+def _connect_once_started(url, process, log):
+    deadline = time.monotonic() + _START_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(psycopg.OperationalError):
+            return connect(url)
+        time.sleep(0.05)
+    process.kill()
+    process.wait()
+    raise RuntimeError(f"The server did not start:\n{log.read_text()[-4000:]}")
 
 
 def _signal(sessions, number):
@@ -131,3 +176,26 @@ def postgres_server(durable=False):
             yield server
         finally:
             server.stop()
+
+
+@contextmanager
+def pgbouncer(server):
+    """Yields the URL of a pooler in transaction mode, in front of the server."""
+    prefix = installed("pgbouncer")
+    with tempfile.TemporaryDirectory(prefix="pgbouncer-") as folder:
+        port = free_port()
+        Path(folder, "pgbouncer.ini").write_text(_POOLER.format(server=server.port, port=port))
+        Path(folder, "users").write_text(f'"{USER}" "{PASSWORD}"\n')
+        popen = _unprivileged(folder)
+        popen["env"]["LD_LIBRARY_PATH"] = ":".join(map(str, prefix.glob("usr/lib/*-linux-gnu")))
+        log = Path(folder, "log")
+        with log.open("w") as output:
+            command = [prefix / "usr/sbin/pgbouncer", "pgbouncer.ini"]
+            process = subprocess.Popen(command, stdout=output, stderr=output, **popen)
+        url = f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{port}/postgres"
+        try:
+            _connect_once_started(url, process, log).close()
+            yield url
+        finally:
+            process.kill()
+            process.wait()
