@@ -161,6 +161,8 @@ def _referenced_keys(plan: RefsPlan, owner: Values) -> list[Key]:
     from_owner = {theirs: owner[ours] for theirs, ours in plan.from_owner.items()}
     keys = []
     for element in elements:
+        if element is None:
+            continue
         fields = dict(from_owner)
         for name, map_key in plan.from_element.items():
             fields[name] = element if map_key is None else element.get(map_key)

@@ -10,7 +10,7 @@ from tailrace.compiler.resolver import Resolver
 from tailrace.model.elements import Element, ElementOptions, Inherited
 from tailrace.model.entities import Attr, Derived
 from tailrace.model.fields import Field
-from tailrace.plan.entities import EntityPlan, FieldOf, FieldPlan
+from tailrace.plan.entities import ANY, EntityPlan, FieldOf, FieldPlan
 from tailrace.plan.keys import KeyShape
 
 
@@ -51,7 +51,7 @@ def _list(resolver: Resolver, reference: object) -> FieldOf:
         raise DeclarationError("it names no list; write `class Line(tr.Element, of=Order.lines)`")
     field = resolver.field(reference)
     kind = field.kind
-    if kind.name != "list" or (kind.element and kind.element.name not in ("map", "any")):
+    if kind.name != "list" or (kind.present_element or ANY).name not in ("map", "any"):
         raise DeclarationError(
             f"of={reference} is {kind}; name a list[dict[str, Any]], or use tr.each() for plain values"
         )

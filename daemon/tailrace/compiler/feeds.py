@@ -28,7 +28,7 @@ def key_source(resolver: Resolver, given: object) -> KeySource:
     if isinstance(given, EachMember):
         return _elements(resolver, given.subject)
     field = resolver.field(given)
-    if field.kind.element:
+    if field.kind.present_element:
         raise _not_for_a_key(given, field.kind, fix="use tr.each() for a row per element")
     if field.kind.name not in SCALARS:
         raise _not_for_a_key(given, field.kind, fix=_USE_A_SCALAR)
@@ -37,7 +37,7 @@ def key_source(resolver: Resolver, given: object) -> KeySource:
 
 def _elements(resolver: Resolver, reference: object) -> KeySource:
     field = resolver.field(reference)
-    element = field.kind.element
+    element = field.kind.present_element
     if field.kind.name not in ("list", "set") or element is None:
         raise DeclarationError(
             f"each() cannot go through {reference}, which is {field.kind}; use a list[str] or set[str]"

@@ -80,7 +80,7 @@ def _stored_field(name: str, field: Attr[Any]) -> FieldPlan:
             f"it is not annotated as an Attr; write `{fix}`, or ClassVar if it is no field"
         )
     (hint,) = get_args(annotation)
-    kind = kind_of(hint)
+    kind = kind_of(hint, scope=field.scope)
     if field.default is not None:
         check_value(field.default, kind, "the field")
     stored_as, *path = _place(name, field)
@@ -131,7 +131,7 @@ def _computed_field(model: type[Row], name: str, field: Computed[Any]) -> FieldP
     hint = resolve(field.scope, function.__annotations__["return"])
     return FieldPlan(
         name,
-        kind_of(hint),
+        kind_of(hint, scope=field.scope),
         attribute=None,
         optional=is_optional(hint),
         compute=lambda values: function(model._tr_wrap(values)),

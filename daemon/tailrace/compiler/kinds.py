@@ -2,9 +2,11 @@
 
 import dataclasses
 from collections import abc
+from contextlib import suppress
 from decimal import Decimal
+from functools import reduce
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Union, cast, get_args, get_origin, get_type_hints
 
 from tailrace.compiler.problems import DeclarationError, show
 from tailrace.model.call_sites import Scope
@@ -12,6 +14,8 @@ from tailrace.plan.entities import ANY, DECIMAL, INTEGER, SCALARS, TEXT, Kind
 
 _PLAIN = {bool: Kind("boolean"), str: TEXT, int: INTEGER, Decimal: DECIMAL, bytes: Kind("binary")}
 _LARGEST_EXPONENT = 300  # a definition spells each number out
+_MOST_NESTED_FIELDS = 1000  # records that name each other can unfold into millions
+_DEEPEST_RECORD = 10
 _NO_FLOATS = "float would round DynamoDB's 38-digit numbers; use Decimal or int"
 
 
@@ -44,10 +48,10 @@ def is_typed_dict(hint: Any) -> bool:
     return isinstance(hint, type) and issubclass(hint, dict) and hasattr(hint, "__total__")
 
 
-def record_hints(record: type, scope: Scope) -> dict[str, Any]:
+def record_hints(record: type, scope: Scope | None) -> dict[str, Any]:
     """Returns the field types of a TypedDict or a dataclass."""
     try:
-        hints = get_type_hints(record, localns=scope.locals or None)
+        hints = get_type_hints(record, localns=scope.locals if scope and scope.locals else None)
     except Exception as error:
         raise DeclarationError(
             f"{show(record)} cannot be read ({error}); import what it names at run time"
@@ -57,59 +61,119 @@ def record_hints(record: type, scope: Scope) -> dict[str, Any]:
     return hints
 
 
-def kind_of(hint: Any, *, output: bool = False) -> Kind:
-    """Returns a type's kind. A mapper's `output` may also hold dataclasses and tuples, as maps and lists."""
-    kinds = {_single_kind(option, output) for option in without_none(hint)}
-    if kinds == {INTEGER, DECIMAL}:
-        return DECIMAL
-    if len(kinds) != 1:
-        raise DeclarationError(f"{show(hint)} is not one DynamoDB type; choose one, or use Any")
-    return kinds.pop()
+def kind_of(hint: Any, *, output: bool = False, scope: Scope | None = None) -> Kind:
+    """Returns a type's kind. A mapper's `output` may also hold dataclasses and tuples, as maps and lists.
+
+    `scope` resolves the names in the annotations of the TypedDicts and dataclasses within it.
+    """
+    return _Lowering(output, scope).kind(hint)
 
 
-def _single_kind(hint: Any, output: bool) -> Kind:
-    """Returns the kind of a type that is no union."""
-    origin = get_origin(hint) or hint
-    arguments = get_args(hint)
-    if hasattr(hint, "__supertype__"):  # a NewType
-        return kind_of(hint.__supertype__, output=output)
-    if type(hint).__name__ == "TypeAliasType":
-        return kind_of(hint.__value__, output=output)
-    if hint is float:
-        raise DeclarationError(_NO_FLOATS)
-    if hint in (Any, object):
-        return ANY
-    if isinstance(hint, type) and hint in _PLAIN:
-        return _PLAIN[hint]
-    if origin is Literal:
-        types = {type(argument) for argument in arguments}
-        if len(types) == 1:
-            return _single_kind(types.pop(), output)
-    if is_typed_dict(origin) or (output and dataclasses.is_dataclass(origin)):
-        return Kind("map")
-    if origin in (list, abc.Sequence) or (output and origin is tuple):
-        elements = [argument for argument in arguments if argument is not ...]
-        return Kind("list", _element(elements, output))
-    if origin in (dict, abc.Mapping):
-        if arguments and kind_of(arguments[0]) not in (TEXT, ANY):
-            raise DeclarationError("a map's keys are text; use dict[str, ...]")
-        return Kind("map", _element(arguments[1:], output))
-    if origin in (set, frozenset, abc.Set):
-        element = _element(arguments, output)
-        if element and element.name not in SCALARS:
-            raise DeclarationError(f"a set cannot hold {element}; use str, int, Decimal or bytes, or a list")
-        return Kind("set", element)
-    raise DeclarationError(
-        f"{show(hint)} is not a DynamoDB type; use str, int, Decimal, bytes, bool, list, dict or set"
+class _Lowering:
+    """Lowers one type, with the TypedDicts and dataclasses within it."""
+
+    def __init__(self, output: bool, scope: Scope | None) -> None:
+        self._output = output
+        self._scope = scope
+        self._records_around: list[type] = []
+        self._fields_left = _MOST_NESTED_FIELDS
+
+    def kind(self, hint: Any) -> Kind:
+        kinds = [self._single_kind(option) for option in without_none(hint)]
+        if set(kinds) == {INTEGER, DECIMAL}:
+            return DECIMAL
+        if len(set(kinds)) != 1:
+            raise DeclarationError(f"{show(hint)} is not one DynamoDB type; choose one, or use Any")
+        return reduce(_either, kinds)
+
+    def _single_kind(self, hint: Any) -> Kind:
+        """Returns the kind of a type that is no union."""
+        origin = get_origin(hint) or hint
+        arguments = get_args(hint)
+        if hasattr(hint, "__supertype__"):  # a NewType
+            return self.kind(hint.__supertype__)
+        if type(hint).__name__ == "TypeAliasType":
+            return self.kind(hint.__value__)
+        if hint is float:
+            raise DeclarationError(_NO_FLOATS)
+        if hint in (Any, object):
+            return ANY
+        if isinstance(hint, type) and hint in _PLAIN:
+            return _PLAIN[hint]
+        if origin is Literal:
+            types = {type(argument) for argument in arguments}
+            if len(types) == 1:
+                return self._single_kind(types.pop())
+        if is_typed_dict(origin) or (self._output and dataclasses.is_dataclass(origin)):
+            return Kind("map", fields=self._fields(cast(type, origin)))
+        if origin in (list, abc.Sequence) or (self._output and origin is tuple):
+            return self._collection("list", [argument for argument in arguments if argument is not ...])
+        if origin in (dict, abc.Mapping):
+            if arguments and kind_of(arguments[0]) not in (TEXT, ANY):
+                raise DeclarationError("a map's keys are text; use dict[str, ...]")
+            return self._collection("map", arguments[1:])
+        if origin in (set, frozenset, abc.Set):
+            kind = self._collection("set", arguments)
+            if kind.element and kind.element.name not in SCALARS:
+                raise DeclarationError(
+                    f"a set cannot hold {kind.element}; use str, int, Decimal or bytes, or a list"
+                )
+            return kind
+        raise DeclarationError(
+            f"{show(hint)} is not a DynamoDB type; use str, int, Decimal, bytes, bool, list, dict or set"
+        )
+
+    def _collection(self, name: Literal["list", "map", "set"], hints: abc.Sequence[Any]) -> Kind:
+        """Returns the kind of a collection whose elements have these types."""
+        kinds = [self.kind(hint) for hint in hints]
+        if len(set(kinds)) != 1:
+            return Kind(name)
+        element = reduce(_either, kinds)
+        if not any(map(is_optional, hints)):
+            return Kind(name, element)
+        return Kind(name, nullable_element=None if element == ANY else element)
+
+    def _fields(self, record: type) -> dict[str, Kind]:
+        """Returns the kinds of a record's fields, or none if it contains itself or cannot be followed.
+
+        It refuses nothing, since no value is checked against them: a field without a kind may hold anything.
+        """
+        if record in self._records_around or len(self._records_around) == _DEEPEST_RECORD:
+            return {}
+        try:
+            hints = record_hints(record, self._scope)
+        except DeclarationError:
+            return {}
+        if len(hints) > self._fields_left:
+            return {}
+        self._fields_left -= len(hints)
+        self._records_around.append(record)
+        fields = dict.fromkeys(hints, ANY)
+        for name, hint in hints.items():
+            with suppress(DeclarationError, RecursionError):
+                fields[name] = self.kind(hint)
+        self._records_around.pop()
+        return fields
+
+
+def _either(one: Kind, other: Kind) -> Kind:
+    """Returns the kind of a value that is of one or the other."""
+    if one != other:
+        return DECIMAL if {one, other} == {INTEGER, DECIMAL} else ANY
+    fields: dict[str, Kind] = {}
+    if one.fields and other.fields:
+        for name, kind in (*one.fields.items(), *other.fields.items()):
+            fields[name] = _either(fields.get(name, kind), kind)
+    return Kind(
+        one.name,
+        _either_element(one.element, other.element),
+        _either_element(one.nullable_element, other.nullable_element),
+        fields,
     )
 
 
-def _element(hints: abc.Sequence[Any], output: bool) -> Kind | None:
-    """Returns the one kind that all elements have, or None if they may differ or be null."""
-    kinds = {kind_of(hint, output=output) for hint in hints}
-    if len(kinds) != 1 or any(map(is_optional, hints)):
-        return None
-    return kinds.pop()
+def _either_element(one: Kind | None, other: Kind | None) -> Kind | None:
+    return _either(one, other) if one and other else None
 
 
 def kind_of_value(value: object) -> Kind:
@@ -124,8 +188,8 @@ def kind_of_value(value: object) -> Kind:
                 kind_of_value(element)
     for known in (*_PLAIN, dict):
         if isinstance(value, known):  # a subclass too
-            return _single_kind(known, output=False)
-    return _single_kind(type(value), output=False)
+            return kind_of(known)
+    return kind_of(type(value))
 
 
 def _elements_of(collection: abc.Iterable[object]) -> abc.Iterable[object]:

@@ -187,7 +187,7 @@ def _columns(resolver: Resolver, declared: Declared[Any, Any]) -> dict[str, Kind
     columns = {}
     for name, hint in record_hints(shape, declared.scope).items():
         with resolver.problems.at(f"{declared.label}, {shape.__name__}.{name}"):
-            columns[name] = kind_of(hint, output=True)
+            columns[name] = kind_of(hint, output=True, scope=declared.scope)
     return columns
 
 

@@ -182,7 +182,7 @@ def _element_field(
         element = target.fields[target.key.fields[-1]]
     else:
         element = resolver.field(relation.element, target, role="element=")
-    if element.name not in target.key.fields or element.kind != field.kind.element:
+    if element.name not in target.key.fields or element.kind != field.kind.present_element:
         raise DeclarationError(
             f"{relation.field} is {field.kind}, which cannot fill {element.name} in {target.key}; "
             "set element= to the key field that it lists"

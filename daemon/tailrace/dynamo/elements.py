@@ -43,6 +43,8 @@ def source_rows(rows: EntityPlan, item: Image) -> Iterator[Image]:
         if isinstance(outer, ElementImage):
             around |= outer.around
         for place, element in enumerate(outer[name] or ()):
+            if element is None and holder.fields[name].kind.nullable_element:
+                continue
             if not isinstance(element, dict):
                 raise BadRecord(f"{holder.name}.{name} has an element that is no map, and so no {rows.name}")
             yield ElementImage(rows, (*outer.key, place), encode_item(element), around)

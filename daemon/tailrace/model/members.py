@@ -190,8 +190,8 @@ def key(*fields: Field[Any, K | None] | Member[K], stored_as: str | None = None)
     return KeyMember("key", fields, {"stored_as": stored_as})
 
 
-def each(field: Field[Any, Collection[K] | None], *, stored_as: str | None = None) -> Member[K]:
-    """A key field that takes each element of a list or set in turn."""
+def each(field: Field[Any, Collection[K | None] | None], *, stored_as: str | None = None) -> Member[K]:
+    """A key field that takes each element of a list or set in turn, and skips nulls."""
     return EachMember("each", field, {"stored_as": stored_as})
 
 

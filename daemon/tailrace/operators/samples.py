@@ -37,7 +37,7 @@ class SampleValues:
         for ours, theirs in feed.binding.items():
             kind = feed.rows.fields[theirs].kind
             if ours == feed.each:
-                fields[ours] = self._value(theirs, kind.element)
+                fields[ours] = self._value(theirs, kind.present_element)
             else:
                 fields[ours] = self._value(theirs, kind)
         return fields

@@ -67,10 +67,21 @@ def setting_name(table: str) -> str:
 
 @dataclass(frozen=True)
 class Kind:
-    """A declared type. Only lists, maps and sets have an element; None there means anything."""
+    """A declared type. Only lists, maps and sets have an element; None there means anything.
+
+    An item is checked against `name` and `element`, and stored definitions hold those two as text. The rest
+    says more of a type, for those who want it, and makes no difference to what an item may hold.
+    """
 
     name: Literal["text", "integer", "decimal", "binary", "boolean", "list", "map", "set", "any"]
     element: "Kind | None" = None
+    nullable_element: "Kind | None" = field(default=None, compare=False)  # text, for a list[str | None]
+    fields: Mapping[str, "Kind"] = field(default_factory=dict, compare=False)  # of a TypedDict or dataclass
+
+    @property
+    def present_element(self) -> "Kind | None":
+        """The kind of the elements that are not null."""
+        return self.element or self.nullable_element
 
     def __str__(self) -> str:
         if self.element:

@@ -197,7 +197,8 @@ def _tag(entity: EntityPlan) -> Description:
 def _entity(entity: EntityPlan) -> Description:
     """Describes which items are the entity's. Where a tag tells, the types of the key's fields do not."""
     if entity.element_of:
-        return ["elements", _entity(entity.element_of.rows), describe_field(*entity.element_of)]
+        holder, name = entity.element_of
+        return ["elements", _entity(holder), describe_field(holder, name), *_nullable_elements(holder, name)]
     key = entity.key.untyped if entity.tag else entity.key
     return [_key(key), _tag(entity), [[slot.kind, slot.excludes] for slot in key.slots]]
 
@@ -206,9 +207,17 @@ def _feed(view: ViewPlan, feed: Feed) -> Description:
     binding = [[describe_field(feed.rows, feed.binding[name]), name == feed.each] for name in view.key.fields]
     refused_characters = [slot.excludes for slot in view.key.slots]
     described = [_entity(feed.rows), binding, refused_characters, _condition(feed.rows, feed.where)]
+    if feed.each:
+        described += _nullable_elements(feed.rows, feed.binding[feed.each])
     if len(view.tables) > 1:
         described.append(feed.entity.table.declared)  # two tables may hold entities of one shape
     return described
+
+
+def _nullable_elements(entity: EntityPlan, name: str) -> list[Description]:
+    """Describes a list's elements if they may be null. That matters only to what goes through them."""
+    element = entity.fields[name].kind.nullable_element
+    return [f"{element} or null"] if element else []
 
 
 def describe_field(entity: EntityPlan, name: str) -> Description:

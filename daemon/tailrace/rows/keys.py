@@ -1,10 +1,13 @@
 """From a source image to the keys of its rows, and from a row's key back to its fields."""
 
+from collections.abc import Iterable
+
+from tailrace.dynamo.codec import decode_as, encode
 from tailrace.errors import BadRecord
 from tailrace.plan.entities import EntityPlan
 from tailrace.plan.members import Feed
 from tailrace.plan.projections import MAX_ELEMENTS, ViewPlan
-from tailrace.plan.values import Item, Key, Scalar, Values
+from tailrace.plan.values import Item, Key, Scalar, Value, Values
 
 
 def rows_for(view: ViewPlan, feed: Feed, key: Key, image: Values) -> dict[Key, dict[str, Scalar]]:
@@ -18,7 +21,7 @@ def rows_for(view: ViewPlan, feed: Feed, key: Key, image: Values) -> dict[Key, d
         require_own_key(feed.entity, key, image)
     if feed.each is None:
         return {view.key.render_checked(fields): fields}
-    elements = set(fields[feed.each])
+    elements = elements_for_keys(feed, fields[feed.each])
     if len(elements) > MAX_ELEMENTS:
         raise BadRecord(
             f"{feed.rows.name}.{feed.binding[feed.each]} has {len(elements):,} elements, "
@@ -29,6 +32,20 @@ def rows_for(view: ViewPlan, feed: Feed, key: Key, image: Values) -> dict[Key, d
         row_fields = fields | {feed.each: element}
         rows[view.key.render_checked(row_fields)] = row_fields
     return rows
+
+
+def elements_for_keys(feed: Feed, collection: Iterable[Value]) -> set[Scalar]:
+    """Returns the values that `each` takes from its list or set: each one once, and no null."""
+    assert feed.each
+    field = feed.rows.fields[feed.binding[feed.each]]
+    kind = field.kind.nullable_element
+    if kind is None:
+        return set(collection)
+    # Reading the field has not checked these.
+    try:
+        return {decode_as(kind, encode(element)) for element in collection if element is not None}
+    except BadRecord as error:
+        raise BadRecord(f"{feed.rows.name}.{field.name} has an element that {error}") from None
 
 
 def fields_of_row(view: ViewPlan, key: Key) -> dict[str, Scalar] | None:

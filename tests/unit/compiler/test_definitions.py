@@ -344,3 +344,13 @@ def test_a_delimiter_leaves_nothing_to_misread(tmp_path):
 @pytest.mark.parametrize("example", ["chirp", "forum", "shop", "social"])
 def test_no_example_is_rebuilt(example):
     assert not any(map(misread_by_first_release, load_plan(f"model_defs.{example}").projections.values()))
+
+
+def test_the_type_of_nullable_elements_counts_only_for_what_goes_through_them(tmp_path):
+    tags = "tags: Attr[list[str | None]]"
+    copied = view("tr.copy(Sale.tags)", tags)
+    each = view("tr.count(Sale)", tags).replace("tr.key(Sale.id)", "tr.each(Sale.tags)")
+    for text, is_changed in [(copied, False), (each, True)]:
+        built = to_store(load(tmp_path, text))
+        edited = load(tmp_path, text, "list[str | None]", "list[Decimal | None]")
+        assert bool(changed_parts(built, edited)) == is_changed

@@ -19,6 +19,7 @@ from tailrace.plan.keys import Case, Slot
 from tailrace.plan.members import Feed
 from tailrace.plan.projections import MAX_ELEMENTS, CascadePlan, Projection, ProjectorPlan, ViewPlan
 from tailrace.plan.values import Key, Values
+from tailrace.rows.keys import elements_for_keys
 
 _MAX_OWNER_LOOKUPS = 25  # for each feed of an embedded view
 
@@ -84,7 +85,8 @@ class KeySpelling:
             return
         bindings = [fields]
         if feed.each:
-            bindings = [fields | {feed.each: element} for element in fields[feed.each]]
+            elements = sorted(elements_for_keys(feed, fields[feed.each]))
+            bindings = [fields | {feed.each: element} for element in elements]
         for binding in bindings:
             given = view.key.render_checked(binding)
             lowered = view.key.render_checked(_in_case(binding, view.rows, view.key.fields, "lower"))

@@ -107,12 +107,15 @@ def stored_field(name: str, attribute: str, cells: Sequence[Cell], items: int) -
     if kind not in ("list", "set"):
         return Field(name, attribute, kind, optional)
     elements = {element for cell in present for element in cell.elements}
-    element = _one_type(elements)
+    element = _one_type(elements - {"None"} or elements)
     if element is None and elements:
         comment = "Its elements have mixed types in the sample."
         return Field(name, attribute, "list[Any]" if kind == "list" else "Any", optional, comment)
     spelled = {None: "Any", "None": "Any", "dict": "dict[str, Any]", "list": "list[Any]", "set": "Any"}
-    return Field(name, attribute, f"{kind}[{spelled.get(element, element)}]", optional)
+    hint = spelled.get(element, element)
+    if "None" in elements and hint != "Any":
+        hint = f"{hint} | None"
+    return Field(name, attribute, f"{kind}[{hint}]", optional)
 
 
 def _one_type(types: set[str]) -> str | None:

@@ -134,3 +134,10 @@ def test_common_words_that_end_a_key_may_be_values():
 
     stored = discovered([like | {"genre": like["SK"]} for like in likes])
     assert list(stored.keys.values()) == ["USER#{userId} / {genre}"]
+
+
+def test_a_list_with_nulls_keeps_the_type_of_its_other_elements():
+    items = [{"id": f"a{n}", "tags": ["x", None], "blanks": [None]} for n in TEN]
+    source = discovered(items, BY_ID).source
+    assert "tags: Attr[list[str | None]]" in source
+    assert "blanks: Attr[list[Any]]" in source
