@@ -10,9 +10,11 @@ _KEY_ACTIONS = {
     "dynamodb": ["kms:Decrypt"],
     "events": ["kms:Decrypt"],
     "s3": ["kms:Decrypt", "kms:GenerateDataKey"],
+    "s3express": ["kms:Decrypt", "kms:GenerateDataKey"],
     "sns": ["kms:Decrypt", "kms:GenerateDataKey"],
     "sqs": ["kms:Decrypt", "kms:GenerateDataKey"],
 }
+_VIA = {"s3express": "s3*"}  # under whichever of S3's two names a directory bucket calls KMS
 
 
 @dataclass
@@ -65,5 +67,5 @@ class Policy:
                     "Effect": "Allow",
                     "Action": actions,
                     "Resource": list(self.kms_keys),
-                    "Condition": {"StringLike": {"kms:ViaService": f"{service}.*"}},
+                    "Condition": {"StringLike": {"kms:ViaService": _VIA.get(service, f"{service}.*")}},
                 }

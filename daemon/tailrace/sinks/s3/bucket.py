@@ -1,5 +1,8 @@
 """The few S3 calls that the change log needs. They raise `Transient` or `SetupError`."""
 
+import base64
+import hashlib
+import zlib
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -17,6 +20,7 @@ from tailrace.dynamo.region import region_of
 from tailrace.errors import SetupError, TailraceError, Transient, UsageError
 from tailrace.sinks.aws_login import AwsLogin
 from tailrace.sinks.endpoint import Url, is_transient
+from tailrace.sinks.s3 import is_directory_bucket
 from tailrace.sinks.settings import TimeoutSeconds
 
 _TRANSIENT_CODES = {"ConditionalRequestConflict", "OperationAborted", "RequestTimeout"}
@@ -47,6 +51,12 @@ class BucketSettings(pydantic.BaseModel):
             raise ValueError("set both ACCESS_KEY_ID and SECRET_ACCESS_KEY, or neither")
         return self
 
+    @pydantic.model_validator(mode="after")
+    def _addressable(self) -> Self:
+        if is_directory_bucket(self.bucket) and self.addressing_style == "path" and not self.endpoint_url:
+            raise ValueError("a directory bucket cannot be addressed by path; unset ADDRESSING_STYLE")
+        return self
+
 
 @dataclass(frozen=True)
 class StoredObject:
@@ -62,6 +72,7 @@ class Bucket:
     def __init__(self, settings: BucketSettings) -> None:
         self._settings = settings
         self._name = settings.bucket
+        self.is_directory = is_directory_bucket(settings.bucket)
         self._login = AwsLogin()
         if settings.access_key_id and settings.secret_access_key:
             secret = settings.secret_access_key.get_secret_value()
@@ -80,6 +91,7 @@ class Bucket:
             condition = {"IfMatch": replaces}
         else:
             condition = {"IfNoneMatch": "*"}
+        details |= self._checksum(body)
         async with self._calling("write to", "PreconditionFailed", "NoSuchKey") as s3:
             await s3.put_object(Bucket=self._name, Key=key, Body=body, **condition, **details)
             return True
@@ -97,28 +109,57 @@ class Bucket:
             response = await s3.head_object(Bucket=self._name, Key=key)
             return {name.lower(): value for name, value in response["Metadata"].items()}
 
-    async def last_key(self, prefix: str, after: str) -> str | None:
-        """Returns the last of the keys that start with `prefix` and sort after `after`."""
-        last = None
+    async def try_listing(self, folder: str) -> None:
+        """Raises unless the folder can be listed."""
         async with self._calling("list") as s3:
-            pages = s3.get_paginator("list_objects_v2").paginate(
-                Bucket=self._name, Prefix=prefix, StartAfter=after
-            )
-            async for page in pages:
-                if page.get("Contents"):
-                    last = page["Contents"][-1]["Key"]
-        return last
+            await s3.list_objects_v2(Bucket=self._name, Prefix=folder, MaxKeys=1)
+
+    async def last_key(self, folder: str, after: str | None = None) -> str | None:
+        """Returns the key that sorts last in a folder, if it sorts after `after`.
+
+        A directory bucket lists in no order, and takes no `after`.
+        """
+        last = ""
+        start = {"StartAfter": after} if after else {}
+        while True:
+            async with self._calling("list") as s3:
+                page = await s3.list_objects_v2(Bucket=self._name, Prefix=folder, **start)
+            last = max([last, *(found["Key"] for found in page.get("Contents", []))])
+            if not page.get("IsTruncated"):
+                return last or None
+            start["ContinuationToken"] = page["NextContinuationToken"]
+
+    def _checksum(self, body: bytes) -> dict[str, str]:
+        """Returns the checksum for a PUT, which a bucket with Object Lock requires.
+
+        MD5 is the one that every compatible store takes, and that a directory bucket does not.
+        """
+        if self.is_directory:
+            crc = zlib.crc32(body).to_bytes(4)
+            return {"ChecksumAlgorithm": "CRC32", "ChecksumCRC32": base64.b64encode(crc).decode()}
+        digest = hashlib.md5(body, usedforsecurity=False).digest()
+        return {"ContentMD5": base64.b64encode(digest).decode()}
 
     @asynccontextmanager
     async def _calling(self, action: str, *expected_codes: str) -> AsyncIterator[Any]:
-        """Gives the client and translates its errors. One with an expected code only ends the block."""
+        """Gives the client for one request, and translates its errors.
+
+        One with an expected code only ends the block.
+        """
         keys = await self._login.keys()
         self._keys = keys
         try:
-            yield self._client or await self._connect()
+            client = self._client or await self._connect()
+            # The client's own timeouts cover neither sending a body nor a reply that trickles in.
+            with anyio.fail_after(self._settings.timeout_seconds):
+                yield client
         except exceptions.ClientError as error:
             code = error.response.get("Error", {}).get("Code")
             if code == "ExpiredToken":
+                if self.is_directory and error.operation_name != "CreateSession":
+                    raise Transient(
+                        "The session with the bucket has expired, and is being renewed."
+                    ) from None
                 raise await self._login.expired(keys) from None
             if code not in expected_codes:
                 raise self._failure(action, error.response) from None
@@ -160,7 +201,10 @@ class Bucket:
         return self._client
 
     def _sign_with_our_keys(self, request: Any, **_: Any) -> None:
-        """Keeps the client from refreshing credentials itself, which would fail a call if the refresh did."""
+        """Keeps the client from refreshing credentials itself, which would fail a call if the refresh did.
+
+        For a directory bucket these keys sign only CreateSession. The session's own sign the rest.
+        """
         keys = AioCredentials(self._keys.access_key, self._keys.secret_key, self._keys.token)
         request.context.setdefault("signing", {})["request_credentials"] = keys
 
@@ -171,4 +215,6 @@ class Bucket:
             return Transient(problem)
         if code == "NoSuchBucket":
             return SetupError(f"{problem} Create it, or correct the sink's BUCKET.")
+        if self.is_directory:
+            return SetupError(f"{problem} The sink needs s3express:CreateSession on it, to read and write.")
         return SetupError(f"{problem} The sink needs s3:ListBucket, s3:GetObject and s3:PutObject on it.")

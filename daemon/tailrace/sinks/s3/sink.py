@@ -71,18 +71,21 @@ class _ObjectSegments:
         return await self._bucket.put(key, body, Metadata=metadata, ContentType="application/gzip")
 
     async def end(self, generation: Generation, shard: int, near: int) -> int:
+        key = await self._last_key(self.folder(generation), shard, near)
+        return await self._end_of(key) if key else 0
+
+    async def _last_key(self, folder: str, shard: int, near: int) -> str | None:
+        """Returns the key of the shard's last segment."""
+        shard_folder = folder + shard_prefix(shard)
+        if self._bucket.is_directory:
+            return await self._bucket.last_key(shard_folder)
         # S3 lists only forwards, and an outbox's shard never ends, so look back in widening steps.
-        folder = self.folder(generation)
         lookback = _FIRST_LOOKBACK
         while True:
             start = max(0, near - lookback)
-            key = await self._bucket.last_key(
-                prefix=folder + shard_prefix(shard), after=folder + segment_name(shard, start)
-            )
-            if key:
-                return await self._end_of(key)
-            if start == 0:
-                return 0
+            key = await self._bucket.last_key(shard_folder, after=folder + segment_name(shard, start))
+            if key or start == 0:
+                return key
             lookback *= _LOOKBACK_GROWTH
 
     async def lines(self, generation: Generation, name: str) -> Sequence[bytes] | None:
@@ -131,7 +134,7 @@ class S3Sink:
         self._log.close()
 
     async def check(self) -> None:
-        await self._bucket.last_key(prefix=self._pointer_key, after=self._root)
+        await self._bucket.try_listing(self._root)
         await self._bucket.get(self._pointer_key)
 
     async def create(self, generation: Generation) -> None:
