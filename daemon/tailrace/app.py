@@ -214,6 +214,7 @@ class App:
             options=projector.options,
             state_table=self.state_table_name,
             key_fields=tuple(projector.entity.key.fields),
+            key_attributes={part.name: part.type for part in projector.entity.table.key},
         )
 
 

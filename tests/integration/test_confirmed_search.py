@@ -85,6 +85,11 @@ def test_ties_are_broken_by_source_key_at_any_limit(indexed):
     assert indexed.ids("minnow", "--limit", "120") == [f"p{n}" for n in range(100, 220)]
 
 
+def test_the_server_can_sort_ties_by_the_tables_key(indexed):
+    (index,) = json.loads(fetch("{url}/{alias}/_mapping".format(**indexed.sink))).values()
+    assert list(index["mappings"]["properties"]["_trKey"]["properties"]) == ["PK", "SK"]
+
+
 def test_the_python_call_returns_rows_as_they_stand(indexed, on_emulator):
     (found,) = indexed.in_python("otter")
     assert [hit.row.postId for hit in found.hits] == ["p13", "p14", "p15"]

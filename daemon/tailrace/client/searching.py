@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from tailrace.errors import BadRecord, TailraceError, UsageError
 from tailrace.operators.delivery.mapping import DocumentMapper
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Projection, ProjectorPlan
-from tailrace.plan.values import Item, Key, Scalar, same, sortable
+from tailrace.plan.values import Item, Key, Scalar, same
 from tailrace.sinks.custom import open_guarded_sink
 from tailrace.sinks.protocol import Document, Sink, Verifiable
 from tailrace.sinks.registry import how_to_set_up
@@ -31,7 +31,6 @@ from tailrace.state.table import StateTable
 log = structlog.get_logger()
 
 MAX_HITS = 1000
-MAX_CANDIDATES = 10_000
 _COUNTING_TIMEOUT_SECONDS = 2
 _SECONDS_BETWEEN_COUNTS = 1  # they go to the partition that holds the workers' heartbeats
 
@@ -102,15 +101,17 @@ class Searcher:
         mapper = DocumentMapper(projector)
         hits: list[Hit] = []
         checked = 0
-        async with aclosing(
-            self._with_ties_sorted(projector.entity.table, sink.candidates(query))
-        ) as candidates:
+        candidates = sink.candidates(query)
+        try:
             while batch := await _take(candidates, limit - len(hits)):
                 items = await self._read_sources(projector, batch)
                 for candidate in batch:
                     if hit := self._confirm(mapper, sink, candidate, items):
                         hits.append(hit)
                 checked += len(batch)
+        finally:
+            if isinstance(candidates, AsyncGenerator):
+                await candidates.aclose()
         return Found(hits, candidates=checked, rejected=checked - len(hits))
 
     async def _read_sources(self, projector: ProjectorPlan, batch: list[Candidate]) -> Mapping[Key, Item]:
@@ -118,27 +119,6 @@ class Searcher:
         keys = dict.fromkeys(_source_key(table, candidate) for candidate in batch)
         wanted = [encode_key(table, key) for key in keys if projector.entity.key.fits(key)]
         return await reads.get_many(self._app.dynamo, table, wanted)
-
-    async def _with_ties_sorted(
-        self, table: TablePlan, candidates: AsyncIterator[Candidate]
-    ) -> AsyncGenerator[Candidate, None]:
-        """Yields by score, then by source key. It must read all of one score before it yields the first."""
-        tied: list[Candidate] = []
-        try:
-            for _ in range(MAX_CANDIDATES):
-                following = await anext(candidates, None)
-                if following is None:
-                    break
-                if tied and following.score != tied[0].score:
-                    for candidate in _by_source_key(table, tied):
-                        yield candidate
-                    tied.clear()
-                tied.append(following)
-            for candidate in _by_source_key(table, tied):
-                yield candidate
-        finally:
-            if isinstance(candidates, AsyncGenerator):
-                await candidates.aclose()
 
     def _confirm(
         self, mapper: DocumentMapper, sink: object, candidate: Candidate, items: Mapping[Key, Item]
@@ -187,10 +167,6 @@ class Searcher:
 
 def _source_key(table: TablePlan, candidate: Candidate) -> Key:
     return tuple(candidate.key[part.name] for part in table.key if part.name in candidate.key)
-
-
-def _by_source_key(table: TablePlan, candidates: list[Candidate]) -> list[Candidate]:
-    return sorted(candidates, key=lambda candidate: (sortable(*_source_key(table, candidate)), candidate.id))
 
 
 async def _take(candidates: AsyncIterator[Candidate], most: int) -> list[Candidate]:

@@ -103,6 +103,7 @@ class Destination:
     options: Mapping[str, Value] = field(default_factory=dict)  # from the projector's declaration
     state_table: str = ""  # its name, which tells one deployment from another
     key_fields: tuple[str, ...] = ()  # the entity's fields that readers look an item up by
+    key_attributes: Mapping[str, str] = field(default_factory=dict)  # of a record's key, in order: S, N or B
 
 
 class Sink(Protocol):

@@ -1,27 +1,13 @@
 """The search sinks, on a real OpenSearch."""
 
 import json
+from dataclasses import replace
 from decimal import Decimal
 
+from tests.support.elastic_front import Elastic8, Elastic9
 from tests.support.relay import Relay
 from tests.support.services import fetch, opensearch_server, shared
 from tests.support.sinks import Case, without_bookkeeping
-
-
-class ElasticFront(Relay):
-    """Lets Elastic's client talk to OpenSearch, by translating media types and naming the product."""
-
-    def upstream_headers(self, request):
-        if "ndjson" in request.content_type:
-            return {"Content-Type": "application/x-ndjson"}
-        return {"Content-Type": "application/json"}
-
-    async def handle(self, request):
-        response = await super().handle(request)
-        response.headers["X-Elastic-Product"] = "Elasticsearch"
-        if response.content_type == "application/json":
-            response.headers["Content-Type"] = "application/vnd.elasticsearch+json;compatible-with=9"
-        return response
 
 
 class OpenSearch(Case):
@@ -29,6 +15,7 @@ class OpenSearch(Case):
 
     name = "opensearch"
     relay_class = Relay
+    key_attributes = (("PK", "S"), ("SK", "S"))
 
     async def start(self):
         self.server = shared(opensearch_server)
@@ -43,6 +30,9 @@ class OpenSearch(Case):
 
     def settings(self):
         return {"url": self.url}
+
+    def destination(self, **settings):
+        return replace(super().destination(**settings), key_attributes=dict(self.key_attributes))
 
     def call(self, method, path, body=None):
         return json.loads(fetch(self.server.url + path, body, method), parse_float=Decimal)
@@ -62,14 +52,18 @@ class OpenSearch(Case):
 
 
 class Elasticsearch(OpenSearch):
-    """Elastic's real client, on OpenSearch."""
+    """Elastic's real client, on OpenSearch behind a front that answers as version 8."""
 
     name = "elasticsearch"
-    relay_class = ElasticFront
+    relay_class = Elastic8
 
     async def start(self):
         await super().start()
         await self.relayed()
+
+
+class Elasticsearch9(Elasticsearch):
+    relay_class = Elastic9
 
 
 CASES = [OpenSearch, Elasticsearch]

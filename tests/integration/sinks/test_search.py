@@ -1,11 +1,12 @@
 """What the contract suite does not cover of the search sinks."""
 
 import asyncio
+import json
 import logging
 import ssl
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from decimal import Decimal
 from urllib.parse import quote
 
@@ -27,7 +28,7 @@ from tailrace.sinks import (
     opensearch,
 )
 from tailrace.sinks.search import Searchable
-from tests.integration.sinks.cases_search import CASES, OpenSearch
+from tests.integration.sinks.cases_search import CASES, Elasticsearch, Elasticsearch9, OpenSearch
 from tests.support.services import free_port
 from tests.support.sinks import FIRST, NEW_EPOCH, SECOND, Log, assert_holds, busy_log, document, record
 
@@ -417,3 +418,166 @@ async def test_tls_trusts_only_the_given_authority(each_client, tmp_path):
 async def test_elastics_client_on_opensearch_names_the_type(case):
     with pytest.raises(SetupError, match="TYPE"):
         await (await case.open(type="elasticsearch")).check()
+
+
+@pytest.mark.parametrize("case_class", [Elasticsearch, Elasticsearch9], ids=["8", "9"])
+async def test_each_version_of_elasticsearch_takes_every_request(start_case, case_class):
+    case = await start_case(case_class)
+    sink = await case.published()
+    await sink.check()
+    log = Log()
+    exact = log.add("a", document("fox", price=Decimal("0." + "1" * 38)))
+    await log.deliver(sink)
+    assert [row async for _, row in sink.documents(FIRST)] == [case.form(exact.document)]
+    assert [row async for _, row in sink.documents(FIRST, [exact.id])] == [case.form(exact.document)]
+    assert [candidate.id async for candidate in sink.candidates("fox")] == [exact.id]
+    assert not case.relay.refusals
+    assert any(b'"flattened"' in body for _, body in case.relay.requests)
+
+
+THROTTLED = "403 Request throttled due to too many requests /a-private-path/_bulk"
+TOO_MANY_IDENTITIES = '{"message":"You have exceeded the number of permissible concurrent requests"}'
+
+
+@pytest.mark.parametrize(
+    ("status", "text", "content_type"),
+    [
+        (403, THROTTLED, "text/plain"),
+        (403, THROTTLED, "application/json"),
+        (403, json.dumps({"message": THROTTLED}), "application/json"),
+        (400, TOO_MANY_IDENTITIES, "application/json"),
+        (503, "a private value", "application/octet-stream"),
+    ],
+)
+async def test_a_gateway_that_throttles_is_retried(each_client, status, text, content_type):
+    async def throttle(request, body):
+        if request.method != "GET":
+            return web.Response(status=status, text=text, content_type=content_type)
+        return None
+
+    each_client.relay.answer = throttle
+    sink = await each_client.open()
+    for call in [sink.create(FIRST), backfill(sink, {"a": document("a")})]:
+        with pytest.raises(Transient) as raised:
+            await call
+        assert "private" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("reason", "advice"),
+    [
+        ("no permissions for [indices:data/write/bulk] and User [name=private]", "indices:data/write/bulk;"),
+        ("action [indices:data/read/mget] is unauthorized for user [private]", "indices:data/read/mget;"),
+        ("a private value says: request throttled", "Check the sink's credentials"),
+    ],
+)
+async def test_a_denial_names_the_permission(case, reason, advice):
+    async def deny(request, body):
+        return web.json_response({"error": {"type": "security_exception", "reason": reason}}, status=403)
+
+    (await case.relayed()).answer = deny
+    with pytest.raises(SetupError, match=advice) as raised:
+        await backfill(await case.open(), {"a": document("a")})
+    assert "private" not in str(raised.value)
+
+
+@pytest.mark.parametrize(("endpoint", "action"), [("_bulk", "write/bulk"), ("_mget", "read/mget")])
+async def test_checking_finds_a_role_that_lacks_a_right_on_the_cluster(each_client, endpoint, action):
+    async def deny(request, body):
+        if request.path.endswith(endpoint):
+            error = {"type": "security_exception", "reason": f"no permissions for [indices:data/{action}]"}
+            return web.json_response({"error": error}, status=403)
+        return None
+
+    sink = await each_client.open()
+    await sink.check()
+    assert each_client.call("GET", f"/{each_client.projection}*") == {}
+    each_client.relay.answer = deny
+    with pytest.raises(SetupError, match=f"lacks the permission indices:data/{action}"):
+        await sink.check()
+
+
+async def test_the_workers_policy_allows_every_request_that_it_makes(case):
+    relay = await case.relayed()
+    case.columns = {}
+    sink = await case.published()
+    await sink.check()
+    (row,) = await backfill(sink, {"a": document("a")})
+    assert [id async for id, _ in sink.documents(FIRST, [row.id, "absent"])] == [row.id]
+    assert {"_bulk", "_mget", "_mapping"} <= {
+        request.path.rpartition("/")[2] for request, _ in relay.requests
+    }
+
+    policy = Policy()
+    url = f"https://search-posts-{'a' * 26}.eu-west-1.es.amazonaws.com"
+    opensearch.DESCRIPTOR.grant_daemon(policy, {"url": url, "aws_region": "eu-west-1"}, case.projection)
+    (statement,) = policy.document()["Statement"]
+    assert statement["Resource"] == ["arn:aws:es:eu-west-1:*:domain/posts/*"]
+    assert set(statement["Action"]) == {f"es:ESHttp{request.method.title()}" for request, _ in relay.requests}
+
+
+async def tied(case, keys, types):
+    """Returns a sink with an equal document for each key. Their ids sort the other way round."""
+    case.key_attributes = types.items()
+    relay = await case.relayed()
+    sink = await case.published()
+    rows = [
+        Record(f"{99999 - place}", dict(zip(types, key, strict=True)), 0, {"title": "fox"})
+        for place, key in enumerate(keys)
+    ]
+    assert not await sink.write(Batch(FIRST, rows))
+    case.call("POST", f"/{case.projection}/_refresh")
+    relay.requests.clear()
+    return sink
+
+
+TEXTS = sorted((a, f"{b}{n}") for a in ("a", "a b", "é") for b in "~\uffee\U0001f600" for n in range(70))
+NUMBERS = [("t", Decimal(n) / 4) for n in range(-300, 300)]
+EQUAL_WHEN_ROUNDED = [(10**30 + n, text) for n in range(100) for text in "ab"]
+BINARY = [("t", n.to_bytes(2)) for n in range(0, 60_000, 100)]
+
+
+@pytest.mark.parametrize(
+    ("keys", "types", "wanted", "requests"),
+    [
+        (TEXTS, {"z": "S", "a": "S"}, 100, "_mapping _search"),
+        (NUMBERS, {"z": "S", "a": "N"}, 100, "_mapping _search"),
+        (BINARY[:100], {"z": "S", "a": "B"}, 100, "_mapping _search"),
+        (TEXTS, {"z": "S", "a": "S"}, 300, "_mapping _search _search _mget"),
+        (EQUAL_WHEN_ROUNDED, {"z": "N", "a": "S"}, 10, "_mapping _search _search _mget"),
+        (BINARY, {"z": "S", "a": "B"}, 10, "_mapping _search _search _mget"),
+        (TEXTS, {"z.": "S", "": "S"}, 10, "_mapping _search _search _mget"),
+    ],
+    ids=["text", "numbers", "few", "past a page", "long numbers", "binary", "odd names"],
+)
+async def test_ties_come_by_key_in_one_search_or_two(case, keys, types, wanted, requests):
+    sink = await tied(case, keys, types)
+    async with aclosing(sink.candidates("fox")) as candidates:
+        found = [await anext(candidates) for _ in range(wanted)]
+    assert [tuple(one.key[name] for name in types) for one in found] == keys[:wanted]
+    assert all(one.document == {"title": "fox"} for one in found)
+    assert [request.path.rpartition("/")[2] for request, _ in case.relay.requests] == requests.split()
+
+
+async def test_a_key_is_no_word_of_its_document(case):
+    sink = await tied(case, [("walrus",)], {"id": "S"})
+    assert [one async for one in sink.candidates("walrus")] == []
+
+
+async def test_a_tied_document_that_changes_before_it_is_read_is_no_candidate(case):
+    case.options = {"settings": {"max_result_window": 400}}
+    sink = await tied(case, [(n,) for n in range(300)], {"n": "N"})
+    await sink.write(Batch(FIRST, [Record("99797", {"n": 202}, 3, {"title": "fox"})]))
+    case.call("POST", f"/{case.projection}/_refresh")
+
+    async def change(request, body):
+        if request.path.endswith("_mget"):
+            case.relay.answer = None
+            changed = Record("99799", {"n": 200}, 2, {"title": "cat"})
+            await sink.write(
+                Batch(FIRST, [changed, Record("99798", {}, 2, None), Record("99797", {}, 3, None)])
+            )
+
+    case.relay.answer = change
+    found = sorted([one.key["n"] async for one in sink.candidates("fox")])
+    assert found == [number for number in range(300) if number not in (200, 201, 202)]

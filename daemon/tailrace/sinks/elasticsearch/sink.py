@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 import elasticsearch
 from elasticsearch.serializer import JsonSerializer
 
-from tailrace.sinks import canonical_json
 from tailrace.sinks.protocol import Destination, Sink
 from tailrace.sinks.search import connection
 from tailrace.sinks.search.connection import Reply, SearchSettings
@@ -26,28 +25,42 @@ class _ExactJson(JsonSerializer):
     """A serializer that reads no number as a float."""
 
     def json_loads(self, data: bytes) -> Any:
-        return canonical_json.loads(data)
+        return connection.parse_body(data)
 
 
 class _Connection:
-    """A `Connection` through Elastic's client."""
+    """A `Connection` through the transport of Elastic's client.
 
-    def __init__(self, client: elasticsearch.AsyncElasticsearch) -> None:
-        self._client = client
+    The client itself asks for the API of its own major version, which an older server refuses. A request in
+    plain JSON gets the server's, and the sink uses nothing that differs between 8 and 9.
+    """
+
+    flat_type = "flattened"
+
+    def __init__(self, client: elasticsearch.AsyncElasticsearch, settings: SearchSettings) -> None:
+        self._transport = client.transport
+        self._settings = settings
 
     async def request(self, method: str, target: str, body: bytes | None = None) -> Reply:
-        headers = connection.media_headers(target)
         try:
-            response = await self._client.perform_request(method, target, headers=headers, body=body)
-        except (elasticsearch.UnsupportedProductError, elasticsearch.SerializationError):
+            meta, answer = await self._transport.perform_request(
+                method,
+                target,
+                headers=self._settings.headers() | connection.media_headers(target),
+                body=body,
+                max_retries=0,
+                request_timeout=self._settings.timeout_seconds,
+            )
+        except elasticsearch.SerializationError:
             raise connection.not_a_search_server() from None
-        except elasticsearch.ApiError as error:
-            return Reply(error.meta.status, error.body)
         except elasticsearch.SSLError:
             raise connection.untrusted() from None
         except elasticsearch.TransportError as error:
             raise connection.unreachable(error) from None
-        return Reply(response.meta.status, response.body)
+        reply = Reply(meta.status, answer)
+        if reply.ok and meta.headers.get("x-elastic-product") != "Elasticsearch":
+            raise connection.not_a_search_server()
+        return reply
 
 
 def _with_port(url: str) -> str:
@@ -67,13 +80,10 @@ async def open_sink(destination: Destination) -> AsyncIterator[Sink]:
         tls_options["ssl_context"] = tls
     client = elasticsearch.AsyncElasticsearch(
         _with_port(settings.url),
-        serializers={"application/json": _ExactJson()},
-        headers=settings.headers(),
-        request_timeout=settings.timeout_seconds,
-        max_retries=0,
+        serializers=dict.fromkeys(["application/json", "application/*"], _ExactJson()),
         **tls_options,
     )
     try:
-        yield SearchSink(_Connection(client), destination, settings)
+        yield SearchSink(_Connection(client, settings), destination, settings)
     finally:
         await client.close()

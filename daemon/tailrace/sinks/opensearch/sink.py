@@ -63,6 +63,8 @@ class _Signer:
 class _Connection:
     """A `Connection` through opensearch-py."""
 
+    flat_type = "flat_object"
+
     def __init__(self, client: opensearchpy.AsyncOpenSearch, signer: _Signer | None) -> None:
         self._client = client
         self._signer = signer
@@ -88,10 +90,7 @@ class _Connection:
                 raise connection.untrusted() from None
             raise connection.unreachable(error) from None
         except opensearchpy.TransportError as error:
-            try:
-                return Reply(int(error.status_code), canonical_json.loads(error.error))
-            except msgspec.DecodeError:  # a proxy's error page
-                return Reply(int(error.status_code), None)
+            return Reply(int(error.status_code), connection.parse_body(error.error))
         except (opensearchpy.SerializationError, msgspec.DecodeError):
             raise connection.not_a_search_server() from None
         return Reply(200, answer)

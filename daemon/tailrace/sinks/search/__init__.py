@@ -7,6 +7,8 @@ from typing import Protocol, runtime_checkable
 from tailrace.plan.values import Scalar
 from tailrace.sinks.protocol import Document
 
+MAX_CANDIDATES = 10_000
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -23,5 +25,8 @@ class Searchable(Protocol):
     """A sink that `tailrace search` and the client can query."""
 
     def candidates(self, query: str) -> AsyncIterator[Candidate]:
-        """Yields the published documents that match any word of the plain text, by score and then id."""
+        """Yields up to `MAX_CANDIDATES` published documents that match any word of the plain text.
+
+        They come by score, then by the source row's key, then by id.
+        """
         ...

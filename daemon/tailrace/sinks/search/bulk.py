@@ -1,5 +1,6 @@
 """Versioned bulk writes, and what became of each record."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,9 +12,11 @@ from tailrace.sinks import canonical_json
 from tailrace.sinks.protocol import Record
 from tailrace.sinks.search import mappings
 from tailrace.sinks.search.connection import Connection, Reply
+from tailrace.sinks.search.layout import Layout
 
 MAX_ACTIONS = 1000
 _ERRORS_OF_THE_INDEX = ("index_closed_exception", "invalid_index_name_exception", "validation_exception")
+_IMMENSE_FLAT_VALUE = re.compile(r'immense term in field="([^"]{1,200})\._(?:value|valueAndPath|keyed)"')
 
 
 class IndexGone(Exception):
@@ -28,7 +31,7 @@ class Action:
     lines: bytes
 
 
-def encode(records: Sequence[Record]) -> tuple[list[Action], dict[int, str]]:
+def encode(records: Sequence[Record], layout: Layout) -> tuple[list[Action], dict[int, str]]:
     """Returns the actions, and by index a reason for each record that has none."""
     actions = []
     rejected = {}
@@ -40,7 +43,7 @@ def encode(records: Sequence[Record]) -> tuple[list[Action], dict[int, str]]:
         head = {"index": {"_id": record.id, "version": record.version, "version_type": rule}}
         try:
             head_line = canonical_json.dumps(head)
-            lines = b"%b\n%b\n" % (head_line, mappings.source_of(record, now))
+            lines = b"%b\n%b\n" % (head_line, mappings.source_of(record, now, layout.copies))
             actions.append(Action(index, lines))
         except BadRecord as error:
             rejected[index] = str(error)
@@ -83,7 +86,7 @@ async def send(connection: Connection, alias: str, actions: Sequence[Action]) ->
             raise IndexGone
         if not _blames_the_document(result):
             raise result.failure("take a document")
-        rejected[action.index] = f"{result.error_type}: {result.reason}"
+        rejected[action.index] = _explain(result)
     return rejected
 
 
@@ -100,6 +103,20 @@ async def delete_unchanged(connection: Connection, alias: str, hits: Sequence[An
     reply = await connection.request("POST", f"/{alias}/_bulk", body)
     statuses = [item["delete"]["status"] for item in reply.require("purge tombstones")["items"]]
     return statuses.count(HTTPStatus.OK) + statuses.count(HTTPStatus.CONFLICT)
+
+
+def _explain(result: Reply) -> str:
+    if immense := _IMMENSE_FLAT_VALUE.search(result.reason):
+        return (
+            f"The field {immense[1]} has a value over 32,766 bytes, which the server cannot match whole. "
+            "Shorten it, or declare the map as a TypedDict or as Any; see docs/sinks/search.md."
+        )
+    if "Limit of total fields" in result.reason:
+        return (
+            "The index has as many fields as the server allows. `tailrace rebuild` makes one whose mapping "
+            "stays small, unless the mappings option leaves new fields to the server."
+        )
+    return f"{result.error_type}: {result.reason}"
 
 
 def _blames_the_document(result: Reply) -> bool:

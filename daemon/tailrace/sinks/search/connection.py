@@ -5,13 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
+import msgspec
 import pydantic
 
 from tailrace.errors import SetupError, TailraceError, Transient
+from tailrace.sinks import canonical_json
 from tailrace.sinks.endpoint import Endpoint, Token, is_transient
 from tailrace.sinks.settings import FlushSeconds
 
 _MAX_REASON_CHARACTERS = 1000
+# Amazon's gateway gives these in words alone, with a status that otherwise means "denied" or "invalid".
+_THROTTLED = re.compile("request throttled|permissible concurrent requests", re.IGNORECASE)
+_DENIED_ACTION = re.compile(r"(?:no permissions for|action) \[((?:indices|cluster):[a-z_/]{1,80})")
 
 
 class SearchSettings(Endpoint):
@@ -70,14 +75,25 @@ class Reply:
             reason += f" ({cause})"
         return reason[:_MAX_REASON_CHARACTERS]
 
+    @property
+    def is_throttled(self) -> bool:
+        """Whether Amazon's gateway asks for fewer requests. The server's own errors can quote a document."""
+        return not self.ok and not self.error_type and bool(_THROTTLED.search(str(self.body)))
+
     def failure(self, action: str) -> TailraceError:
         """Returns the error for a refusal to do `action`."""
         status = f"HTTP {self.status} {self.error_type}".rstrip()
         problem = f"The search server would not {action} ({status})."
         if is_transient(self.status):
             return Transient(problem)
+        if self.is_throttled:
+            return Transient(f"{problem} It is throttling requests.")
         if self.error_type == "cluster_block_exception":
             return SetupError(f"{problem} Lift the block on the index; a full disk is a common cause.")
+        if self.status == 403 and (denied := _DENIED_ACTION.search(self.reason)):
+            return SetupError(
+                f"{problem} The sink's role lacks the permission {denied[1]}; see docs/sinks/search.md."
+            )
         if self.status in (401, 403):
             return SetupError(f"{problem} Check the sink's credentials and their permissions.")
         return SetupError(f"{problem} Check the sink's URL and the server's log.")
@@ -94,6 +110,8 @@ class Reply:
 class Connection(Protocol):
     """A client of either server."""
 
+    flat_type: str  # what the client's own server calls a flat field
+
     async def request(self, method: str, target: str, body: bytes | None = None) -> Reply:
         """Makes one attempt, with exact numbers in the reply. Raises only if there is no usable reply."""
         ...
@@ -104,6 +122,14 @@ def media_headers(target: str) -> dict[str, str]:
     path, _, _query = target.partition("?")
     sent = "application/x-ndjson" if path.endswith("/_bulk") else "application/json"
     return {"accept": "application/json", "content-type": sent}
+
+
+def parse_body(body: bytes | str) -> Any:
+    """Returns a reply's JSON with exact numbers, or its text if a gateway has sent something else."""
+    try:
+        return canonical_json.loads(body)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return body if isinstance(body, str) else body.decode(errors="replace")
 
 
 def unreachable(error: Exception) -> Transient:

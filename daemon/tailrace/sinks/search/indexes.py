@@ -1,19 +1,25 @@
 """An index for each generation, and the alias that readers use."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+import structlog
 
 from tailrace.errors import SetupError, Superseded, TailraceError, Transient, UsageError
 from tailrace.sinks.naming import is_newer, short_digest
 from tailrace.sinks.protocol import Destination, Generation
 from tailrace.sinks.search import mappings
-from tailrace.sinks.search.connection import Connection
+from tailrace.sinks.search.connection import Connection, Reply
+from tailrace.sinks.search.layout import Layout
 from tailrace.sinks.settings import variable
 
 _SWAP_ATTEMPTS = 5
+_UNKNOWN_TYPE = re.compile(r"type \[(flat_object|flattened)\] declared")
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class _Index:
     generation: Generation
     created: int  # in epoch milliseconds
     published: bool
+    mappings: Mapping[str, Any]
 
     def is_replaced_by(self, other: "_Index") -> bool:
         if self.generation.epoch == other.generation.epoch:
@@ -37,7 +44,9 @@ class Indexes:
     def __init__(self, connection: Connection, destination: Destination, alias: str) -> None:
         self._connection = connection
         self._projection = destination.projection
-        self._definition = mappings.index_definition(destination)
+        self._destination = destination
+        self._mappings = mappings.index_definition(destination, self._flat_mappings()[0])["mappings"]
+        self._has_warned = False
         self._setting = variable(destination.sink, "alias")
         self.alias = alias.replace("{projection}", destination.projection)
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,159}", self.alias):
@@ -52,26 +61,60 @@ class Indexes:
     def name(self, generation: Generation) -> str:
         return f"{self._stem}-{generation.label}"
 
-    def write_alias(self, generation: Generation) -> str:
-        """Returns the alias that the generation's writes require.
+    @property
+    def unused_name(self) -> str:
+        """A name like those of the indexes, and so under the same permissions, that nothing has."""
+        return f"{self._stem}-g0-check"
 
-        It goes when its index does, so a late write cannot create the index anew.
-        """
-        return f"{self.name(generation)}-write"
+    def declared_layout(self, generation: Generation) -> Layout:
+        """Returns the layout that the generation's index has if it was made from today's declaration."""
+        return Layout(self.name(generation), self._mappings)
+
+    async def layout(self, generation: Generation) -> Layout:
+        """Returns the layout that the generation's index has."""
+        for index in await self.existing():
+            if index.generation == generation:
+                return Layout(index.name, index.mappings)
+        raise await self.lost(generation)
+
+    def warn_of_unindexed_fields(self, existing: Mapping[str, Any]) -> None:
+        """Says once if an index, made by an earlier release or declaration, cannot search some fields."""
+        if not self._has_warned and (fields := mappings.left_unindexed(existing, self._mappings)):
+            self._has_warned = True
+            log.warning(
+                "the index does not search these fields until it is rebuilt",
+                projection=self._projection,
+                fields=", ".join(fields),
+                fix=f"tailrace rebuild {self._projection}",
+            )
 
     async def create(self, generation: Generation) -> None:
         if _is_superseded(generation, await self.existing()):
             return
-        body: dict[str, Any] = self._definition | {"aliases": {self.write_alias(generation): {}}}
-        reply = await self._connection.request("PUT", f"/{self.name(generation)}", msgspec.json.encode(body))
+        for flat in self._flat_mappings():
+            reply = await self._put_index(generation, flat)
+            if not _UNKNOWN_TYPE.search(reply.reason):
+                break
         if reply.error_type == "resource_already_exists_exception":
             return
-        if reply.status == 400:  # the request held no item, so the reason is safe to show
+        if reply.status == 400 and not reply.is_throttled:
+            # The request held no item, so the reason is safe to show.
             raise SetupError(
                 f"The index for {self._projection} cannot be created: {reply.reason}. "
                 "Check the projector's field names and its mappings and settings options."
             )
         reply.require("create an index")
+
+    def _flat_mappings(self) -> list[Mapping[str, Any]]:
+        """Returns the ways to map a flat field, the likeliest first. OpenSearch before 2.7 has none."""
+        own = self._connection.flat_type
+        names = sorted(mappings.FLAT_MAPPINGS, key=lambda name: name != own)
+        return [*(mappings.FLAT_MAPPINGS[name] for name in names), mappings.STORED_ONLY]
+
+    async def _put_index(self, generation: Generation, flat: Mapping[str, Any]) -> Reply:
+        aliases: dict[str, Any] = {self.declared_layout(generation).write_alias: {}}
+        body = mappings.index_definition(self._destination, flat) | {"aliases": aliases}
+        return await self._connection.request("PUT", f"/{self.name(generation)}", msgspec.json.encode(body))
 
     async def publish(self, generation: Generation) -> None:
         for _ in range(_SWAP_ATTEMPTS):
@@ -125,10 +168,11 @@ class Indexes:
         meta = about["mappings"].get("_meta", {})
         published = self.alias in about["aliases"]
         if label and meta.get("projection") == self._projection and "tailrace" in meta:
-            if meta["tailrace"] != mappings.FORMAT:
+            if meta["tailrace"] not in (1, mappings.FORMAT):
                 raise SetupError(f"The index {name} was made by a newer tailrace. Upgrade this one.")
             created = int(about["settings"]["index"]["creation_date"])
-            return _Index(name, Generation(label["epoch"], int(label["number"])), created, published)
+            generation = Generation(label["epoch"], int(label["number"]))
+            return _Index(name, generation, created, published, about["mappings"])
         if published or name == self.alias:
             raise SetupError(
                 f"The name {self.alias} is taken by the index {name}, which {self._projection} did not make. "

@@ -1,7 +1,12 @@
-"""What an index is created with, and what a stored document holds beside the mapper's fields."""
+"""What an index is created with, and what a stored document holds beside the mapper's fields.
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+The server gives each name in a mapping a field of its own, and refuses documents once it has 1,000. So a map
+whose keys are not declared is one flat field, which matches whole values. A flat field knows no words, and
+some values fit no field at all. For those the sink adds copies to the document; see `copies`.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
 
 import msgspec
 
@@ -9,21 +14,41 @@ from tailrace.errors import BadRecord, UsageError
 from tailrace.plan.entities import Kind
 from tailrace.sinks import canonical_json
 from tailrace.sinks.protocol import Destination, Document, Record
+from tailrace.sinks.search.key_order import key_mapping
 
-FORMAT = 1
+FORMAT = 2  # an index whose documents need no copies is of format 1
 ID = "_trId"
 KEY = "_trKey"
 DELETED_AT = "_trDeletedAt"  # only in a tombstone; epoch milliseconds
+WORDS = "_trWords"  # copies of the texts that no text field holds
+FLAT = "_trFlat"  # copies of the values that no field holds
 LIVE = {"bool": {"must_not": {"exists": {"field": DELETED_AT}}}}
+LONGEST_FLAT_VALUE = 8000  # in characters. A term holds 32,766 bytes, with the value's path
 
-_STORED_ONLY = {"type": "object", "enabled": False}
-_BOOKKEEPING = {ID: {"type": "keyword"}, KEY: _STORED_ONLY, DELETED_AT: {"type": "date"}}
+STORED_ONLY = {"type": "object", "enabled": False}
+FLAT_MAPPINGS: dict[str, dict[str, Any]] = {
+    "flat_object": {"type": "flat_object"},
+    "flattened": {
+        "type": "flattened",
+        "ignore_above": LONGEST_FLAT_VALUE,
+        "depth_limit": canonical_json.MAX_DEPTH + 1,
+    },
+}
+
+CopyRule: TypeAlias = str | Mapping[str, "CopyRule"]
+"""What is copied of a field: one of the three below, or a rule for each declared field of a record."""
+
+COPY_NOTHING = "nothing"
+COPY_WORDS = "words"
+COPY_ALL = "all"
+
 # The server keeps these names for its own metadata.
 _METADATA = ("_id", "_index", "_source", "_version", "_seq_no", "_routing", "_field_names", "_ignored")
-_RESERVED = {*_BOOKKEEPING, *_METADATA, "_doc_count", "_nested_path", "_data_stream_timestamp"}
+_OWN = {ID, KEY, DELETED_AT, WORDS, FLAT}
+RESERVED = {*_OWN, *_METADATA, "_doc_count", "_nested_path", "_data_stream_timestamp"}
 # A term holds 32,766 bytes, and a character takes four at most.
 _KEYWORD = {"type": "keyword", "ignore_above": 8191}
-_SCALARS: dict[str, dict[str, Any]] = {
+SCALARS: dict[str, dict[str, Any]] = {
     "text": {"type": "text", "fields": {"keyword": _KEYWORD}},
     "integer": {"type": "long", "ignore_malformed": True, "fields": {"keyword": _KEYWORD}},
     "decimal": {"type": "double", "fields": {"keyword": _KEYWORD}},
@@ -32,50 +57,96 @@ _SCALARS: dict[str, dict[str, Any]] = {
 }
 # Left alone, the server would take a field's type from whichever value it happens to see first.
 _UNDECLARED = [
-    {f"tailrace_{seen}": {"match_mapping_type": seen, "mapping": _SCALARS[kind]}}
+    {f"tailrace_{seen}": {"match_mapping_type": seen, "mapping": SCALARS[kind]}}
     for seen, kind in [("string", "text"), ("long", "decimal"), ("double", "decimal")]
 ]
-_MAPPING_KEYS = {"properties", "dynamic", "dynamic_templates", "date_detection", "dynamic_date_formats"}
+_DYNAMIC_KEYS = {"dynamic", "dynamic_templates", "date_detection", "dynamic_date_formats"}
+_MAPPING_KEYS = {"properties", *_DYNAMIC_KEYS}
+_MOST_FIELDS = 900  # of the server's 1,000, where a `keyword` beside a field counts too
 
 
-def index_definition(destination: Destination) -> dict[str, Any]:
-    """Returns the mappings and settings of a projector's index. Raises `UsageError` for bad options."""
+def index_definition(destination: Destination, flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the mappings and settings of a projector's index. Raises `UsageError` for bad options.
+
+    `flat` is the server's mapping of a flat field.
+    """
     declared = _option(destination, "mappings")
-    if declared.keys() - _MAPPING_KEYS or not isinstance(declared.get("properties", {}), dict):
+    chosen = declared.get("properties", {})
+    if declared.keys() - _MAPPING_KEYS or not isinstance(chosen, dict):
         raise UsageError(
             f"{destination.projection}: the mappings option takes only {', '.join(sorted(_MAPPING_KEYS))}. "
             'Fields go under properties, as in {"properties": {"day": {"type": "date"}}}.'
         )
-    columns = {name: _mapping(kind) for name, kind in destination.columns.items()}
-    properties = columns | declared.get("properties", {})
-    reserved = sorted(properties.keys() & _RESERVED)
+    reserved = sorted({*destination.columns, *chosen} & RESERVED)
     if reserved:
         raise UsageError(f"{destination.projection}: the field name {reserved[0]} is reserved. Rename it.")
+    columns = _within_limit({name: kind for name, kind in destination.columns.items() if name not in chosen})
+    properties = {name: _mapping(kind, flat) for name, kind in columns.items()} | chosen
+    rules = {name: _copy_rule(kind) for name, kind in columns.items()}
+    rules = {name: rule for name, rule in rules.items() if rule != COPY_NOTHING}
+    meta: dict[str, Any] = {"tailrace": 1, "projection": destination.projection}
     mappings = {
         "date_detection": False,
         **declared,
         "dynamic_templates": [*declared.get("dynamic_templates", []), *_UNDECLARED],
-        "properties": properties | _BOOKKEEPING,
-        "_meta": {"tailrace": FORMAT, "projection": destination.projection},
+        "_meta": meta,
     }
+    grows = not destination.columns and not declared.keys() & _DYNAMIC_KEYS
+    if grows:  # the sink maps the fields of a plain dict itself, and knows when to stop
+        mappings["dynamic"] = False
+        properties = {name: _still_dynamic(mapping) for name, mapping in chosen.items()}
+        rules = dict.fromkeys(chosen, COPY_NOTHING)
+    if grows or rules:
+        properties |= {WORDS: {"type": "text"}, FLAT: flat}
+        # As text, since the server would take a dot in a name for nesting.
+        meta |= {"tailrace": FORMAT, "grows": grows, "copies": canonical_json.dumps(rules).decode()}
+    key = key_mapping(destination.key_attributes) or STORED_ONLY
+    mappings["properties"] = properties | {ID: {"type": "keyword"}, KEY: key, DELETED_AT: {"type": "date"}}
     # A purge takes the version after its tombstone's. Remembered, that would refuse the change it belongs to.
     settings = {"index.gc_deletes": "0s", **_option(destination, "settings")}
     return {"mappings": mappings, "settings": settings}
 
 
-def source_of(record: Record, now: float) -> bytes:
+def left_unindexed(existing: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    """Returns the fields that an index only stores or has as another type, and a new one would search."""
+    fields = list(_retyped(existing, wanted))
+    stored = existing.get("properties", {})
+    if WORDS in stored:
+        return fields
+    copied = canonical_json.loads(wanted["_meta"].get("copies", "{}"))
+    for name, mapping in wanted["properties"].items():
+        is_searched = mapping != STORED_ONLY or copied.get(name) == COPY_ALL
+        if stored.get(name) == STORED_ONLY and is_searched and name not in _OWN:
+            fields.append(name)
+    return fields
+
+
+def _retyped(existing: Mapping[str, Any], wanted: Mapping[str, Any], path: str = "") -> Iterator[str]:
+    """Yields the scalar fields whose declared type has changed. Within a record, that starts no rebuild."""
+    scalar_types = {mapping["type"] for mapping in SCALARS.values()}
+    for name, was in existing.get("properties", {}).items():
+        now = wanted.get("properties", {}).get(name)
+        if not isinstance(now, dict):
+            continue
+        if was.get("type") in scalar_types and now.get("type") != was["type"]:
+            yield path + name
+        yield from _retyped(was, now, f"{path}{name}.")
+
+
+def source_of(record: Record, now: float, copies: Callable[[Document], Document]) -> bytes:
     """Returns the `_source` to store for a record, which for a deletion is a tombstone."""
     if record.document is None:
         return canonical_json.dumps({ID: record.id, DELETED_AT: int(now * 1000)})
-    reserved = sorted(record.document.keys() & _RESERVED)
+    reserved = sorted(record.document.keys() & RESERVED)
     if reserved:
         raise BadRecord(f"The field name {reserved[0]} is reserved. Rename it in the mapper.")
-    return canonical_json.dumps({**record.document, ID: record.id, KEY: canonical_json.typed_key(record.key)})
+    own = {ID: record.id, KEY: canonical_json.typed_key(record.key)}
+    return canonical_json.dumps({**record.document, **copies(record.document), **own})
 
 
 def document_in(source: Mapping[str, Any]) -> Document:
     """Returns the mapper's fields of a stored `_source`."""
-    return {name: value for name, value in source.items() if name not in _BOOKKEEPING}
+    return {name: value for name, value in source.items() if name not in _OWN}
 
 
 def text_fields(mapping: Mapping[str, Any], path: str = "") -> Iterator[str]:
@@ -87,10 +158,61 @@ def text_fields(mapping: Mapping[str, Any], path: str = "") -> Iterator[str]:
         yield from text_fields(field, f"{path}{name}.")
 
 
-def _mapping(kind: Kind) -> dict[str, Any]:
-    if kind.name in ("list", "set") and kind.element:
-        return _mapping(kind.element)
-    return _SCALARS.get(kind.name, _STORED_ONLY)
+def _innermost(kind: Kind) -> Kind:
+    """Returns the kind of the values in any lists and sets. To the server, each field may have several."""
+    while kind.name in ("list", "set") and kind.present_element:
+        kind = kind.present_element
+    return kind
+
+
+def _is_record(kind: Kind) -> bool:
+    """Returns whether it is a map with declared fields, all of whose names the server takes."""
+    return bool(kind.fields) and all(name.strip() and "." not in name for name in kind.fields)
+
+
+def _mapping(kind: Kind, flat: Mapping[str, Any]) -> Mapping[str, Any]:
+    kind = _innermost(kind)
+    if _is_record(kind):
+        properties = {name: _mapping(field, flat) for name, field in kind.fields.items()}
+        return {"dynamic": False, "properties": properties}
+    if kind.name == "map":
+        return flat
+    return SCALARS.get(kind.name, STORED_ONLY)
+
+
+def _copy_rule(kind: Kind) -> CopyRule:
+    kind = _innermost(kind)
+    if _is_record(kind):
+        return {name: _copy_rule(field) for name, field in kind.fields.items()}
+    if kind.name == "map":
+        return COPY_WORDS
+    return COPY_NOTHING if kind.name in SCALARS else COPY_ALL
+
+
+def _within_limit(columns: dict[str, Kind]) -> dict[str, Kind]:
+    """Returns the columns, with the largest records made flat if the server would refuse so many fields."""
+    sizes = {name: _field_count(kind) for name, kind in columns.items()}
+    excess = sum(sizes.values()) - _MOST_FIELDS
+    for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
+        if excess > 0 and _is_record(_innermost(columns[name])):
+            columns = columns | {name: Kind("map")}
+            excess -= sizes[name]
+    return columns
+
+
+def _field_count(kind: Kind) -> int:
+    """Returns the most fields that the server counts for a kind."""
+    kind = _innermost(kind)
+    if _is_record(kind):
+        return 1 + sum(map(_field_count, kind.fields.values()))
+    return 2
+
+
+def _still_dynamic(mapping: Any) -> Any:
+    """Keeps an object that the options declare from inheriting the index's refusal to map new fields."""
+    if isinstance(mapping, dict) and mapping.get("type", "object") in ("object", "nested"):
+        return {"dynamic": True} | mapping
+    return mapping
 
 
 def _option(destination: Destination, name: str) -> dict[str, Any]:

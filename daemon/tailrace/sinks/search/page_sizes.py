@@ -15,5 +15,9 @@ def size_after(page: Sequence[Any]) -> int:
 
     It at most doubles, so that a few small documents or tombstones do not stand for the rest.
     """
-    fitting = _ROOM // max(map(value_weight, page))
-    return max(1, min(fitting, 2 * len(page), MOST_DOCUMENTS))
+    return min(fitting(page), 2 * len(page), MOST_DOCUMENTS)
+
+
+def fitting(page: Sequence[Any]) -> int:
+    """Returns how many documents like the page's heaviest fit in one reply, and at least one."""
+    return max(1, _ROOM // max(map(value_weight, page)))

@@ -4,22 +4,22 @@ The server forgets a deleted document's version within a minute, after which a r
 So a delete writes a tombstone, which the alias hides and which goes once no replay can reach back to it.
 """
 
-import re
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Literal
 
-import anyio.to_thread
 import structlog
 
 from tailrace.errors import SetupError, TailraceError, Transient, UsageError
 from tailrace.sinks import canonical_json
 from tailrace.sinks.protocol import Batch, Destination, Document, Generation
-from tailrace.sinks.search import Candidate, bulk, mappings
+from tailrace.sinks.search import Candidate, bulk, key_order, mappings, permissions, reads
 from tailrace.sinks.search.connection import Connection, Reply, SearchSettings, not_a_search_server
 from tailrace.sinks.search.indexes import Indexes
 from tailrace.sinks.search.mappings import DELETED_AT, ID, KEY
-from tailrace.sinks.search.page_sizes import MOST_DOCUMENTS, size_after
+from tailrace.sinks.search.page_sizes import size_after
+from tailrace.sinks.search.ranking import ranked
+from tailrace.sinks.search.writing import IndexWriter
 
 MAX_QUERY_CHARACTERS = 1000
 _PURGE_SECONDS = 3600
@@ -35,8 +35,10 @@ class SearchSink:
     def __init__(self, connection: Connection, destination: Destination, settings: SearchSettings) -> None:
         self._connection = connection
         self._projection = destination.projection
+        self._key_attributes = destination.key_attributes
         self._settings = settings
         self._indexes = Indexes(connection, destination, settings.alias)
+        self._writers: dict[Generation, IndexWriter] = {}
         self._next_purge = time.monotonic()
         self.flush_seconds = settings.flush_seconds
 
@@ -44,7 +46,10 @@ class SearchSink:
         reply = await self._connection.request("GET", "/")
         if "cluster_name" not in reply.require("describe itself"):
             raise not_a_search_server()
-        await self._indexes.existing()
+        for index in await self._indexes.existing():
+            if index.published:
+                self._indexes.warn_of_unindexed_fields(index.mappings)
+        await permissions.require_bulk_and_mget(self._connection, self._indexes.unused_name)
 
     async def create(self, generation: Generation) -> None:
         await self._indexes.create(generation)
@@ -53,15 +58,14 @@ class SearchSink:
         await self._indexes.publish(generation)
 
     async def write(self, batch: Batch) -> Mapping[int, str]:
-        alias = self._indexes.write_alias(batch.generation)
-        actions, rejected = await anyio.to_thread.run_sync(bulk.encode, batch.records)
-        try:
-            for request in bulk.requests(actions, self._settings.max_request_bytes):
-                rejected |= await bulk.send(self._connection, alias, request)
-        except bulk.IndexGone:
-            raise await self._indexes.lost(batch.generation) from None
+        generation = batch.generation
+        if generation not in self._writers:
+            most_bytes = self._settings.max_request_bytes
+            self._writers[generation] = IndexWriter(self._connection, self._indexes, generation, most_bytes)
+        writer = self._writers[generation]
+        rejected = await writer.write(batch.records)
         if batch.checkpoint:
-            await self._purge_if_due(alias)
+            await self._purge_if_due(writer.layout.write_alias)
         return rejected
 
     def stored_form(self, document: Document) -> Document:
@@ -82,29 +86,25 @@ class SearchSink:
     async def candidates(self, query: str) -> AsyncIterator[Candidate]:
         if len(query) > MAX_QUERY_CHARACTERS:
             raise UsageError(f"A query is at most {MAX_QUERY_CHARACTERS:,} characters long.")
-        fields = await self._text_fields()
+        published = await self._published_mappings()
+        fields = sorted(mappings.text_fields(published))
         if not fields:
             return
         words = {"multi_match": {"query": query, "fields": fields, "type": "most_fields"}}
-        seen = set()  # a write between two pages shifts the scores
-        order = [{"_score": "desc"}, {ID: "asc"}]
-        # Someone waits for a search, so it does not begin with small pages.
-        async for hit in self._paged_search(self._indexes.alias, words, order, size=MOST_DOCUMENTS):
-            source = hit["_source"]
-            if KEY in source and hit["_id"] not in seen:
-                seen.add(hit["_id"])
-                key = canonical_json.key_from_typed(source[KEY])
-                yield Candidate(hit["_id"], key, float(hit["sort"][0]), mappings.document_in(source))
+        key = self._key_attributes
+        paths = key_order.sortable_paths(published["properties"].get(KEY, {}), key)
+        async for candidate in ranked(self._connection, self._indexes.alias, words, list(key), paths):
+            yield candidate
 
-    async def _text_fields(self) -> list[str]:
-        """Returns the fields of the published index that a search for words looks in."""
+    async def _published_mappings(self) -> Mapping[str, Any]:
         reply = await self._connection.request("GET", f"/{self._indexes.alias}/_mapping")
         if reply.error_type == "index_not_found_exception":
             raise SetupError(f"{self._projection} has no published index yet. `tailrace run` builds it.")
-        fields: set[str] = set()
-        for index in reply.require("describe the index").values():
-            fields.update(mappings.text_fields(index["mappings"]))
-        return sorted(fields)
+        published: Mapping[str, Any] = {}
+        for index in reply.require("describe the index").values():  # the alias has one
+            published = index["mappings"]
+        self._indexes.warn_of_unindexed_fields(published)
+        return published
 
     async def _all_hits(self, generation: Generation) -> AsyncIterator[Any]:
         index = self._indexes.name(generation)
@@ -118,12 +118,10 @@ class SearchSink:
             yield hit
 
     async def _hits_by_id(self, generation: Generation, ids: Sequence[str]) -> AsyncIterator[Any]:
-        target = f"/{self._indexes.name(generation)}/_mget"
+        index = self._indexes.name(generation)
         start, size = 0, 1
         while start < len(ids):
-            body = canonical_json.dumps({"ids": list(ids[start : start + size])})
-            reply = await self._connection.request("POST", target, body)
-            page = reply.require("read documents")["docs"]
+            page = await reads.get(self._connection, index, ids[start : start + size])
             start, size = start + size, size_after(page)
             for found in page:
                 if "error" in found:
@@ -136,12 +134,11 @@ class SearchSink:
         if reply.error_type == "index_not_found_exception":
             raise await self._indexes.lost(generation)
 
-    async def _paged_search(
-        self, index: str, query: Any, order: list[Any], size: int = 2
-    ) -> AsyncIterator[Any]:
-        """Yields every hit of the query, in order. `size` is that of the first page."""
+    async def _paged_search(self, index: str, query: Any, order: list[Any]) -> AsyncIterator[Any]:
+        """Yields every hit of the query, in order."""
+        size = 2
         search = {"query": query, "sort": order, "size": size}
-        while len(hits := await self._search(index, search)) == size:
+        while len(hits := await reads.search(self._connection, index, search)) == size:
             # `search_after` would skip any hit that ties with the last, so those begin the next page.
             untied = [hit for hit in hits if hit["sort"] != hits[-1]["sort"]]
             for hit in untied:
@@ -154,17 +151,6 @@ class SearchSink:
             search["size"] = size
         for hit in hits:
             yield hit
-
-    async def _search(self, index: str, search: Mapping[str, Any]) -> Any:
-        """Returns the hits of one request."""
-        # Replicas score differently, and a fixed preference keeps all pages on the same ones.
-        target = (
-            f"/{index}/_search?allow_partial_search_results=false&track_total_hits=false&preference=tailrace"
-        )
-        reply = await self._connection.request("POST", target, canonical_json.dumps(search))
-        if not reply.ok and re.search("too_many_(nested_)?clauses|maxClauseCount", str(reply.error)):
-            raise UsageError("The query has more words than the search server allows. Shorten it.")
-        return reply.require("search")["hits"]["hits"]
 
     async def _purge_if_due(self, alias: str) -> None:
         """Purges once an hour, and after each write while a backlog of old tombstones lasts."""
@@ -181,7 +167,7 @@ class SearchSink:
         """Removes a page of old tombstones, and returns how many."""
         old = {"range": {DELETED_AT: {"lt": f"now-{self._settings.tombstone_days}d"}}}
         search = {"query": old, "size": bulk.MAX_ACTIONS, "seq_no_primary_term": True, "_source": False}
-        hits = await self._search(alias, search)
+        hits = await reads.search(self._connection, alias, search)
         if not hits:
             return 0
         return await bulk.delete_unchanged(self._connection, alias, hits)
