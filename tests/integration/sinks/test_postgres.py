@@ -10,6 +10,9 @@ from decimal import Decimal
 import pytest
 
 import tailrace as tr
+from benchmarks.sinks import postgres as benchmark
+from benchmarks.sizes import SMOKE
+from benchmarks.workload import Inexact
 from tailrace.engine.redrive import redrive
 from tailrace.operators.delivery.identity import document_id
 from tailrace.operators.protocols import LetterStays
@@ -473,3 +476,9 @@ async def test_an_export_shows_the_live_items_that_pass_its_filter(case, whole):
         assert indexes(case) == ['btree ("left")', 'btree ("right")', "btree (_tr_id)"]
     rows = case.server.query(f"SELECT {shown} FROM {case.view} ORDER BY 1")
     assert rows == [("GOOD#new", Decimal("0.1")), ("GOOD#stays", Decimal("2.5"))]
+
+
+def test_the_benchmark_notices_a_sink_that_skips_its_updates(monkeypatch):
+    monkeypatch.setattr(writing, "_CLAIM", writing._CLAIM.replace(") > (", ") < ("))
+    with pytest.raises(Inexact, match=f"{SMOKE.sql_rows} differ"):
+        benchmark.measure(SMOKE)

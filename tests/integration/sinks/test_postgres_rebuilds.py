@@ -151,15 +151,17 @@ async def test_the_view_keeps_its_options_comments_and_order_of_columns(case, sh
 @pytest.mark.parametrize(
     ("kind", "definition"),
     [
-        ("VIEW", "SELECT flag FROM {view}"),
-        ("MATERIALIZED VIEW", "SELECT title FROM {view}"),
-        ("VIEW", "SELECT title FROM {table}"),
+        ("VIEW", "AS SELECT flag FROM {view}"),
+        ("MATERIALIZED VIEW", "AS SELECT title FROM {view}"),
+        ("FUNCTION", "() RETURNS SETOF {view} LANGUAGE sql AS 'SELECT * FROM {view}'"),
+        ("VIEW", "AS SELECT title FROM {table}"),
+        ("TABLE", "(id text REFERENCES {table})"),
     ],
-    ids=["on a field that goes", "materialized", "on the table"],
+    ids=["on a field that goes", "materialized", "of its row type", "on the table", "a foreign key"],
 )
 async def test_what_cannot_follow_is_named_and_is_never_dropped(case, kind, definition):
     name = f"mine_{case.projection}"
-    case.server.query(f"CREATE {kind} {name} AS {definition.format(view=case.view, table=case.table)}")
+    case.server.query(f"CREATE {kind} {name} {definition.format(view=case.view, table=case.table)}")
     case.server.query(f"ALTER {kind} {name} OWNER TO {USER}")
     case.columns = SHAPES["a field less"]
     sink = await loaded(case, SECOND, "new")
@@ -271,6 +273,19 @@ async def test_an_addition_that_does_not_fit_the_new_fields_is_named(case):
     with pytest.raises(SetupError, match=r"The constraint raised on .* does not fit the rebuilt table"):
         await loaded(case, SECOND)
     assert await case.generations() == {FIRST.label}
+
+
+@pytest.mark.parametrize("shape", ["the same fields", "a field less"])
+async def test_row_security_holds_through_the_view_after_a_rebuild(case, shape):
+    user, url = case.new_user()
+    case.server.query(
+        f"GRANT SELECT ON {case.view}, {case.table} TO {user}; ALTER VIEW {case.view} SET (security_invoker);"
+        f"CREATE POLICY own ON {case.table} TO {user} USING (title = current_user);"
+        f"ALTER TABLE {case.table} ENABLE ROW LEVEL SECURITY"
+    )
+    case.columns = SHAPES[shape]
+    await rebuild(case, SECOND, user, "another's")
+    assert titles(case.session(url), case.view) == [user]
 
 
 async def test_row_security_that_hides_rows_from_the_sink_pauses_it_and_loses_no_deletion(case):
