@@ -2,17 +2,21 @@
 
 import json
 from contextlib import AsyncExitStack
+from unittest import mock
 
 import pytest
 
 import tailrace as tr
 from tailrace import Attr
+from tailrace.admin.drop import drop
+from tailrace.admin.receipts import read_receipts
 from tailrace.runtime.worker import Worker
-from tailrace.sinks import Generation
+from tailrace.sinks import Batch, Generation, Transient
 from tailrace.sinks.ipfs import sink as ipfs
 from tailrace.sinks.registry import open_sink
 from tailrace.state.receipts import StoredReceipts
 from tests.support.services import fetch, kubo_server, shared
+from tests.support.sinks import record
 from tests.support.world import World
 
 
@@ -104,3 +108,25 @@ async def test_a_log_of_format_1_goes_on_without_keys(exporter, monkeypatch):
     assert {json.loads(export.splitlines()[0])["format"] for export in new} == {2}
     assert b"example" not in b"".join(new)
     assert len(await one.lines()) == 3
+
+
+async def test_the_state_table_leads_to_a_crashs_pin_and_lists_no_receipt_for_it(exporter):
+    one = exporter()
+    one.world.put(user("annika"))
+    await one.run()
+    app = one.world.app()
+    sink = one.world.sinks["countries"]
+    epoch = (await app.state()).epoch
+    receipts = await read_receipts(app, "countries")
+    with mock.patch.object(StoredReceipts, "put", side_effect=Transient("")), pytest.raises(Transient):
+        await sink.write(Batch(Generation(epoch, 1), [record("a", 3, {"country": "NO"})]))
+    (row,) = one.world.state_rows("INTENT#")
+    listing = f"{one.url}/api/v0/pin/ls?arg={row['intent']['cid']}"
+    fetch(listing, method="POST")
+    await sink.publish(Generation(epoch, 2))
+    with pytest.raises(OSError, match="not pinned"):
+        fetch(listing, method="POST")
+    assert await read_receipts(app, "countries") == receipts
+    assert one.world.state_rows("INTENT#")  # in case its pin is yet to come
+    await drop(app, "countries")
+    assert not one.world.state_rows("INTENT#")

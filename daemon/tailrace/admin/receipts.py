@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from tailrace.app import App
 from tailrace.plan.values import Values
+from tailrace.sinks.ipfs.pins import is_void
 from tailrace.sinks.protocol import Generation
 from tailrace.state.generations import read_projection
 from tailrace.state.receipts import StoredReceipts
@@ -15,7 +16,8 @@ async def read_receipts(app: App, name: str, generation: int | None = None) -> l
     if generation is None:
         state = await read_projection(table, name)
         generation = state.last_ready
-    return await StoredReceipts(app.state, name).all(Generation(table.epoch, generation))
+    receipts = await StoredReceipts(app.state, name).all(Generation(table.epoch, generation))
+    return [receipt for receipt in receipts if not is_void(receipt)]
 
 
 def has_mixed_formats(receipts: Iterable[Values]) -> bool:

@@ -30,13 +30,12 @@ class Ipfs(Case):
         return set(json.loads(self.call("pin/ls?type=recursive")).get("Keys", {}))
 
     async def read(self):
-        cids = [receipt["cid"] for receipt in self.receipts.stored.values()]
+        cids = [receipt["cid"] for receipt in self.receipts.stored.values() if "void" not in receipt]
         assert sorted(self.pins() - self.earlier_pins) == sorted(cids), "one receipt for each pinned export"
         lines = []
         for (generation, _), receipt in self.receipts.stored.items():
             if generation == self.generation:
-                _header, *exported = self.call(f"cat?arg={receipt['cid']}").splitlines()
-                lines += exported
+                lines += self.call(f"cat?arg={receipt['cid']}").splitlines()[1:]  # the first is the header
         changes = [json.loads(line, parse_float=Decimal) for line in lines]
         return [(change["id"], change["version"], change["document"]) for change in changes]
 

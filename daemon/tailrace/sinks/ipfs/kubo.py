@@ -1,6 +1,8 @@
 """The few calls to Kubo's RPC that the IPFS sink needs. They raise `Transient` or `SetupError`."""
 
 import io
+import re
+import secrets
 from collections.abc import Mapping
 
 import aiohttp
@@ -8,14 +10,17 @@ import aiohttp
 from tailrace.errors import SetupError, Transient
 from tailrace.sinks import canonical_json
 from tailrace.sinks.endpoint import is_transient
+from tailrace.sinks.ipfs.cid import CHUNK_BYTES, LINKS_PER_NODE, cid_of
+
+_OLDEST_VERSION = [0, 40]
 
 # Everything that shapes a file's CID. Whatever is left out comes from the node's own settings.
 _CID_OPTIONS = {
     "cid-version": "1",
     "hash": "sha2-256",
-    "chunker": "size-1048576",
+    "chunker": f"size-{CHUNK_BYTES}",
     "raw-leaves": "true",
-    "max-file-links": "1024",
+    "max-file-links": str(LINKS_PER_NODE),
     "trickle": "false",
     "inline": "false",
     "nocopy": "false",
@@ -34,29 +39,55 @@ class Kubo:
         self._url = url
 
     async def check(self) -> None:
-        """Raises unless a Kubo node answers."""
-        _require_field(await self._call("version", {}), "Version")
+        """Raises unless a Kubo node answers, and allows each call. It stores nothing."""
+        version = _require_field(await self._call("version", {}), "Version")
+        # An older node ignores the options that it does not know, such as a pin's name.
+        if [int(number) for number in re.findall("[0-9]{1,9}", version)[:2]] < _OLDEST_VERSION:
+            raise SetupError("The node is too old. Use Kubo 0.40 or later.")
+        content = secrets.token_bytes(16)  # so that the node does not hold it
+        cid = cid_of(content)
+        _require_cid(await self._add(content, {"only-hash": "true", "pin": "false"}), cid)
+        await self.cat(cid)
+        await self._pin_name(cid)
+        await self._unpin(cid)
 
-    async def add(self, content: bytes) -> str:
-        """Adds and pins a file, and returns its CID."""
-        form = aiohttp.FormData()
-        form.add_field(
-            "file", io.BytesIO(content), filename="export", content_type="application/octet-stream"
-        )
-        reply = await self._call("add", {**_CID_OPTIONS, "pin": "true", "progress": "false"}, form)
-        if not reply:
-            raise Transient("Kubo broke off an add. See its log.")
-        cid = _require_field(reply, "Hash")
+    async def pin(self, content: bytes, cid: str, name: str) -> None:
+        """Adds a file, which must get this CID, and pins it under the name."""
+        added = await self._add(content, {"pin": "true", "pin-name": name})
         # An add can fail after its 200, and says so only in a trailer, which aiohttp does not show.
-        await self._call("pin/ls", {"arg": cid, "type": "recursive"})
-        return cid
+        await self._call("pin/ls", {"arg": added, "type": "recursive"})
+        _require_cid(added, cid)
 
-    async def unpin(self, cid: str) -> None:
-        await self._call("pin/rm", {"arg": cid}, expected_error=b"not pinned")
+    async def unpin(self, cid: str, name: str) -> None:
+        """Removes the pin if it has this name. A CID has one pin, so whoever pins it again takes it over."""
+        if await self._pin_name(cid) == name:
+            await self._unpin(cid)
 
     async def cat(self, cid: str) -> bytes | None:
         """Returns a file's content, or None if this node does not hold it."""
         return await self._call("cat", {"arg": cid, "offline": "true"}, expected_error=b"not found locally")
+
+    async def _add(self, content: bytes, options: Mapping[str, str]) -> str:
+        """Returns the CID that the node gives the file."""
+        form = aiohttp.FormData()
+        form.add_field(
+            "file", io.BytesIO(content), filename="export", content_type="application/octet-stream"
+        )
+        reply = await self._call("add", {**_CID_OPTIONS, **options, "progress": "false"}, form)
+        if not reply:
+            raise Transient("Kubo broke off an add. See its log.")
+        return _require_field(reply, "Hash")
+
+    async def _pin_name(self, cid: str) -> str | None:
+        """Returns the name of the CID's pin, or None if it has no pin."""
+        options = {"arg": cid, "type": "recursive", "names": "true"}
+        listed = await self._call("pin/ls", options, expected_error=b"not pinned")
+        if listed is None:
+            return None
+        return _require_field(listed, "Keys", cid, "Name")
+
+    async def _unpin(self, cid: str) -> None:
+        await self._call("pin/rm", {"arg": cid}, expected_error=b"not pinned")
 
     async def _call(
         self,
@@ -89,9 +120,17 @@ class Kubo:
         raise SetupError(f"{problem} The sink's URL must name the API port of Kubo 0.40 or later.")
 
 
-def _require_field(reply: bytes | None, name: str) -> str:
-    """Returns a field of a JSON reply. Raises `SetupError` if there is none."""
+def _require_cid(added: str, wanted: str) -> None:
+    if added != wanted:
+        raise SetupError(f"The node ignored an option of `add`, and gave {added}. Use Kubo 0.40 or later.")
+
+
+def _require_field(reply: bytes | None, *path: str) -> str:
+    """Returns the field at a path in a JSON reply. Raises `SetupError` if there is none."""
     try:
-        return str(canonical_json.loads(reply or b"")[name])
+        found = canonical_json.loads(reply or b"")
+        for name in path:
+            found = found[name]
     except (ValueError, LookupError, TypeError):
         raise SetupError(_NOT_KUBO) from None
+    return str(found)

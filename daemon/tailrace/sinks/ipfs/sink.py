@@ -7,11 +7,12 @@ from typing import Literal, Self
 import aiohttp
 import pydantic
 
-from tailrace.errors import SetupError
+from tailrace.errors import SetupError, Superseded
 from tailrace.sinks import canonical_json
 from tailrace.sinks.changelog import ChangeLog, Segment, shard_prefix
 from tailrace.sinks.endpoint import Endpoint, Token
 from tailrace.sinks.ipfs.kubo import Kubo
+from tailrace.sinks.ipfs.pins import Pins, is_void
 from tailrace.sinks.protocol import Batch, Destination, Generation, Sink
 from tailrace.sinks.settings import FlushSeconds, read_settings
 
@@ -39,8 +40,9 @@ class Settings(Endpoint):
 class _PinnedSegments:
     """A `SegmentStore` that keeps each segment as a pinned file, and its name and CID in a receipt."""
 
-    def __init__(self, kubo: Kubo, destination: Destination) -> None:
+    def __init__(self, kubo: Kubo, pins: Pins, destination: Destination) -> None:
         self._kubo = kubo
+        self._pins = pins
         self._destination = destination
         self._receipts = destination.receipts
 
@@ -56,20 +58,14 @@ class _PinnedSegments:
         if segment.checkpoint:
             header |= vars(segment.checkpoint)
         content = b"".join([canonical_json.dumps(header), b"\n", *segment.lines])
-        cid = await self._kubo.add(content)
-        receipt = header | {"cid": cid, "bytes": len(content)}
-        if await self._receipts.put(generation, segment.name, receipt):
-            return True
-        # The content holds its own name, which is taken, so no later receipt can name this CID.
-        winner = await self._receipts.last(generation, segment.name)
-        if winner and winner["cid"] != cid:
-            await self._kubo.unpin(cid)
-        return False
+        return await self._pins.export(generation, segment.name, header, content)
 
     async def end(self, generation: Generation, shard: int, near: int) -> int:
         receipt = await self._receipts.last(generation, shard_prefix(shard))
         if not receipt:
             return 0
+        if is_void(receipt):
+            raise Superseded("A newer generation has begun.")
         return int(receipt["last"])
 
     async def lines(self, generation: Generation, name: str) -> Sequence[bytes] | None:
@@ -90,8 +86,9 @@ class IpfsSink:
     keeps: Literal["changes"] = "changes"
     public = True
 
-    def __init__(self, kubo: Kubo, log: ChangeLog, flush_seconds: float) -> None:
+    def __init__(self, kubo: Kubo, pins: Pins, log: ChangeLog, flush_seconds: float) -> None:
         self._kubo = kubo
+        self._pins = pins
         self._log = log
         self.flush_seconds = flush_seconds
 
@@ -102,10 +99,13 @@ class IpfsSink:
         """Does nothing, since a generation is only its receipts."""
 
     async def write(self, batch: Batch) -> Mapping[int, str]:
-        return await self._log.write(batch)
+        rejected = await self._log.write(batch)
+        await self._pins.sweep_if_due(batch.generation)
+        return rejected
 
     async def publish(self, generation: Generation) -> None:
-        """Does nothing, since readers learn from the state table which generation is current."""
+        """Only cleans up, since readers learn from the state table which generation is current."""
+        await self._pins.sweep(generation, backfill_is_over=True)
 
 
 @asynccontextmanager
@@ -118,5 +118,6 @@ async def open_sink(destination: Destination) -> AsyncIterator[Sink]:
         timeout=aiohttp.ClientTimeout(total=settings.timeout_seconds),
     ) as session:
         kubo = Kubo(session, settings.url)
-        with closing(ChangeLog(_PinnedSegments(kubo, destination))) as log:
-            yield IpfsSink(kubo, log, settings.flush_seconds)
+        pins = Pins(kubo, destination.receipts, destination.projection)
+        with closing(ChangeLog(_PinnedSegments(kubo, pins, destination))) as log:
+            yield IpfsSink(kubo, pins, log, settings.flush_seconds)
