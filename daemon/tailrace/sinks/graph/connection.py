@@ -2,9 +2,12 @@
 
 import json
 import time
-from typing import Literal, Self
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
+import anyio
 import botocore.session
 import neo4j
 import pydantic
@@ -16,9 +19,11 @@ from neo4j.auth_management import AsyncAuthManager, AsyncAuthManagers, ExpiringA
 from tailrace.dynamo.credentials import fetch_failed
 from tailrace.dynamo.region import region_of
 from tailrace.errors import SetupError, Transient
+from tailrace.sinks.graph.visible import Query
 from tailrace.sinks.settings import FlushSeconds
 
 SIGNATURE_SECONDS = 240  # Neptune accepts one for five minutes
+STATEMENT_SECONDS = 150  # Neptune's own limit is 120 by default
 
 
 class Settings(pydantic.BaseModel, frozen=True):
@@ -34,6 +39,7 @@ class Settings(pydantic.BaseModel, frozen=True):
     region: str | None = None
     flush_seconds: FlushSeconds = 1
     publish_rows: int = pydantic.Field(20_000, ge=1)
+    connections: int = pydantic.Field(4, ge=1, le=32)  # so they grow with workers, not with shards
 
     @pydantic.model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -44,6 +50,57 @@ class Settings(pydantic.BaseModel, frozen=True):
         if self.auth == "iam" and not urlsplit(self.url).port:
             raise ValueError("auth=iam needs the port in url, usually :8182")
         return self
+
+
+class Connection:
+    """A driver for one task at a time, so that it can be closed without harm to others. It opens on use."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._driver: neo4j.AsyncDriver | None = None
+        self._bookmarks: neo4j.Bookmarks | None = None  # so that a replica shows our last commit
+
+    async def commit(self, statement: str, **parameters: Any) -> list[dict[str, Any]]:
+        """Runs one statement in a transaction of its own."""
+        async with self.transaction() as query:
+            return await query(statement, **parameters)
+
+    async def read(self, statement: str) -> list[dict[str, Any]]:
+        """Runs one statement read-only. In any other transaction, Neptune locks what is read."""
+        async with self.transaction(neo4j.READ_ACCESS) as query:
+            return await query(statement)
+
+    @asynccontextmanager
+    async def transaction(self, access: str = neo4j.WRITE_ACCESS) -> AsyncIterator[Query]:
+        if self._driver is None:
+            self._driver = await to_thread.run_sync(driver, self._settings)
+        bookmarks = self._bookmarks if access == neo4j.READ_ACCESS else None
+        session = self._driver.session(
+            database=self._settings.database, default_access_mode=access, bookmarks=bookmarks
+        )
+        with anyio.fail_after(STATEMENT_SECONDS) as timer:
+            try:
+                transaction = await session.begin_transaction()
+
+                async def query(statement: str, **parameters: Any) -> list[dict[str, Any]]:
+                    timer.deadline = anyio.current_time() + STATEMENT_SECONDS
+                    answer = await transaction.run(statement, parameters)
+                    return await answer.data()
+
+                yield query
+                await transaction.commit()
+                self._bookmarks = await session.last_bookmarks()
+            except anyio.get_cancelled_exc_class():
+                session.cancel()  # drops the connection, and so its locks, without waiting for the server
+                raise
+            finally:
+                await session.close()
+
+    async def close(self) -> None:
+        opened = self._driver
+        self._driver = None
+        if opened:
+            await opened.close()
 
 
 def driver(settings: Settings) -> neo4j.AsyncDriver:

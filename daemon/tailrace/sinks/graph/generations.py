@@ -6,7 +6,7 @@ also stands for a deleted row, and for one that is not published yet. Neither ha
 An entry is pending until readers are shown its element. A vertex's entry has a claim, which names the vertex.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import msgspec
@@ -26,9 +26,6 @@ _LOADING = "loading"
 _CURRENT = "current"
 _RETIRED = "retired"
 
-# MERGE alone makes duplicates when two transactions race, unless a server has a constraint against it.
-# Writing this vertex first makes them take turns.
-_LOCK = "MATCH (lock:TailraceLock) SET lock.turn = lock.turn + 1 RETURN lock.turn AS turn"
 _BUILDS = """
     MATCH (build:TailraceBuild {projection: $projection})
     RETURN build.epoch AS epoch, build.number AS number, build.state AS state, build.layout AS layout
@@ -58,8 +55,34 @@ _PUT_IF_NEWER = """
 """
 
 
+class KeysNeeded(Exception):
+    """A write would touch vertices whose keys its transaction does not hold."""
+
+    def __init__(self, keys: Set[str]) -> None:
+        super().__init__()
+        self.keys = keys
+
+
+def row_keys(projection: str, rows: Sequence[Row]) -> set[str]:
+    """Returns the keys that any write of these rows must hold."""
+    return {f"{projection}/{row.id}" for row in rows}
+
+
+def vertex_keys(rows: Sequence[Row]) -> set[str]:
+    """Returns the keys of the vertices that these rows name."""
+    return {end for row in rows if row.cells for end in _element(row.cells).ends}
+
+
+async def read_builds(query: Query, projection: str) -> dict[Generation, str]:
+    """Returns the state of each of the projector's builds."""
+    builds = await query(_BUILDS, projection=projection)
+    if any(build["layout"] != LAYOUT_VERSION for build in builds):
+        raise SetupError("A newer version of tailrace wrote this graph. Upgrade this one.")
+    return {Generation(build["epoch"], build["number"]): build["state"] for build in builds}
+
+
 class GenerationStore:
-    """One generation's build and entries, within one transaction."""
+    """One generation's build and entries, within one transaction. Only `write` may run beside another."""
 
     def __init__(self, query: Query, projection: str, generation: Generation) -> None:
         self._query = query
@@ -69,7 +92,7 @@ class GenerationStore:
         self._visible = VisibleGraph(query, projection)
 
     async def create(self) -> None:
-        builds = await self._lock_and_read_builds()
+        builds = await read_builds(self._query, self._projection)
         if self._newer_is_current(builds):
             return
         await self._query(
@@ -81,18 +104,21 @@ class GenerationStore:
             number=self._generation.number,
         )
 
-    async def write(self, rows: Sequence[Row]) -> None:
+    async def write(self, rows: Sequence[Row], held: Set[str]) -> None:
         """Stores the rows that outrank their entries, and shows them if this build is published.
 
-        A row's one cell, `element`, is an `Element` as JSON.
+        A row's one cell, `element`, is an `Element` as JSON. `held` has the `row_keys` at least.
         """
-        builds = await self._lock_and_read_builds()
+        builds = await read_builds(self._query, self._projection)
         published = self._require_state(builds) == _CURRENT
         entries = {row.id: self._entry(row, published) for row in rows}
         if not published:
             await self._query(_PUT_IF_NEWER, rows=list(entries.values()))
             return
         before = await self._query(_ENTRIES_BY_KEY, keys=_keys(self._build, [row.id for row in rows]))
+        touched = vertex_keys(rows) | {end for element in _elements(before).values() for end in element.ends}
+        if not touched <= held:
+            raise KeysNeeded(touched)
         stored = await self._query(_PUT_IF_NEWER, rows=list(entries.values()))
         changed = {entry["id"] for entry in stored}
         old = _elements(entry for entry in before if entry["id"] in changed)
@@ -104,7 +130,7 @@ class GenerationStore:
 
         Returns False if it stopped after `max_rows` entries, and must be called again.
         """
-        builds = await self._lock_and_read_builds()
+        builds = await read_builds(self._query, self._projection)
         if self._require_state(builds) == _LOADING:
             await self._make_current(builds)
         handled = 0
@@ -123,16 +149,6 @@ class GenerationStore:
                     return False
             await self._query(_DROP_BUILD, name=build)
         return True
-
-    async def _lock_and_read_builds(self) -> dict[Generation, str]:
-        """Waits for this transaction's turn, and returns the state of each of the projector's builds."""
-        if not await self._query(_LOCK):
-            # A race makes two, which is harmless: later transactions write both.
-            await self._query("CREATE (:TailraceLock {turn: 0})")
-        builds = await self._query(_BUILDS, projection=self._projection)
-        if any(build["layout"] != LAYOUT_VERSION for build in builds):
-            raise SetupError("A newer version of tailrace wrote this graph. Upgrade this one.")
-        return {Generation(build["epoch"], build["number"]): build["state"] for build in builds}
 
     def _require_state(self, builds: Mapping[Generation, str]) -> str:
         """Returns whether this build is loading or current, and raises if it is neither."""
@@ -177,10 +193,10 @@ class GenerationStore:
 
         When a name changes hands two rows claim it, and the one whose id sorts first wins.
         """
-        vertex_keys = sorted({element.ends[0] for element in elements if not element.is_edge})
-        if not vertex_keys:
+        vertices = sorted({element.ends[0] for element in elements if not element.is_edge})
+        if not vertices:
             return {}
-        claimants = _elements(await self._query(_ENTRIES_BY_CLAIM, claims=_keys(self._build, vertex_keys)))
+        claimants = _elements(await self._query(_ENTRIES_BY_CLAIM, claims=_keys(self._build, vertices)))
         # In descending order, so that a lower id overwrites a higher one.
         winners = {claimants[row_id].ends: row_id for row_id in sorted(claimants, reverse=True)}
         return {row_id: claimants[row_id] for row_id in winners.values()}

@@ -1,31 +1,37 @@
-"""The graph sink, which runs each step in a transaction and translates the driver's errors."""
+"""The graph sink, which runs each step in a transaction, and again if that may help."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence, Set
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import anyio
 import msgspec
-import neo4j
 from anyio import to_thread
 from botocore.exceptions import BotoCoreError, ClientError
 from neo4j import exceptions
 
 from tailrace import backoff
-from tailrace.errors import SetupError, Superseded, TailraceError, Transient
-from tailrace.sinks.columns import Cell, chunks, rows_of
-from tailrace.sinks.graph import connection
+from tailrace.errors import Superseded, Transient
+from tailrace.sinks.columns import Cell, Row, chunks, rows_of
+from tailrace.sinks.graph.connection import Connection, Settings
 from tailrace.sinks.graph.elements import ElementMapper
-from tailrace.sinks.graph.generations import PAGE_ROWS, GenerationStore
+from tailrace.sinks.graph.errors import CONFLICT, cause_of, failure
+from tailrace.sinks.graph.generations import (
+    PAGE_ROWS,
+    GenerationStore,
+    KeysNeeded,
+    read_builds,
+    row_keys,
+    vertex_keys,
+)
+from tailrace.sinks.graph.locks import LockLost, Locks, clear_posts, try_writing
 from tailrace.sinks.graph.visible import Query
 from tailrace.sinks.protocol import Batch, Destination, Document, Generation
 from tailrace.sinks.settings import read_settings
 
 T = TypeVar("T")
 
-ATTEMPTS = 8
-STATEMENT_SECONDS = 150  # Neptune's own limit is 120 by default
 STATEMENT_BYTES = 4 << 20
 _CLOSE_SECONDS = 5
 _DRIVER_ERRORS = (exceptions.GqlError, exceptions.DriverError, OSError, BotoCoreError, ClientError)
@@ -37,95 +43,110 @@ class GraphSink:
     keeps: Literal["state"] = "state"
 
     def __init__(self, destination: Destination) -> None:
-        self._settings = read_settings(connection.Settings, destination)
+        self._settings = read_settings(Settings, destination)
         self.flush_seconds = self._settings.flush_seconds
         self._destination = destination
         self._mapper = ElementMapper(destination)
-        self._driver: neo4j.AsyncDriver | None = None
-        self._lock = anyio.Lock()  # writers take turns on the server anyway
+        self._all = [Locks(Connection(self._settings)) for _ in range(self._settings.connections)]
+        self._idle = list(self._all)
+        self._running: list[Set[str] | None] = []  # the keys of each transaction; None for all keys
+        self._queue = anyio.Lock()
+        self._one_ended = anyio.Event()
 
     async def check(self) -> None:
-        await self._transact(lambda query: query("RETURN 1 AS one"))
+        async def check(locks: Locks) -> None:
+            async with locks.connection.transaction() as query:
+                await try_writing(query)
+                await read_builds(query, self._destination.projection)
+
+        await self._run(set(), check)
 
     async def create(self, generation: Generation) -> None:
-        await self._with_store(generation, GenerationStore.create)
+        async def create(query: Query) -> None:
+            await clear_posts(query)
+            await self._store(query, generation).create()
+
+        await self._alone(create)
 
     async def write(self, batch: Batch) -> Mapping[int, str]:
         rows, rejected = await to_thread.run_sync(rows_of, batch.records, self._cells)
         for chunk in chunks(rows, max_bytes=STATEMENT_BYTES, max_rows=PAGE_ROWS):
-            await self._with_store(batch.generation, partial(GenerationStore.write, rows=chunk))
+            await self._write_chunk(batch, chunk)
         return rejected
 
     async def publish(self, generation: Generation) -> None:
-        step = partial(GenerationStore.publish, max_rows=self._settings.publish_rows)
+        max_rows = self._settings.publish_rows
         with suppress(Superseded):
-            while not await self._with_store(generation, step):
+            while not await self._alone(lambda query: self._store(query, generation).publish(max_rows)):
                 pass
 
     async def close(self) -> None:
-        if self._driver:
-            await self._driver.close()
+        for locks in self._all:
+            await locks.connection.close()
 
     def _cells(self, document: Document) -> dict[str, Cell]:
         return {"element": msgspec.json.encode(self._mapper.element(document)).decode()}
 
-    async def _with_store(self, generation: Generation, step: Callable[[GenerationStore], Awaitable[T]]) -> T:
-        return await self._transact(
-            lambda query: step(GenerationStore(query, self._destination.projection, generation))
-        )
+    def _store(self, query: Query, generation: Generation) -> GenerationStore:
+        return GenerationStore(query, self._destination.projection, generation)
 
-    async def _transact(self, work: Callable[[Query], Awaitable[T]]) -> T:
-        """Runs the work in a transaction, and again if that loses a race."""
-        attempt = 0
-        async with self._lock:
-            while True:
-                try:
-                    return await self._attempt(work)
-                except _DRIVER_ERRORS as error:
-                    attempt += 1
-                    failed = failure(self._destination.sink, error)
-                    lost_race = isinstance(failed, Transient) and isinstance(error, exceptions.Neo4jError)
-                    if attempt >= ATTEMPTS or not lost_race:
-                        raise failed from None
-                await anyio.sleep(backoff.delay(attempt))
+    async def _write_chunk(self, batch: Batch, rows: Sequence[Row]) -> None:
+        # A first guess: a backfill shows nothing yet, and only the graph knows where a row was before.
+        keys = row_keys(self._destination.projection, rows)
+        if batch.checkpoint:
+            keys |= vertex_keys(rows)
 
-    async def _attempt(self, work: Callable[[Query], Awaitable[T]]) -> T:
-        if self._driver is None:
-            self._driver = await to_thread.run_sync(connection.driver, self._settings)
-        session = self._driver.session(database=self._settings.database)
-        with anyio.fail_after(STATEMENT_SECONDS) as timer:
+        async def write(query: Query) -> None:
+            await self._store(query, batch.generation).write(rows, keys)
+
+        while True:
             try:
-                transaction = await session.begin_transaction()
+                return await self._run(keys, partial(Locks.holding, keys=keys, work=write))
+            except KeysNeeded as needed:
+                keys |= needed.keys
 
-                async def query(statement: str, **parameters: Any) -> list[dict[str, Any]]:
-                    timer.deadline = anyio.current_time() + STATEMENT_SECONDS
-                    answer = await transaction.run(statement, parameters)
-                    return await answer.data()
+    async def _alone(self, work: Callable[[Query], Awaitable[T]]) -> T:
+        return await self._run(None, partial(Locks.alone, work=work))
 
-                result = await work(query)
-                await transaction.commit()
-            except anyio.get_cancelled_exc_class():
-                session.cancel()  # drops the connection, and so the lock, without waiting for the server
-                raise
-            finally:
-                await session.close()
-        return result
+    async def _run(self, keys: Set[str] | None, step: Callable[[Locks], Awaitable[T]]) -> T:
+        """Runs the step, and again as often as the cause of its failure allows."""
+        async with self._turn(keys) as locks:
+            attempts = 0
+            while True:
+                attempts += 1
+                try:
+                    return await step(locks)
+                except LockLost:
+                    if attempts >= CONFLICT.attempts:
+                        raise Transient(f"Graph sink {self._destination.sink}: {CONFLICT.says}") from None
+                except _DRIVER_ERRORS as error:
+                    cause = cause_of(error)
+                    if cause.reconnects:
+                        await locks.connection.close()
+                    if attempts >= cause.attempts:
+                        raise failure(self._destination.sink, error) from None
+                locks.move()
+                await anyio.sleep(backoff.delay(attempts))
+
+    @asynccontextmanager
+    async def _turn(self, keys: Set[str] | None) -> AsyncIterator[Locks]:
+        """Waits for a connection, and for rivals within this sink, which saves conflicts on the server."""
+        async with self._queue:
+            while not self._idle or any(_overlap(keys, other) for other in self._running):
+                self._one_ended = anyio.Event()
+                await self._one_ended.wait()
+            locks = self._idle.pop()
+            self._running.append(keys)
+        try:
+            yield locks
+        finally:
+            self._running.remove(keys)
+            self._idle.append(locks)
+            self._one_ended.set()
 
 
-def failure(sink: str, error: Exception) -> TailraceError:
-    """Returns what a driver's error means. It names only the error's code, whose text can hold a value."""
-    code = type(error).__name__
-    if isinstance(error, exceptions.Neo4jError) and error.code:
-        code = error.code
-    about = f"Graph sink {sink} ({code})"
-    # Neptune's codes are not Neo4j's, so only parts of them are matched.
-    if any(word in code for word in (".Security.", "AccessDenied", "Auth")):
-        return SetupError(f"{about}: access was denied. Check its credentials and their rights.")
-    if any(word in code for word in ("DatabaseNotFound", "Syntax", "Malformed", "Unsupported", "Constraint")):
-        return SetupError(
-            f"{about}: the server refused a statement. Check the database setting and any constraints."
-        )
-    return Transient(f"{about}: the server is busy or out of reach.")
+def _overlap(one: Set[str] | None, other: Set[str] | None) -> bool:
+    return one is None or other is None or not one.isdisjoint(other)
 
 
 @asynccontextmanager
