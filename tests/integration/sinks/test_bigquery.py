@@ -6,6 +6,8 @@ from google.api_core import exceptions
 from tailrace.sinks import SetupError, Transient, UsageError
 from tailrace.sinks.bigquery.sink import failure
 from tests.integration.sinks.cases_bigquery import BigQueryCase
+from tests.support.released_sinks import write_as_released
+from tests.support.services import free_port
 from tests.support.sinks import FIRST, Log, assert_holds, document
 
 
@@ -27,6 +29,22 @@ async def test_compaction_keeps_only_the_highest_rows_and_the_deletions(case):
     await log.deliver(sink, last=2)
     await assert_holds(case, log.records)
     case.default_credentials.assert_not_called()
+
+
+async def test_a_table_that_the_release_wrote_goes_on(case):
+    case.columns = {}
+    log = Log()
+    for name, row in [("a", {"n": 1}), ("b", {"n": 1}), ("a", {"n": 2}), ("b", None)]:
+        log.add(name, row)
+    write_as_released(case, [log.batch("state", last=2)])
+    await assert_holds(case, log.records[:2])
+    await log.deliver(await case.open(), page=1, after=1)
+    await assert_holds(case, log.records)
+
+
+async def test_a_check_reaches_the_write_service_too(case):
+    with pytest.raises(Transient, match="out of reach"):
+        await (await case.open(grpc_endpoint=f"127.0.0.1:{free_port()}")).check()
 
 
 async def test_a_missing_dataset_is_named(case):

@@ -10,9 +10,14 @@ from google.cloud import bigquery
 from google.cloud.bigquery_storage_v1 import BigQueryWriteClient
 from google.cloud.bigquery_storage_v1.services.big_query_write.transports import BigQueryWriteGrpcTransport
 
+from tailrace.sinks.bigquery.writer import Writer
 from tailrace.sinks.settings import FlushSeconds
 
 _SCOPES = ["https://www.googleapis.com/auth/bigquery"]
+_CHANNEL_OPTIONS = [
+    ("grpc.keepalive_time_ms", 60_000),  # or a NAT may drop an idle stream, and tell neither end
+    ("grpc.max_receive_message_length", -1),  # a reply can have an error for every row
+]
 
 
 class Settings(pydantic.BaseModel, frozen=True):
@@ -46,13 +51,15 @@ class Connection:
             options = {"api_endpoint": settings.endpoint}
             self.tables = bigquery.Client(settings.project, anonymous, client_options=options)
             channel = grpc.insecure_channel(settings.grpc_endpoint)
-            transport = BigQueryWriteGrpcTransport(channel=channel)
         else:
             credentials, _ = google.auth.default(scopes=_SCOPES)
             self.tables = bigquery.Client(settings.project, credentials)
-            transport = BigQueryWriteGrpcTransport(credentials=credentials)
-        self.rows = BigQueryWriteClient(transport=transport)  # type: ignore[no-untyped-call]
+            channel = BigQueryWriteGrpcTransport.create_channel(
+                credentials=credentials, options=_CHANNEL_OPTIONS
+            )
+        transport = BigQueryWriteGrpcTransport(channel=channel)
+        self.rows = Writer(BigQueryWriteClient(transport=transport))  # type: ignore[no-untyped-call]
 
     def close(self) -> None:
         self.tables.close()  # type: ignore[no-untyped-call]
-        self.rows.transport.close()  # type: ignore[no-untyped-call]
+        self.rows.close()

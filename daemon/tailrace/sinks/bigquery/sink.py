@@ -14,7 +14,6 @@ from google.auth.exceptions import DefaultCredentialsError, RefreshError
 
 from tailrace.errors import SetupError, TailraceError, Transient
 from tailrace.sinks.arrow import schema_of
-from tailrace.sinks.bigquery import stream
 from tailrace.sinks.bigquery.connection import Connection, Settings
 from tailrace.sinks.bigquery.tables import Tables
 from tailrace.sinks.columns import Columns, rows_of
@@ -24,7 +23,8 @@ from tailrace.sinks.settings import read_settings
 
 T = TypeVar("T")
 
-CALLS_AT_ONCE = 4  # so connections grow with workers, not with shards
+CALLS_AT_ONCE = 4  # so streams grow with workers, not with shards
+_NO_GENERATION = Generation("none", 0)
 _THROTTLES = {"rateLimitExceeded", "quotaExceeded"}  # sent with status 403
 
 log = structlog.get_logger()
@@ -47,7 +47,7 @@ class BigQuerySink:
         self._compacted_period: int | None = None
 
     async def check(self) -> None:
-        await self._run(lambda: self._tables().check())
+        await self._run(self._check)
 
     async def create(self, generation: Generation) -> None:
         await self._run(lambda: self._tables().create(generation))
@@ -65,12 +65,17 @@ class BigQuerySink:
         if self._connection:
             self._connection.close()
 
+    def _check(self) -> None:
+        tables = self._tables()
+        tables.check()
+        self._connect().rows.check(tables.changes(_NO_GENERATION))  # it has a host and a protocol of its own
+
     def _write(self, batch: Batch) -> dict[int, str]:
         rows, rejected = rows_of(batch.records, self._columns.cells)
         tables = self._tables()
         schema = schema_of(self._columns.types)
         try:
-            refused = stream.append(self._connect().rows, tables.changes(batch.generation), schema, rows)
+            refused = self._connect().rows.append(tables.changes(batch.generation), schema, rows)
         except exceptions.NotFound:
             raise tables.why_missing(batch.generation) from None
         except (exceptions.PermissionDenied, exceptions.InvalidArgument):

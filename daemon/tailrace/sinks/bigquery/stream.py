@@ -1,60 +1,73 @@
-"""Appending to a table's default stream, which needs no job and no quota per table. It blocks."""
+"""One open call to a table's default stream, which needs no job and no quota per table. It blocks.
 
-from collections.abc import Sequence
+A reply does not say which request it answers. So a call carries one request at a time, and is closed if that
+gets no reply. Google's `AppendRowsStream` is not used: it has no timeout, and hides why a call did not open.
+"""
+
+import queue
+import threading
 
 import grpc  # type: ignore[import-untyped]
 import pyarrow as pa
-from google.api_core.exceptions import ServiceUnavailable, from_grpc_status
-from google.cloud import bigquery
+from google.api_core import exceptions
 from google.cloud.bigquery_storage_v1 import BigQueryWriteClient, types
 
-from tailrace.sinks.arrow import to_arrow
-from tailrace.sinks.bigquery.tables import DELETED
-from tailrace.sinks.columns import Row, chunks
-
-REQUEST_BYTES = 8 << 20  # BigQuery takes 10 MB
 TIMEOUT_SECONDS = 60
 
 _STATUSES = {status.value[0]: status for status in grpc.StatusCode}
 
 
-def append(
-    client: BigQueryWriteClient, table: bigquery.TableReference, schema: pa.Schema, rows: Sequence[Row]
-) -> set[str]:
-    """Returns once the rows are durable, with the ids of those that BigQuery refused."""
-    stream = f"{client.table_path(table.project, table.dataset_id, table.table_id)}/streams/_default"
-    refused = set()
-    for chunk in chunks(rows, REQUEST_BYTES):
-        while chunk:
-            response = _send(client, stream, schema, chunk)
-            # One bad row fails its whole request.
-            bad = {chunk[error.index].id for error in response.row_errors}
-            if response.error.code and not bad:
-                raise from_grpc_status(_STATUSES[response.error.code], "")  # type: ignore[no-untyped-call]
-            if not bad:
-                break
-            refused |= bad
-            chunk = [row for row in chunk if row.id not in bad]
-    return refused
+class Stream:
+    """An AppendRows call, for one thread at a time and one schema."""
 
+    def __init__(self, client: BigQueryWriteClient, name: str) -> None:
+        self.name = name
+        self.is_open = True
+        self._has_schema = False
+        self._requests: queue.SimpleQueue[types.AppendRowsRequest | None] = queue.SimpleQueue()
+        routing = [("x-goog-request-params", f"write_stream={name}")]  # takes the call to the table's region
+        # The client's own method would wait for the first reply, and give no way to cancel that.
+        start: grpc.StreamStreamMultiCallable = client.transport.append_rows
+        self._call = start(iter(self._requests.get, None), metadata=routing)
 
-def _send(
-    client: BigQueryWriteClient, stream: str, schema: pa.Schema, rows: Sequence[Row]
-) -> types.AppendRowsResponse:
-    """Sends the rows in one request."""
-    is_deleted = pa.array([row.cells is None for row in rows])
-    table = to_arrow(rows, schema).append_column(DELETED, is_deleted)
-    (batch,) = table.combine_chunks().to_batches()
-    request = types.AppendRowsRequest(
-        write_stream=stream,
-        arrow_rows={
-            "writer_schema": {"serialized_schema": batch.schema.serialize().to_pybytes()},
-            "rows": {"serialized_record_batch": batch.serialize().to_pybytes()},
-        },
-    )
-    routing = [("x-goog-request-params", f"write_stream={stream}")]  # takes the call to the table's region
-    responses = client.append_rows(iter([request]), retry=None, timeout=TIMEOUT_SECONDS, metadata=routing)
-    # The client reads the first answer at once. A stream that has row errors may then end with a failure.
-    for response in responses:
+    def send(self, rows: pa.RecordBatch) -> set[int]:
+        """Returns the indexes of the rows that BigQuery refused. If there are any, it has stored no row."""
+        response = self._exchange(self._request(rows))
+        if response.row_errors:
+            return {error.index for error in response.row_errors}
+        if not response.error.code:
+            return set()
+        status = _STATUSES[response.error.code]
+        if status != grpc.StatusCode.RESOURCE_EXHAUSTED:  # a new call would only use up more of the quota
+            self.close()
+        raise exceptions.from_grpc_status(status, "")  # type: ignore[no-untyped-call]
+
+    def close(self) -> None:
+        self.is_open = False
+        self._requests.put(None)  # ends the thread in which gRPC reads them
+        self._call.cancel()
+
+    def _request(self, rows: pa.RecordBatch) -> types.AppendRowsRequest:
+        arrow_rows = {"rows": {"serialized_record_batch": rows.serialize().to_pybytes()}}
+        if not self._has_schema:
+            arrow_rows["writer_schema"] = {"serialized_schema": rows.schema.serialize().to_pybytes()}
+            self._has_schema = True
+        return types.AppendRowsRequest(write_stream=self.name, arrow_rows=arrow_rows)
+
+    def _exchange(self, request: types.AppendRowsRequest) -> types.AppendRowsResponse:
+        timer = threading.Timer(TIMEOUT_SECONDS, self.close)  # gRPC's own timeout is for a whole call
+        timer.daemon = True
+        timer.start()
+        self._requests.put(request)
+        try:
+            response: types.AppendRowsResponse = next(self._call)
+        except StopIteration:
+            self.close()
+            raise exceptions.ServiceUnavailable("The call ended.") from None  # type: ignore[no-untyped-call]
+        except grpc.RpcError as error:
+            status = error.code() if self.is_open else grpc.StatusCode.DEADLINE_EXCEEDED
+            self.close()
+            raise exceptions.from_grpc_status(status, "") from None  # type: ignore[no-untyped-call]
+        finally:
+            timer.cancel()
         return response
-    raise ServiceUnavailable("The stream ended without an answer.")  # type: ignore[no-untyped-call]
