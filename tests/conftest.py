@@ -1,18 +1,24 @@
-"""Keeps every test away from real AWS, and holds the fixtures for the emulator."""
+"""Keeps every test away from real AWS, shares out the tests, and holds the fixtures for the emulator."""
 
+import functools
+import gc
 import os
 import uuid
 
 import boto3
+import botocore.session
 import pytest
 
 from tailrace.cli.emulator import DUMMY_ENVIRONMENT, emulator
+from tailrace.runtime.hosting.garbage import relax_garbage_collector
 
 # Nothing in a test may find real credentials or a real endpoint.
 for name in [name for name in os.environ if name.startswith(("AWS_", "TAILRACE_"))]:
     del os.environ[name]
 os.environ.update(DUMMY_ENVIRONMENT, AWS_ENDPOINT_URL="http://127.0.0.1:1")
 
+# Each new AWS session would parse 10 MB of service models again, and every command makes one.
+botocore.session.create_loader = functools.cache(botocore.session.create_loader)
 
 # These share servers that are slow to start, so one process runs them all.
 _SINK_TESTS = ("/sinks/", "test_projectors", "test_confirmed_search", "acceptance/test_iam")
@@ -25,6 +31,24 @@ def pytest_collection_modifyitems(items):
         on_sinks = any(part in item.path.as_posix() for part in _SINK_TESTS)
         group = "sinks" if on_sinks else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_sessionstart():
+    relax_garbage_collector()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    """Frees earlier garbage and freezes the rest, so that a collection looks at one test's objects only.
+
+    Modules and caches come to millions of objects, and every command that a test calls sets off collections.
+    """
+    relax_garbage_collector()
+    return (yield)
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # for pytest's last collection, which reports what shared fixtures left open
 
 
 @pytest.fixture(scope="session")

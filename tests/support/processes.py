@@ -1,6 +1,5 @@
 """The `tailrace` command under test: as real processes, or in this one where a process adds nothing."""
 
-import gc
 import json
 import os
 import subprocess
@@ -11,6 +10,7 @@ from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 from signal import SIGKILL, SIGTERM
+from unittest.mock import patch
 
 import structlog
 from click.testing import CliRunner
@@ -161,15 +161,13 @@ class Tailrace:
     def call(self, *arguments, expect=0, **environment):
         """Runs a command in this process, outside any event loop, and returns click's result."""
         logging = structlog.get_config()
-        thresholds = gc.get_threshold()
         try:
-            result = CliRunner().invoke(
-                main, arguments, env={**self.environment, **environment}, catch_exceptions=False
-            )
+            with patch("gc.freeze"):  # this process outlives the command, whose objects must then be freed
+                result = CliRunner().invoke(
+                    main, arguments, env={**self.environment, **environment}, catch_exceptions=False
+                )
         finally:
             structlog.configure(**logging)
-            gc.unfreeze()
-            gc.set_threshold(*thresholds)
         assert expect in (None, result.exit_code), f"exit {result.exit_code}:\n{result.output}"
         return result
 

@@ -21,12 +21,8 @@ class Newest(tr.View, pk="NEWEST#{tag}", sk="NEWEST"):
 
 @pytest.fixture
 def no_collector():
-    gc.collect()
-    # As a command does at its start. The rest between collections grows with what they must look at.
-    gc.freeze()
     gc.disable()
     yield
-    gc.unfreeze()
     gc.set_debug(0)
     gc.garbage.clear()
     gc.enable()
