@@ -241,8 +241,8 @@ def _require_fitting_sink(projector: ProjectorPlan, sink: Sink) -> None:
     if projector.chooses_changes and sink.keeps == "state":
         raise UsageError(
             f"Sink {projector.sink} keeps each row's current state, and needs every change for that. "
-            f"Take on=, fields=, ignore_ttl= and backfill= off {projector.name}, or give it a sink that "
-            "keeps changes."
+            f"Take on=, lifetime=, fields=, ignore_ttl= and backfill= off {projector.name}, or give it a "
+            "sink that keeps changes."
         )
 
 

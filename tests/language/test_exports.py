@@ -128,6 +128,8 @@ def test_a_field_at_fault_is_a_letter_that_names_it():
 
 def test_the_harness_lists_the_changes_of_a_queue():
     notes = tr.export(Note, sink="jobs")
+    with pytest.raises(tr.UsageError, match="They have: jobs"):
+        Harness([notes], queues=["job"])
     harness = Harness([notes], queues=["jobs"])
     harness.put(Note(orderId="1", id="a"))
     harness.delete(Note(orderId="1", id="a"))

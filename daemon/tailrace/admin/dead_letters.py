@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import msgspec
 
+from tailrace.admin.letter_runs import LetterRuns
 from tailrace.app import App
 from tailrace.backfill.multimap import keys_of
 from tailrace.backfill.spill import Spill, open_spill
 from tailrace.engine.redrive import redrive
 from tailrace.errors import SetupError, TailraceError, Transient
-from tailrace.operators.protocols import LetterStays
+from tailrace.operators.protocols import LetterStays, Overtaken
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Plan, ViewPlan
 from tailrace.plan.values import Item, Values, unpack
@@ -126,18 +127,26 @@ async def read_images(app: App, letter: DeadLetterRecord) -> LetterImages:
     return LetterImages(old=_decode_image(record.old), new=_decode_image(record.new))
 
 
-def redrive_letters(
+async def redrive_letters(
     app: App, letters: AsyncIterable[DeadLetterRecord], *, force: bool = False
 ) -> AsyncIterator[LetterOutcome]:
     """Tries each letter again, and yields how it went.
 
-    With `force`, a consumer or a queue is given a change though its row has changed since.
+    With `force`, a consumer or a queue is given a change though a later one of its row has been delivered.
     """
 
     async def try_again(letter: DeadLetterRecord) -> None:
-        await redrive(app, letter, force=force)
+        try:
+            await redrive(app, letter, force=force)
+        except Overtaken:
+            if not await runs.reaches_the_present(letter):
+                raise
+            await redrive(app, letter, force=True)
 
-    return _close_each(letters, try_again)
+    with open_spill(app) as spill:
+        runs = LetterRuns(app, spill)
+        async for outcome in _close_each(letters, try_again):
+            yield outcome
 
 
 def discard_letters(app: App, letters: AsyncIterable[DeadLetterRecord]) -> AsyncIterator[LetterOutcome]:

@@ -9,7 +9,7 @@ from tailrace.backfill.forgetting import find_retaining_rows, forget_state
 from tailrace.backfill.mutation.dropping import ClientPart, find_client_part
 from tailrace.backfill.refusals.ownership import finder_for
 from tailrace.backfill.spill import open_spill
-from tailrace.backfill.waiting import wait_for_old_lookups
+from tailrace.backfill.waiting import wait_for_old_lanes
 from tailrace.errors import SetupError, UsageError
 from tailrace.plan.definition_text import PARENT_PART
 from tailrace.plan.projections import CascadePlan, ViewPlan
@@ -84,7 +84,7 @@ async def drop(
         await client_part.forget()
         guard = while_dropped(table, state)
         if any(footprint.looked_up for footprint in to_purge):
-            await wait_for_old_lookups(fleet, name, app.settings.lease_seconds)
+            await wait_for_old_lanes(fleet, name, app.settings.lease_seconds)
     removal = None
     if purge:
         removal = Purge(finder, guard)

@@ -8,6 +8,7 @@
 
 options, context, heartbeat, waiting   what a build may do and shares, and how it gets on with others
 catch_up, log_catch_up, past           reading the logs around the scan, and back before it
+backlog                                the changes that a consumer or a queue must get before its rows
 staged_rows                            the rows between the stages
 spill, multimap, snapshot, memory      keeping those on disk, and how much of them may be in memory
 generation_start, inheritance          where the new lanes start, and what the generation takes over

@@ -263,7 +263,7 @@ class Backfill:
             await read_past(context, cut, load.staged, starts[load.staged.name], log_turn)
         self.progress.begin("loading", total=sum([await load.staged.count_expected() for load in loads]))
         projectors = [load for load in loads if isinstance(load.staged.projection, ProjectorPlan)]
-        write_rows = partial(self._write_rows, context.table)
+        write_rows = partial(self._write_rows, context.table, starts)
 
         async def read_past_and_write_rows(load: Load) -> None:
             async with self._failing_alone(load.staged.name):
@@ -278,12 +278,12 @@ class Backfill:
                 group.start_soon(for_each, views_with_functions, read_past_and_write_rows, _VIEWS_AT_ONCE)
                 await for_each(plain_views, write_rows, _VIEWS_AT_ONCE)
 
-    async def _write_rows(self, table: StateTable, load: Load) -> None:
+    async def _write_rows(self, table: StateTable, starts: Mapping[str, GenerationStart], load: Load) -> None:
         name = load.staged.name
         usage = self.usage.setdefault(name, Usage())
         async with self._failing_alone(name):
             with watching_part(name):
-                await load.write_rows(usage)
+                await load.write_rows(starts[name], usage)
             seconds = monotonic() - self._started_at
             await store_results(table.counted_in(usage), name, rebuild_seconds=seconds, drift_rows=0)
         if name not in self._outcomes:

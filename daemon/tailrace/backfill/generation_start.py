@@ -16,7 +16,7 @@ from tailrace.backfill.options import BuildOptions
 from tailrace.backfill.upgrades import stored_text
 from tailrace.plan.definition_text import PARENT_PART
 from tailrace.plan.definitions import changed_parts, to_store, updated_attributes
-from tailrace.plan.projections import CascadePlan, Projection, ViewPlan
+from tailrace.plan.projections import CascadePlan, Projection, ProjectorPlan, ViewPlan
 from tailrace.sources.log import Position
 from tailrace.state.checkpoints import WHOLE_SHARD, read_checkpoints, timestamp
 from tailrace.state.generations import read_projection
@@ -63,6 +63,7 @@ async def plan_generation_start(
         state = replace(state, loss=previous.loss)
         old_lanes = None if replaced_tables(projection, previous) else await _old_lanes(context, previous)
         if old_lanes is not None:
+            state = _with_unfinished_scan(state, projection, previous)
             return _go_on_from_old_lanes(state, previous, old_lanes, cut, context.logs.registry)
 
     # It has nothing to go on from. Should this load be interrupted, the next goes on from here.
@@ -71,6 +72,19 @@ async def plan_generation_start(
         return _start_at_cut(state, cut)
     state = replace(state, loss=gap_note(projection, cut.horizon))
     return _start_at_cut(state, cut, leaves_gap=True)
+
+
+def _with_unfinished_scan(
+    state: ProjectionState, projection: Projection, previous: ProjectionState
+) -> ProjectionState:
+    """A load that takes up an interrupted one sends a queue the same rows, and so under the same ids."""
+    if not state.last_build.scans_since or previous.phase != "loading" or previous.build is None:
+        return state
+    if not previous.build.scans_since or changed_parts(previous.built_from, projection):
+        return state
+    if previous.schema_version != projection.schema_version:
+        return state
+    return replace(state, last_build=replace(state.last_build, scans_since=previous.build.scans_since))
 
 
 def _has_another_parent(projection: Projection, previous: ProjectionState) -> bool:
@@ -96,6 +110,9 @@ def _state_at_cut(
     scans = options.scans(projection, previous)
     if not scans:
         cut = cut.for_start_without_scan()
+    relayed_to = ""
+    if isinstance(projection, ProjectorPlan) and projection.relays:
+        relayed_to = projection.sink or ""
     state = ProjectionState(
         name=projection.name,
         generation=generation,
@@ -119,6 +136,8 @@ def _state_at_cut(
             continuous_from=generation,
             accepts=tuple(sorted(options.accepts(previous))),
             scans=scans,
+            scans_since=generation if scans and relayed_to else 0,
+            relayed_to=relayed_to,
         ),
     )
     if isinstance(projection, ViewPlan):

@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 import msgspec
 import structlog
 
+from tailrace.backfill.backlog import Backlog
 from tailrace.backfill.context import ScanContext
 from tailrace.backfill.cut import Cut
 from tailrace.backfill.forgetting import forget_other_kind
@@ -22,7 +23,7 @@ from tailrace.backfill.redefinition import redefinition
 from tailrace.backfill.refusals.ownership import finder_for, others_rows
 from tailrace.backfill.retained_rows import retained_values
 from tailrace.backfill.staged_rows import StagedProjection
-from tailrace.backfill.waiting import wait_for_old_commits, wait_for_old_lookups
+from tailrace.backfill.waiting import wait_for_old_commits, wait_for_old_lanes
 from tailrace.dynamo.errors import ConditionFailed
 from tailrace.dynamo.guarded import send_each
 from tailrace.dynamo.usage import Usage
@@ -82,13 +83,13 @@ class Load:
             await sweep_tombstones(self._context.logs.registry, staged.state)
         if isinstance(staged.projection, ViewPlan):
             if leaves_lookups(staged.projection, staged.state.former):
-                await wait_for_old_lookups(fleet, self._name, self._context.app.settings.lease_seconds)
+                await wait_for_old_lanes(fleet, self._name, self._context.app.settings.lease_seconds)
             async with self._room_for_leftovers(staged.projection, previous):
                 await self._remove_leftovers(staged.projection, previous, fleet)
         staged.operators = self._context.app.operators(staged.projection, staged.state, table)
         return start
 
-    async def write_rows(self, usage: Usage) -> None:
+    async def write_rows(self, start: GenerationStart, usage: Usage) -> None:
         """Loads each output, renews the dead letters, and marks the generation ready."""
         app = self._context.app
         staged = self.staged
@@ -97,7 +98,7 @@ class Load:
         fence = Fence(guard, staged.state.generation, app.dead_letters(self._name, table))
         with structlog.contextvars.bound_contextvars(projection=self._name):
             for output in app.operators(staged.projection, staged.state, table).outputs:
-                await self._load_output(output, fence)
+                await self._load_output(output, start, fence)
             await self._renew_letters(fence)
         await generations.mark_ready(table, staged.state)
 
@@ -165,12 +166,14 @@ class Load:
         rows_are_in_the_log = view.source == "streams" and not view.in_other_table
         return "lost" in others or (bool(others) and not rows_are_in_the_log)
 
-    async def _load_output(self, output: Output, fence: Fence) -> None:
+    async def _load_output(self, output: Output, start: GenerationStart, fence: Fence) -> None:
         if output.loader is None:
             return
         rows = self.staged.rows[output.name]
         if output.before_load:
             await output.before_load()
+        if output.sender and start.old_lanes and start.state.last_build.scans:
+            await Backlog(self._context, self._cut, self.staged, start, output).send(fence)
         async for chunk in key_chunks(rows.weighed_keys(), self._room, output.rows_at_once or ROWS_AT_ONCE):
             async with self._room_for(chunk):
                 await output.loader.load([rows.row(key) for key in chunk.keys], fence)
@@ -204,4 +207,6 @@ class Load:
         view = self.staged.projection
         if letter.kind == "blocked" and isinstance(view, ViewPlan) and view.copy and view.remembers:
             return not self.staged.state.last_build.forgets(EVERYTHING, letter.generation)
+        if letter.version == 0 and self.staged.state.last_build.scans_since:
+            return False  # that row has been offered to the queue again, under a new id
         return letter.kind == "change"

@@ -38,7 +38,8 @@ class BuildOptions:
         if not projection.hands_over:
             return True
         unfinished = state.phase == "loading" and (state.build is None or state.build.scans)
-        return state.phase == "new" or unfinished or projection.name in self.named
+        is_new = state.phase == "new" or _has_another_receiver(projection, state)
+        return is_new or unfinished or projection.name in self.named
 
     def resets(self, projection: Projection) -> bool:
         """Whether the projection starts again from the table alone."""
@@ -48,3 +49,8 @@ class BuildOptions:
         """Whether a worker builds again what was there, with no one asking."""
         same_version = projection.schema_version == state.schema_version
         return not self.by_command and same_version and not takes_new_ground(projection, state)
+
+
+def _has_another_receiver(projector: ProjectorPlan, state: ProjectionState) -> bool:
+    """Whether the last generation sent its rows to another sink, or kept them in one that has no events."""
+    return projector.relays and (state.build is None or state.build.relayed_to != projector.sink)

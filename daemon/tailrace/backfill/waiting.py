@@ -31,10 +31,10 @@ async def wait_for_old_commits(settle_seconds: float) -> None:
     await anyio.sleep(min(_COMMIT_SECONDS, settle_seconds))
 
 
-async def wait_for_old_lookups(fleet: Fleet, name: str, lease_seconds: float) -> None:
-    """Call between ending a generation and taking its looked-up fields off the rows.
+async def wait_for_old_lanes(fleet: Fleet, name: str, lease_seconds: float) -> None:
+    """Call between ending a generation and any step that its last writes must not follow.
 
-    Nothing fences a lookup's write, so a worker goes on until its next round shows it the end.
+    Nothing fences a lookup's write or a delivery, so a worker goes on until its next round shows it the end.
     """
     if any(name in beat.projection_health for beat in fleet.live):
         await anyio.sleep(lease_seconds)

@@ -43,7 +43,7 @@ async def redrive(app: App, letter: DeadLetterRecord, force: bool = False) -> No
     if letter.kind in DERIVED_KINDS:
         current = as_created(failed.table, failed.key, NO_IMAGE)
     else:
-        current = await _source_item(app, _source_table(projection, failed), failed.key)
+        current = await source_item(app, _source_table(projection, failed), failed.key)
     operators = app.operators(projection, state, table)
     if not isinstance(projection, ProjectorPlan) and letter.kind == "row":
         _require_nothing_uncounted(projection, operators, failed, current)
@@ -89,7 +89,7 @@ def _source_table(projection: Projection, failed: LogRecord) -> TablePlan:
     raise LetterStays("it is about a table that its projection no longer reads; discard it")
 
 
-async def _source_item(app: App, source: TablePlan, key: Key) -> LogRecord:
+async def source_item(app: App, source: TablePlan, key: Key) -> LogRecord:
     """The item as it is now, with no image if it is gone."""
     item = await reads.get(app.dynamo, source.name, encode_key(source, key))
     if not item:

@@ -48,6 +48,10 @@ class LetterStays(TailraceError):
     """A dead letter was tried again, and is still needed."""
 
 
+class Overtaken(LetterStays):
+    """A failed change would undo a later one, if that was delivered."""
+
+
 class Contribution(NamedTuple):
     """What one image gives to each row, by output and then by key. With a fault it is a dead letter."""
 
@@ -131,6 +135,22 @@ class Loader(Protocol):
     async def load(self, rows: Sequence[Row], fence: Fence) -> None: ...
 
 
+class Delivery(NamedTuple):
+    """One change, or one scanned item, on its way out of DynamoDB."""
+
+    record: LogRecord
+    version: int
+    idempotency_key: str
+
+
+class Sender(Protocol):
+    """Hands changes over for good, from outside a lane."""
+
+    async def send(self, deliveries: Sequence[Delivery], fence: Fence) -> None:
+        """Sends those that the projector follows, in order for each item."""
+        ...
+
+
 class PastNeeded(IntEnum):
     """How much of the log a load needs, to tell what a row that it takes over has retained."""
 
@@ -192,6 +212,7 @@ class Output:
     rows_at_once: int | None = None  # the most in one chunk of a load, if not that of a view
     contributions_held: int = 1  # how many of one row's are in memory while it is worked out
     past_reader: PastReader | None = None
+    sender: Sender | None = None  # only if no later generation can replace what it has sent
     comparer: Comparer | None = None  # None if the rows cannot be read back
     internal: bool = False  # bookkeeping in the state table, which no reader sees
     blind_spots: Sequence[str] = ()  # what can be missing with no comparison able to tell

@@ -55,6 +55,8 @@ class Build(msgspec.Struct, frozen=True, omit_defaults=True):
     introduced: tuple[str, ...] = ()  # attributes that begin to retain with this generation
     accepts: tuple[Origin, ...] = ()  # whose rows the load may replace
     scans: bool = True  # a function gets the rows that are in the table already
+    scans_since: int = 0  # the generation that began to send a queue these rows, which may be this one
+    relayed_to: str = ""  # the sink's name, if it passes changes on as events
 
     def forgets(self, attribute: str, row_generation: int) -> bool:
         """Whether what a row of that generation retains for the attribute is to be dropped."""

@@ -20,7 +20,7 @@ from tailrace.model.lookup import projection_of
 from tailrace.model.projectors import Consumer, Export, Projector
 from tailrace.operators.mutation.rows import kept_by_client
 from tailrace.plan.changes import Change
-from tailrace.plan.projections import Projection, ProjectorPlan
+from tailrace.plan.projections import Plan, Projection, ProjectorPlan
 from tailrace.plan.values import Item, Scalar, unpack
 from tailrace.settings import Settings
 from tailrace.sinks.protocol import Document, Record
@@ -66,6 +66,7 @@ class Harness(Tables):
     ) -> None:
         queues = several(queues)
         plan = load_plan(models, relays=lambda sink: sink in queues or relays(sink, {}))
+        _require_known_sinks(plan, queues)
         self._clock = Clock(now)
         super().__init__(plan, MemoryDynamo(self._clock))
         settings = Settings(state_table=_STATE_TABLE if len(plan.source_tables) > 1 else None)
@@ -175,7 +176,10 @@ class Harness(Tables):
         """Returns the records that a sink which keeps changes was given, in order."""
         name = self._name(projector)
         if name not in self._sinks or self._sinks[name].keeps != "changes":
-            raise UsageError(f"{name} sends no changes; name its sink in `Harness(models, queues=[...])`")
+            raise UsageError(
+                f"{name} sends no changes; if its sink is a queue, a topic, a bus or a webhook, name that in "
+                "`Harness(models, queues=[...])`, and otherwise use `documents`"
+            )
         self._before_reading()
         return list(self._sinks[name].changes)
 
@@ -261,6 +265,17 @@ class Harness(Tables):
             await consumer(change)
 
         return replace(projection, consumer=recorded)
+
+
+def _require_known_sinks(plan: Plan, queues: Collection[str]) -> None:
+    projectors = [one for one in plan.projections.values() if isinstance(one, ProjectorPlan)]
+    sinks = sorted({one.sink for one in projectors if one.sink})
+    for name in queues:
+        if name not in sinks:
+            raise UsageError(
+                f"`queues` names {name!r}, which no projector has as its sink. They have: "
+                f"{', '.join(sinks) or 'none'}"
+            )
 
 
 async def _run_until_idle(lanes: list[ManualLane]) -> None:

@@ -216,6 +216,8 @@ def _projector_effect(projector: ProjectorPlan) -> str:
         text = f"an event for each change to {rows}, at least once"
     else:
         text = f"a record for each {rows}"
+    if projector.watched:
+        text += f"; an update counts only if it changes {' or '.join(projector.watched)}"
     if projector.is_whole:
         text += "; it has every attribute, declared or not"
     if not projector.backfill:

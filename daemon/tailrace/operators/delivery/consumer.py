@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import msgspec
 
@@ -12,11 +11,11 @@ from tailrace.errors import BadRecord, TailraceError
 from tailrace.operators.comparison import Row
 from tailrace.operators.delivery.consumer_changes import as_change, followed_changes, is_followed
 from tailrace.operators.delivery.element_changes import RowChange
-from tailrace.operators.delivery.following import require_no_later_change
-from tailrace.operators.delivery.identity import backfill_key, change_key
+from tailrace.operators.delivery.following import require_no_later_change, was_sent_by_load
+from tailrace.operators.delivery.identity import backfill_key, change_key_in
 from tailrace.operators.delivery.retrying import with_retries
 from tailrace.operators.delivery.source_items import SourceItem, source_record
-from tailrace.operators.protocols import Contribution, LetterStays, OperatorContext
+from tailrace.operators.protocols import Contribution, Delivery, LetterStays, OperatorContext
 from tailrace.plan.changes import LogRecord, ordinal_of
 from tailrace.plan.projections import ProjectorPlan
 from tailrace.plan.values import Key
@@ -38,14 +37,6 @@ _SUBJECT = "the function"
 _CHANGE_WEIGHT = 500
 _IMAGE_FACTOR = 3
 _CALLS_PER_TASK = 3  # between chances to checkpoint
-
-
-class _Call(NamedTuple):
-    """One change that the function is to be called with."""
-
-    record: LogRecord
-    version: int
-    idempotency_key: str
 
 
 class ConsumerCaller:
@@ -70,8 +61,14 @@ class ConsumerCaller:
         calls = []
         for row in rows:
             if record := await source_record(row):
-                calls.append(_Call(record, 0, backfill_key(self.projector.name, record)))
+                calls.append(Delivery(record, 0, backfill_key(self.projector.name, record)))
         await self.deliver(calls, fence)
+
+    async def send(self, deliveries: Sequence[Delivery], fence: Fence) -> None:
+        def followed() -> list[Delivery]:
+            return [one for one in deliveries if is_followed(self.projector, one.record)]
+
+        await self.deliver(await self._context.derive(followed), fence)
 
     async def redrive(
         self, letter: DeadLetterRecord, failed: LogRecord, current: LogRecord, force: bool
@@ -83,14 +80,14 @@ class ConsumerCaller:
         except BadRecord as fault:
             raise LetterStays(str(fault)) from None
 
-    async def deliver(self, calls: list[_Call], fence: Fence) -> None:
+    async def deliver(self, calls: Sequence[Delivery], fence: Fence) -> None:
         """Calls for different items run side by side."""
         failures = BatchFailures()
-        by_item: dict[Key, list[_Call]] = {}
+        by_item: dict[Key, list[Delivery]] = {}
         for call in calls:
             by_item.setdefault(call.record.key, []).append(call)
 
-        async def call_in_order(calls: list[_Call]) -> None:
+        async def call_in_order(calls: list[Delivery]) -> None:
             for record, version, idempotency_key in calls:
                 try:
                     await self._call(record, idempotency_key)
@@ -148,12 +145,13 @@ class ConsumerBatch:
     def __init__(self, caller: ConsumerCaller, lane: LaneContext) -> None:
         self._caller = caller
         self._lane = lane
-        self._calls: list[_Call] = []
+        self._calls: list[Delivery] = []
         self.weight = 0
 
     def add(self, record: LogRecord, version: int) -> None:
-        if is_followed(self._caller.projector, record):
-            self._calls.append(_Call(detached(record), version, change_key(self._lane, record)))
+        projector = self._caller.projector
+        if not was_sent_by_load(projector, self._lane, record) and is_followed(projector, record):
+            self._calls.append(Delivery(detached(record), version, change_key_in(self._lane, record)))
             self.weight += _CHANGE_WEIGHT + _IMAGE_FACTOR * (len(record.old) + len(record.new))
 
     async def apply(self, after: Position, last: Position) -> None:

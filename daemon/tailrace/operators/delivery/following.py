@@ -6,11 +6,12 @@ import msgspec
 
 from tailrace.dynamo.images import Image, images_of, undecoded
 from tailrace.operators.delivery.raw_items import RecordedItem
-from tailrace.operators.protocols import LetterStays
+from tailrace.operators.protocols import Overtaken
 from tailrace.plan.changes import Event, LogRecord
 from tailrace.plan.projections import ProjectorPlan
 from tailrace.plan.values import Item, same
 from tailrace.rows.source_items import is_own_write, usable
+from tailrace.state.lane_context import LaneContext
 
 
 def is_unnamed_own_write(
@@ -39,15 +40,26 @@ def might_follow(projector: ProjectorPlan, record: LogRecord, old: Image | None,
     return any(projector.follows.wants(event, record.expired) for event in events)
 
 
+def was_sent_by_load(projector: ProjectorPlan, lane: LaneContext, record: LogRecord) -> bool:
+    """Whether the record is in the backlog that went before the rows. The first release's loads sent none."""
+    return projector.hands_over and lane.is_loaded(record) and lane.item.state.build is not None
+
+
 def require_no_later_change(
     projector: ProjectorPlan, failed: LogRecord, current: LogRecord, is_followed: Callable[[LogRecord], bool]
 ) -> None:
-    """Raises `LetterStays` if a later change has been delivered, which the failed one would undo."""
+    """Raises `Overtaken` if the item has had a later change that the projector follows."""
     since = msgspec.structs.replace(undecoded(current), old=failed.new)
     if _differs(projector, since, declared_only=failed.partial) and is_followed(since):
-        raise LetterStays(
+        raise Overtaken(
             "the row has changed since, and this would undo that; discard it, or redrive with --force"
         )
+
+
+def has_changed_between(projector: ProjectorPlan, failed: LogRecord, later_image: msgspec.Raw) -> bool:
+    """Whether a later image of the item differs from the one that a failed change left."""
+    since = msgspec.structs.replace(undecoded(failed), old=failed.new, new=later_image, partial=False)
+    return _differs(projector, since, declared_only=failed.partial)
 
 
 def _differs(projector: ProjectorPlan, change: LogRecord, declared_only: bool) -> bool:

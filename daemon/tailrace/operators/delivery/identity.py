@@ -8,10 +8,12 @@ from urllib.parse import quote
 import msgspec
 
 from tailrace.dynamo.codec import decode_item, encode_item
+from tailrace.operators.delivery.raw_items import every_attribute
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.values import Scalar, digest, pack, plain
 from tailrace.sinks.protocol import Record
 from tailrace.state.lane_context import LaneContext
+from tailrace.state.projection_state import ProjectionState
 
 _LONGEST_ID = 256
 _KEPT_OF_LONG_ID = 200  # characters, before a digest of the whole
@@ -34,10 +36,13 @@ def _escaped(part: Scalar) -> str:
     return plain(part)
 
 
-def change_key(lane: LaneContext, record: LogRecord) -> str:
+def change_key(projection: str, log_id: str, shard_id: str, record: LogRecord) -> str:
     """Returns the idempotency key of a record in the log, which is the same at every replay."""
-    projection = lane.item.state.name
-    return digest(projection, lane.log_id, lane.shard_id, str(record.sequence))
+    return digest(projection, log_id, shard_id, str(record.sequence))
+
+
+def change_key_in(lane: LaneContext, record: LogRecord) -> str:
+    return change_key(lane.item.state.name, lane.log_id, lane.shard_id, record)
 
 
 def backfill_key(projection: str, record: LogRecord) -> str:
@@ -45,6 +50,16 @@ def backfill_key(projection: str, record: LogRecord) -> str:
     # Decoding and encoding puts sets, and numbers, in their one form.
     item = encode_item(decode_item(msgspec.json.decode(record.new)))
     return digest(projection, msgspec.json.encode(item, order="sorted"))
+
+
+def backfill_event_id(state: ProjectionState, epoch: str, record: LogRecord) -> str:
+    """Returns a scanned item's id for a queue, whose receiver drops an id that it has seen.
+
+    An interrupted load repeats it. A rebuild does not: it may have another document to tell, or the same one
+    after others.
+    """
+    item = msgspec.json.encode(encode_item(every_attribute(record.new)), order="sorted")
+    return digest(state.name, epoch, str(state.last_build.scans_since), item)
 
 
 def element_key(item_key: str, which: str) -> str:

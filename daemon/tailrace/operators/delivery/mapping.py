@@ -1,5 +1,6 @@
 """From an item to a projector's documents."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -75,9 +76,20 @@ class DocumentMapper:
         except BadRecord:  # the mapper is not pure, since it took this element before
             return None
 
-    def ids_if_selected(self, row: Image) -> list[str]:
-        """Returns the id that the row's document would have, unless the filter leaves the row out."""
-        return [self._id(row)] if self._selects(row) else []
+    def ids_it_may_have_had(self, row: Image) -> list[str]:
+        """Returns the id of a row that has gone bad, unless the filter is sure to leave the row out."""
+        projector = self.projector
+        with suppress(BadRecord):
+            if projector.where and not projector.where.holds(row):
+                return []
+        if not projector.key:
+            return [self._id(row)]
+        try:
+            require_own_key(projector.entity, row.key, row)
+            return [self._id(row)]
+        except BadRecord:  # the fields of its id have gone bad too, but its primary key still spells them
+            fields = projector.entity.key.parse(row.key)
+            return [document_id([fields[name] for name in projector.key])]
 
     def _mapped(self, item: Image) -> Documents:
         mapped = Documents({}, {})

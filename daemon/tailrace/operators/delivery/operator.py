@@ -37,6 +37,7 @@ def _open_sink(projector: ProjectorPlan, context: OperatorContext) -> Operator:
         before_load=writer.create,
         after_load=writer.publish,
         rows_at_once=_DOCUMENTS_AT_ONCE,
+        sender=writer if projector.relays else None,
         comparer=comparer,
     )
     return Operator(writer.mapper, [documents], applier=writer, redriver=writer)
@@ -44,9 +45,8 @@ def _open_sink(projector: ProjectorPlan, context: OperatorContext) -> Operator:
 
 def _open_consumer(projector: ProjectorPlan, context: OperatorContext) -> Operator:
     caller = ConsumerCaller(projector, context)
-    return Operator(
-        caller, [Output(CALLS, loader=caller, rows_at_once=_CALLS_AT_ONCE)], applier=caller, redriver=caller
-    )
+    calls = Output(CALLS, loader=caller, rows_at_once=_CALLS_AT_ONCE, sender=caller)
+    return Operator(caller, [calls], applier=caller, redriver=caller)
 
 
 def _describe_cost(projector: ProjectorPlan, settings: Settings, projections: int) -> list[str]:

@@ -70,17 +70,16 @@ def change_records(
         return MappedChange([], new.fault)
     names = list(old.by_id | new.by_id)
     if not names and old.fault and before is not None and not before.fault:
-        # The row may have been sent before it went bad, so its end must be sent too.
-        try:
-            names = mapper.ids_if_selected(before)
-        except BadRecord as error:
-            return MappedChange([], error.with_traceback(None))
+        names = mapper.ids_it_may_have_had(before)  # it may have been sent before it went bad
+    sending = _Sending(projector, change, version, old, new)
     records = []
     for name in names:
-        # An event's type tells its reader what to do, so entering a filter creates and leaving it removes.
-        if projector.relays and (name not in new.by_id or not old.fault):
-            event = _event_at(name, old, new)
-        records.append(_with_both(projector, change, version, name, old, new, event, idempotency_key))
+        was_mended = old.fault is not None and name in new.by_id
+        if projector.relays and not was_mended:
+            # The type tells a reader what to do, so entering a filter creates and leaving it removes.
+            records.append(sending.record(name, _event_at(name, old, new), idempotency_key))
+        else:
+            records.append(sending.record(name, event, idempotency_key))
     return MappedChange(records)
 
 
@@ -91,42 +90,40 @@ def _element_records(
     projector = mapper.projector
     old = mapper.documents(change, Side.OLD)
     new = mapper.documents(change, Side.NEW)
+    sending = _Sending(projector, change, version, old, new)
     records = []
     for name in old.by_id | new.by_id:
         event = _event_at(name, old, new)
         if same(old.by_id.get(name), new.by_id.get(name)):
             continue
         if _is_followed(projector, event, change.expired, old.rows.get(name), new.rows.get(name)):
-            records.append(
-                _with_both(
-                    projector, change, version, name, old, new, event, element_key(idempotency_key, name)
-                )
-            )
+            # A redrive can create an element that the same change removed when it failed.
+            records.append(sending.record(name, event, element_key(idempotency_key, f"{event} {name}")))
     before, after = map(as_source, images_of(projector.entity, change))
     return MappedChange(records, new.fault or fault_of_change(change, before, after))
 
 
-def _with_both(
-    projector: ProjectorPlan,
-    change: LogRecord,
-    version: int,
-    name: str,
-    old: Documents,
-    new: Documents,
-    event: Event,
-    idempotency_key: str,
-) -> Record:
-    return Record(
-        id=name,
-        key=primary_key(projector.entity.table, change),
-        version=version,
-        document=new.by_id.get(name),
-        event=event,
-        idempotency_key=idempotency_key,
-        expired=change.expired,
-        old=old.by_id.get(name),
-        changed_at=change.created or None,
-    )
+class _Sending(NamedTuple):
+    """A change with its documents, for a sink that gets both the old one and the new."""
+
+    projector: ProjectorPlan
+    change: LogRecord
+    version: int
+    old: Documents
+    new: Documents
+
+    def record(self, name: str, event: Event, idempotency_key: str) -> Record:
+        return Record(
+            id=name,
+            key=primary_key(self.projector.entity.table, self.change),
+            version=self.version,
+            document=self.new.by_id.get(name),
+            event=event,
+            idempotency_key=idempotency_key,
+            expired=self.change.expired,
+            old=self.old.by_id.get(name),
+            changed_at=self.change.created or None,
+        )
 
 
 def _event_at(name: str, old: Documents, new: Documents) -> Event:

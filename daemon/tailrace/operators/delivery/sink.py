@@ -7,16 +7,21 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from tailrace.dynamo.images import images_of
+from tailrace.dynamo.images import NO_IMAGE, images_of, undecoded
 from tailrace.dynamo.weights import value_weight
 from tailrace.operators.comparison import Row
-from tailrace.operators.delivery.following import require_no_later_change
-from tailrace.operators.delivery.identity import backfill_key, change_key, for_the_public
+from tailrace.operators.delivery.following import require_no_later_change, was_sent_by_load
+from tailrace.operators.delivery.identity import (
+    backfill_event_id,
+    backfill_key,
+    change_key_in,
+    for_the_public,
+)
 from tailrace.operators.delivery.mapping import DocumentMapper
 from tailrace.operators.delivery.records import MappedChange, change_records, state_records
 from tailrace.operators.delivery.retrying import with_retries
 from tailrace.operators.delivery.source_items import source_record
-from tailrace.operators.protocols import LetterStays, OperatorContext
+from tailrace.operators.protocols import Delivery, LetterStays, OperatorContext
 from tailrace.plan.changes import LogRecord, ordinal_of, version_of
 from tailrace.plan.projections import ProjectorPlan
 from tailrace.plan.values import same
@@ -33,6 +38,7 @@ T = TypeVar("T")
 _RECORD_WEIGHT = 1000  # roughly the bytes that Python spends on a record, beside its images
 _DOCUMENT_COPIES = 2  # as it was mapped, and as the sink encodes it
 _EVENTS_AT_ONCE = 250
+_REJECTED = "the sink rejected it"
 
 
 def is_public(sink: Sink) -> bool:
@@ -69,18 +75,35 @@ class SinkWriter:
         await self.call(lambda: self.sink.create(self.generation))
 
     async def load(self, rows: Sequence[Row], fence: Fence) -> None:
-        sources = deque([await source_record(row) for row in rows])
-        while sources:
-            outgoing = await self._context.derive(lambda: self._mapped(sources))
+        scanned: deque[Delivery] = deque()
+        for row in rows:
+            if record := await source_record(row):
+                scanned.append(Delivery(record, 0, ""))  # it gets its key as it is mapped
+        await self._send(scanned, fence)
+
+    async def send(self, deliveries: Sequence[Delivery], fence: Fence) -> None:
+        await self._send(deque(one for one in deliveries if self.concerns(one.record)), fence)
+
+    def concerns(self, record: LogRecord) -> bool:
+        return images_of(self.mapper.projector.entity, record) != (None, None)
+
+    async def _send(self, deliveries: deque[Delivery], fence: Fence) -> None:
+        while deliveries:
+            outgoing = await self._context.derive(lambda: self._mapped(deliveries))
             await outgoing.send(fence, checkpoint=None)
 
-    def _mapped(self, sources: deque[LogRecord | None]) -> "OutgoingRecords":
-        """Takes and maps source items until a batch is full, since a document may outweigh its item."""
+    def _mapped(self, deliveries: deque[Delivery]) -> "OutgoingRecords":
+        """Takes and maps them until a batch is full, since a document may outweigh its item."""
         outgoing = OutgoingRecords(self)
-        while sources and outgoing.weight < self._context.budget.builds // 2 and not outgoing.is_full:
-            if record := sources.popleft():
-                outgoing.add(record, 0, backfill_key(self._name, record))
+        while deliveries and outgoing.weight < self._context.budget.builds // 2 and not outgoing.is_full:
+            record, version, idempotency_key = deliveries.popleft()
+            outgoing.add(record, version, idempotency_key or self._key_of_scanned(record))
         return outgoing
+
+    def _key_of_scanned(self, record: LogRecord) -> str:
+        if self.mapper.projector.relays:
+            return backfill_event_id(self._context.state, self.generation.epoch, record)
+        return backfill_key(self._name, record)
 
     async def publish(self) -> None:
         await self.call(lambda: self.sink.publish(self.generation))
@@ -89,9 +112,15 @@ class SinkWriter:
         self, letter: DeadLetterRecord, failed: LogRecord, current: LogRecord, force: bool
     ) -> None:
         version = letter.version + 1  # just above the failed version, and so below any later change
-        if self.mapper.projector.relays and not force:
-            require_no_later_change(self.mapper.projector, failed, current, self._is_followed)
+        projector = self.mapper.projector
+        # A version orders changes only within a log, and a later log begins with rows of version 0.
+        is_unordered = projector.relays or (self.every_change and letter.generation < self.generation.number)
+        if is_unordered and not force:
+            require_no_later_change(projector, failed, current, self._is_followed)
         change = failed if self.every_change else current
+        if self.every_change and projector.element and not letter.reason.startswith(_REJECTED):
+            # The item was at fault, so all its elements were removed, even those that it had left alone.
+            change = msgspec.structs.replace(undecoded(failed), old=NO_IMAGE)
         idempotency_key = letter.idempotency_key or backfill_key(self._name, failed)
         records, fault, _ = self.records(change, version, idempotency_key)
         rejected: dict[int, str] = {}
@@ -174,7 +203,7 @@ class OutgoingRecords:
         failed_changes = {outgoing[index].idempotency_key: index for index in rejected}  # each change once
         for index in failed_changes.values():
             record, change, idempotency_key = outgoing[index]
-            reason = f"the sink rejected it: {rejected[index]}"
+            reason = f"{_REJECTED}: {rejected[index]}"
             self._failures.add(self._letter_kind, reason, change, record.version, idempotency_key)
         self._failures.good_records -= len(failed_changes)
         # The letter comes first: once the deletion stands, a replay is refused as old, not as invalid.
@@ -199,9 +228,10 @@ class SinkBatch:
         return self._full_weight + self._outgoing.weight
 
     def add(self, record: LogRecord, version: int) -> None:
-        if images_of(self._writer.mapper.projector.entity, record) == (None, None):
+        writer = self._writer
+        if not writer.concerns(record) or was_sent_by_load(writer.mapper.projector, self._lane, record):
             return
-        self._outgoing.add(record, version, change_key(self._lane, record))
+        self._outgoing.add(record, version, change_key_in(self._lane, record))
         if self._outgoing.is_full:
             self._full.append((self._outgoing, Position(record.token, ordinal_of(version), record.created)))
             self._full_weight += self._outgoing.weight

@@ -49,8 +49,13 @@ def as_record(item: SourceItem) -> LogRecord:
 
 
 async def source_record(row: Row) -> LogRecord | None:
-    """The item to load for a row, as of the cut, as the record that would have created it."""
+    """The item to load for a row, as the record that would have created it.
+
+    That is as of the cut, unless the load has sent later changes.
+    """
     source = await row.only_contribution()
+    async for later in row.past():
+        source = later
     if isinstance(source, SourceElement):
         source = source.item
     return as_record(source) if source else None
