@@ -19,6 +19,7 @@ from benchmarks.joins.races import races
 from benchmarks.memory.runs import memory
 from benchmarks.report import charts, cost_tables, growth_tables, join_tables, memory_tables, speed_tables
 from benchmarks.report.markdown import Figures
+from benchmarks.sinks import postgres
 from benchmarks.sizes import Sizes
 from tailrace.cli.emulator import DUMMY_ENVIRONMENT
 
@@ -45,6 +46,7 @@ PARTS = {
     "join-events": Part(events, join_tables.events),
     "fan-out": Part(fan_out, join_tables.fan_out),
     "join-races": Part(races, join_tables.races),
+    "postgres": Part(postgres.measure, postgres.table),
     "client": Part(client_reads, client_reads_table),
     "backfill": Part(speed.backfill, speed_tables.backfill),
     "closed-shards": Part(closed_shards, closed_shards_table),
