@@ -10,7 +10,7 @@ from tests.upgrade import release
 
 _WRITER = """
 import asyncio, json, sys
-from tailrace.sinks import Batch, Checkpoint, Destination, Generation, Record
+from tailrace.sinks import Batch, Checkpoint, Destination, Generation, Kind, Record
 from tailrace.sinks.registry import open_sink
 
 class Receipts(dict):
@@ -20,9 +20,10 @@ class Receipts(dict):
     async def last(self, generation, prefix):
         return self.get(max((name for name in self if name.startswith(prefix)), default=None))
 
-async def main(projection, settings, options, batches):
+async def main(projection, settings, options, columns, batches):
+    kinds = {name: Kind(kind) for name, kind in columns.items()}
     receipts = Receipts()
-    async with open_sink(Destination(projection, 1, "out", settings, receipts, {}, options)) as sink:
+    async with open_sink(Destination(projection, 1, "out", settings, receipts, kinds, options)) as sink:
         for batch in batches:
             generation = Generation(**batch["generation"])
             checkpoint = batch["checkpoint"] and Checkpoint(**batch["checkpoint"])
@@ -42,14 +43,15 @@ def _environment():
     return release.unpack(shared(tempfile.TemporaryDirectory))
 
 
-def write_as_released(case, batches):
+def write_as_released(case, batches, columns=None):
     """Writes batches of plain JSON documents, and returns the receipts by name.
 
     A batch's generation is created first. If the batch has a checkpoint, it is published too.
+    `columns` has the name of each declared field's kind.
     """
     plain = [
         asdict(batch) | {"records": [(one.id, one.key, one.version, one.document) for one in batch.records]}
         for batch in batches
     ]
-    job = [case.projection, case.destination().settings, case.options, plain]
+    job = [case.projection, case.destination().settings, case.options, columns or {}, plain]
     return json.loads(release.python(_environment(), "-c", _WRITER, json.dumps(job)))
