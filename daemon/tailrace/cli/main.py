@@ -1,6 +1,7 @@
 """The `tailrace` command. Exit 0 on success, 1 for a problem found or met, 2 for a mistake in usage."""
 
 import importlib
+import os
 from difflib import get_close_matches
 from typing import Any
 
@@ -10,6 +11,10 @@ from tailrace.cli.flags import global_options, spell_out_booleans
 from tailrace.cli.terminal import say
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime.hosting.ending import prompt_exit
+
+# Arrow's own allocator keeps what it has freed, which adds tens of megabytes to a worker with a sink that
+# uses it. The choice is read when pyarrow is imported, so it is made before any models or sinks are.
+os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 # The module in `cli/` that defines each command, in the order of --help.
 _MODULES = {
