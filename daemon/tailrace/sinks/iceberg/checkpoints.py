@@ -26,8 +26,10 @@ def read(properties: Mapping[str, str]) -> Positions:
     return msgspec.json.decode(properties.get(PROPERTY, "{}"), type=Positions)
 
 
-def as_properties(positions: Positions) -> dict[str, str]:
-    return {PROPERTY: msgspec.json.encode(dict(sorted(positions.items()))).decode()}
+def as_properties(positions: Positions, most: int | None) -> dict[str, str]:
+    """Returns the property that lists the positions, or at most so many of those that moved last."""
+    listed = {shard: positions[shard] for shard in sorted(_latest_first(positions)[:most])}
+    return {PROPERTY: msgspec.json.encode(listed).decode()}
 
 
 def advanced(positions: Positions, checkpoints: Iterable[Checkpoint], now: float) -> Positions:
@@ -41,6 +43,10 @@ def advanced(positions: Positions, checkpoints: Iterable[Checkpoint], now: float
             moved[checkpoint.shard] = ShardPosition(checkpoint.last, checkpoint.log_position, int(now))
     if moved == positions:
         return positions
-    latest = sorted(moved, key=lambda shard: (moved[shard].at, shard), reverse=True)
+    latest = _latest_first(moved)
     recent = [shard for shard in latest if moved[shard].at > now - KEPT_SECONDS]
     return {shard: moved[shard] for shard in [*latest[:ALWAYS_KEPT], *recent]}
+
+
+def _latest_first(positions: Positions) -> list[int]:
+    return sorted(positions, key=lambda shard: (positions[shard].at, shard), reverse=True)

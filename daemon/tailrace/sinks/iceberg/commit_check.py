@@ -1,7 +1,7 @@
 """Finding out what became of a commit that raised. Everything here blocks.
 
 A catalog's client sends a commit again when the reply is lost, and the second try is refused because the
-first has landed. pyiceberg takes any refusal as proof that nothing landed, and deletes the manifests.
+first has landed. So a refusal is no proof that nothing landed, and that the commit's files may be deleted.
 """
 
 from collections.abc import Iterator
@@ -9,7 +9,12 @@ from contextlib import contextmanager
 from typing import Any, cast
 
 from pyiceberg.catalog import Catalog
-from pyiceberg.exceptions import CommitFailedException, CommitStateUnknownException, ValidationException
+from pyiceberg.exceptions import (
+    BadRequestError,
+    CommitFailedException,
+    CommitStateUnknownException,
+    ValidationException,
+)
 from pyiceberg.table import CommitTableResponse, Table
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.table.update import AddSnapshotUpdate, TableRequirement, TableUpdate
@@ -49,7 +54,10 @@ class _CheckingCatalog:
                     return CommitTableResponse.model_validate(reply)
                 if _place_is_taken(ours[0], latest):
                     raise CommitFailedException("Another commit came first.") from error
-            if isinstance(error, CommitFailedException | ValidationException):
+            # Such as for a snapshot that another engine has just expired too.
+            has_changed = latest and latest.metadata_location != table.metadata_location
+            is_outdated = has_changed and isinstance(error, ValueError | BadRequestError)
+            if is_outdated or isinstance(error, CommitFailedException | ValidationException):
                 raise CommitStateUnknownException("The commit may have landed.") from error
             raise
 

@@ -3,37 +3,39 @@
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from itertools import islice
 from typing import Literal, TypeVar
 
 import anyio
 import pydantic
 from anyio import to_thread
 from pyiceberg import exceptions
-from pyiceberg.catalog import Catalog, load_catalog
+from pyiceberg.catalog import Catalog
 
 from tailrace import backoff
 from tailrace.errors import SetupError, TailraceError, Transient
 from tailrace.sinks.arrow import schema_of
-from tailrace.sinks.columns import Columns, rows_of
-from tailrace.sinks.iceberg.files import PAGE_ROWS
+from tailrace.sinks.columns import Columns, chunks, rows_of
+from tailrace.sinks.iceberg.catalogs import open_catalog
+from tailrace.sinks.iceberg.expiry import Retention
 from tailrace.sinks.iceberg.group_commit import GroupCommit
+from tailrace.sinks.iceberg.permissions import DEFAULT_NAMESPACE
 from tailrace.sinks.iceberg.tables import PendingWrite, Tables, TableSpec
 from tailrace.sinks.naming import table_name
 from tailrace.sinks.protocol import Batch, Destination, Document, Generation
-from tailrace.sinks.settings import FlushSeconds, read_settings
+from tailrace.sinks.settings import FlushSeconds, TimeoutSeconds, read_settings
 
 T = TypeVar("T")
 
 ATTEMPTS = 8
 CALLS_AT_ONCE = 4
+PAGE_BYTES = 1 << 20
 _RACES = (
     exceptions.CommitFailedException,
     exceptions.CommitStateUnknownException,
     exceptions.ValidationException,
     exceptions.TableAlreadyExistsError,
     exceptions.NoSuchTableError,
-    FileNotFoundError,  # of a table that another worker is purging
+    FileNotFoundError,  # that another worker has removed
 )
 _DENIALS = (exceptions.ForbiddenError, exceptions.UnauthorizedError, exceptions.OAuthError, PermissionError)
 _MISTAKES = (
@@ -55,11 +57,19 @@ class Settings(pydantic.BaseModel, frozen=True):
     uri: str | None = pydantic.Field(None, repr=False)
     warehouse: str | None = None
     properties: pydantic.Json[dict[str, str]] = pydantic.Field(default_factory=dict, repr=False)
-    namespace: str = pydantic.Field("tailrace", pattern=r"^[\w-]+(\.[\w-]+)*$")
+    namespace: str = pydantic.Field(DEFAULT_NAMESPACE, pattern=r"^[\w-]+(\.[\w-]+)*$")
     prefix: str = pydantic.Field("", pattern=r"^[a-z0-9_]*$")
     flush_seconds: FlushSeconds = 60
     commit_rows: int = pydantic.Field(50_000, ge=1)
     keep_snapshots: int = pydantic.Field(100, ge=0)
+    reader_seconds: float | None = pydantic.Field(None, ge=0, le=30 * 86_400)
+    timeout_seconds: TimeoutSeconds = 30
+
+    @property
+    def retention(self) -> Retention:
+        # By default, half the time that the kept snapshots span when there is no backlog.
+        usual = self.keep_snapshots * self.flush_seconds / 2
+        return Retention(self.keep_snapshots, usual if self.reader_seconds is None else self.reader_seconds)
 
 
 class IcebergSink:
@@ -76,18 +86,19 @@ class IcebergSink:
         self._spec = TableSpec(
             namespace=tuple(settings.namespace.split(".")),
             name=table_name(settings.prefix, destination.projection),
-            schema=schema_of(self._columns.types),
+            fields=schema_of(self._columns.types),
             snapshot_properties={
                 "tailrace.projection": destination.projection,
                 "tailrace.schema-version": str(destination.schema_version),
             },
-            keep_snapshots=settings.keep_snapshots,
+            retention=settings.retention,
         )
         self._group_commit = GroupCommit(self._commit, settings.flush_seconds, settings.commit_rows)
         # Its own limiter, so that a stuck catalog holds up no other sink.
         self._threads = anyio.CapacityLimiter(CALLS_AT_ONCE)
         self._connecting = threading.Lock()
         self._catalog: Catalog | None = None
+        self._connected: Tables | None = None
 
     async def check(self) -> None:
         await self._run(Tables.check)
@@ -109,9 +120,9 @@ class IcebergSink:
     async def documents(
         self, generation: Generation, ids: Sequence[str] | None = None
     ) -> AsyncIterator[tuple[str, Document]]:
-        rows = await self._run(lambda tables: tables.rows(generation, ids))
+        pages = await self._run(lambda tables: chunks(tables.rows(generation, ids), PAGE_BYTES))
         # One attempt: a generator that has raised would seem to have ended.
-        while page := await self._run(lambda _: list(islice(rows, PAGE_ROWS)), attempts=1):
+        while page := await self._run(lambda _: next(pages, None), attempts=1):
             for row in page:
                 yield row.id, row.cells or {}
 
@@ -141,11 +152,13 @@ class IcebergSink:
 
     def _tables(self) -> Tables:
         with self._connecting:
-            if self._catalog is None:
-                given = self._settings.model_dump(include={"uri", "warehouse"}, exclude_none=True)
-                properties = self._settings.properties | given
-                self._catalog = load_catalog(self._settings.catalog, **properties)
-            return Tables(self._catalog, self._spec)
+            if self._connected is None:
+                settings = self._settings
+                given = settings.model_dump(include={"uri", "warehouse"}, exclude_none=True)
+                properties = settings.properties | given
+                self._catalog = open_catalog(settings.catalog, properties, settings.timeout_seconds)
+                self._connected = Tables(self._catalog, self._spec)
+            return self._connected
 
     def _failure(self, error: Exception) -> TailraceError:
         """Returns what an error means. It names only the type, as the text can hold a password or a value."""
@@ -154,11 +167,14 @@ class IcebergSink:
         says_denied = "accessdenied" in str(error).lower().replace("_", "")
         if isinstance(error, _DENIALS) or says_denied:
             return SetupError(f"{about}: access was denied. Check its rights to the catalog and warehouse.")
-        if isinstance(error, _MISTAKES) and not isinstance(error, OSError):
+        is_unforeseen_status = type(error) is exceptions.RESTError  # such as 404 for an unknown warehouse
+        if is_unforeseen_status or (isinstance(error, _MISTAKES) and not isinstance(error, OSError)):
             return SetupError(
                 f"{about}: the catalog cannot be used. Check the uri, warehouse and properties settings, "
                 "and that pyiceberg's extra for that catalog is installed."
             )
+        if isinstance(error, FileNotFoundError):
+            return Transient(f"{about}: a file of the table is gone. If that lasts, run `tailrace rebuild`.")
         return Transient(f"{about}: the catalog or warehouse is busy or out of reach.")
 
 

@@ -8,31 +8,36 @@ a snapshot and is refused.
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import pyarrow as pa
 from pyiceberg.catalog import Catalog
-from pyiceberg.exceptions import CommitFailedException, NoSuchTableError, TableAlreadyExistsError
+from pyiceberg.exceptions import CommitFailedException, NoSuchTableError
+from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.table import Table, Transaction
 
 from tailrace.errors import SetupError, Superseded
-from tailrace.sinks.arrow import schema_of, to_arrow
-from tailrace.sinks.columns import Row, chunks
-from tailrace.sinks.iceberg import checkpoints, files
+from tailrace.sinks.arrow import from_arrow, schema_of
+from tailrace.sinks.columns import Row
+from tailrace.sinks.iceberg import catalogs, checkpoints, layouts
+from tailrace.sinks.iceberg.commit import Commit, require_writable
+from tailrace.sinks.iceberg.contents import Contents, ParsedFiles
+from tailrace.sinks.iceberg.expiry import Retention
 from tailrace.sinks.iceberg.external_sort import live_rows
+from tailrace.sinks.iceberg.layouts import Layout, layout_of
+from tailrace.sinks.iceberg.merging import append, in_tables, merge
 from tailrace.sinks.naming import is_newer, parse_label
 from tailrace.sinks.protocol import Checkpoint, Generation
 
 # Properties of tables.
-LAYOUT = "tailrace.layout"
 GENERATION = "tailrace.generation"
 SEALED = "tailrace.sealed"  # on a staging table whose rows are being copied to the main one
-LAYOUT_VERSION = "1"
 
 _DELETED_SUFFIX = "__deleted"
-_DELETIONS_SCHEMA = schema_of({})
+_BOOKKEEPING = schema_of({})  # the id and the version
+_PRIVATE_SNAPSHOTS = 10  # kept of a table that only the sink reads
+_PAGE_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -50,17 +55,17 @@ class TableSpec:
 
     namespace: tuple[str, ...]
     name: str
-    schema: pa.Schema
+    fields: pa.Schema  # under the mapper's names
     snapshot_properties: dict[str, str]
-    keep_snapshots: int
+    retention: Retention
 
 
 @dataclass(frozen=True)
 class _GenerationTables:
     """The two tables that hold a generation, as they were loaded."""
 
-    rows: Table  # the main table if it is published, and else its staging table
-    deletions: Table
+    rows: Contents  # the main table if it is published, and else its staging table
+    deletions: Contents
     published: bool
 
 
@@ -70,9 +75,22 @@ class Tables:
     def __init__(self, catalog: Catalog, spec: TableSpec) -> None:
         self._catalog = catalog
         self._spec = spec
+        kept = min(spec.retention.snapshots, _PRIVATE_SNAPSHOTS)
+        self._private_retention = replace(spec.retention, snapshots=kept)
+        self._parsed_rows = ParsedFiles()
+        self._parsed_deletions = ParsedFiles()
 
     def check(self) -> None:
-        self._load()
+        """Lists the tables, loads the main one and reads from the warehouse.
+
+        A rebuild begins with this, so it must pass over whatever a rebuild mends.
+        """
+        if self._catalog.namespace_exists(self._spec.namespace):
+            self._catalog.list_tables(self._spec.namespace)
+        if main := self._load():
+            require_writable(main)
+            if head := main.current_snapshot():
+                head.manifests(main.io)
 
     def create(self, generation: Generation) -> None:
         shown = _generation_of(self._load())
@@ -80,35 +98,37 @@ class Tables:
             return
         if not self._catalog.namespace_exists(self._spec.namespace):
             self._catalog.create_namespace_if_not_exists(self._spec.namespace)
-        self._create_table(_deletions_suffix(generation), _DELETIONS_SCHEMA)
-        self._create_table(_staging_suffix(generation), self._spec.schema)
+        columns = layouts.LATEST.columns(self._spec.fields)
+        catalogs.create_table(self._catalog, self._identifier(_deletions_suffix(generation)), _BOOKKEEPING)
+        catalogs.create_table(self._catalog, self._identifier(_staging_suffix(generation)), columns)
 
     def write(self, generation: Generation, writes: Sequence[PendingWrite]) -> None:
         """Commits the writes in one snapshot, unless they change nothing."""
         tables = self._load_generation(generation)
-        if SEALED in tables.rows.properties:
+        if SEALED in tables.rows.table.properties:
             self.publish(generation)
             tables = self._load_generation(generation)
-        self._require_columns(tables.rows)
+        table = tables.rows.table
+        self._require_columns(table)
         rows = _highest_by_id(writes)
         deletions = {row.id: Row(row.id, row.version, cells={}) for row in rows.values() if row.cells is None}
-        before = checkpoints.read(tables.rows.properties)
         if tables.published:
-            for deletion in files.scan(tables.deletions, _possibly_late(writes, before)):
-                row = rows[deletion.id]
-                if row.cells is not None and row.version <= deletion.version:
+            for deletion in tables.deletions.locate(list(rows.keys() - deletions.keys())):
+                if deletion.id in rows and rows[deletion.id].version <= deletion.version:
                     del rows[deletion.id]
         self._record_deletions(tables.deletions, deletions)
 
-        commit = files.Commit(tables.rows)
-        if tables.published:
-            commit.merge(rows, self._spec.schema)
-        else:
-            commit.add(files.live_table(rows.values(), self._spec.schema))
+        before = checkpoints.read(table.properties)
         reached = [write.checkpoint for write in writes if write.checkpoint]
         after = checkpoints.advanced(before, reached, time.time())
-        if commit.changes_rows or deletions or after != before:
-            self._finish(commit, generation, after)
+        with Commit(tables.rows) as commit:
+            if tables.published:
+                merge(commit, rows, self._spec.fields)
+            else:
+                append(commit, rows.values(), self._spec.fields)
+            if commit.changes_rows or deletions or after != before:
+                retention = self._spec.retention if tables.published else self._private_retention
+                commit.finish(retention, *self._properties(generation, layout_of(table), after))
 
     def publish(self, generation: Generation) -> None:
         main = self._load()
@@ -124,67 +144,80 @@ class Tables:
         """Yields the generation's live rows, all or only those of some ids."""
         tables = self._load_generation(generation)
         if tables.published:
-            yield from files.scan(tables.rows, ids)
+            yield from self._scan(tables.rows, ids)
         else:
-            yield from _live_staged_rows(tables, ids)
+            yield from self._live_staged_rows(tables, ids)
 
-    def _create_table(self, suffix: str, schema: pa.Schema) -> None:
-        properties = files.PROPERTIES | {LAYOUT: LAYOUT_VERSION}
-        with suppress(TableAlreadyExistsError):
-            self._catalog.create_table(self._identifier(suffix), schema, properties=properties)
+    def _scan(self, contents: Contents, ids: Sequence[str] | None) -> Iterator[Row]:
+        """Yields a table's rows, with their cells under the mapper's names."""
+        fields = self._spec.fields
+        field_names = dict(zip(layout_of(contents.table).columns(fields).names, fields.names, strict=True))
+        names = [field_names.get(column, column) for column in contents.schema.names]
+        for batch in contents.scan(ids):
+            for start in range(0, len(batch), _PAGE_ROWS):
+                yield from from_arrow(batch.slice(start, _PAGE_ROWS).rename_columns(names))
+
+    def _live_staged_rows(self, staged: _GenerationTables, ids: Sequence[str] | None = None) -> Iterator[Row]:
+        """Yields the live rows of an unpublished generation, whose table may hold an id many times."""
+        deletions = (Row(row.id, row.version, cells=None) for row in self._scan(staged.deletions, ids))
+        return live_rows(chain(self._scan(staged.rows, ids), deletions))
 
     def _copy_to_main(self, main: Table | None, generation: Generation) -> None:
-        """Replaces the main table's columns and rows with the generation's, in one commit."""
+        """Replaces the main table's layout, columns and rows with the generation's, in one commit."""
         staged = self._load_generation(generation)
         if staged.published:
             raise CommitFailedException("Another worker has just published this generation.")
-        self._require_columns(staged.rows)
-        if SEALED not in staged.rows.properties:  # from here on, a write waits for the copy and goes to it
-            files.Commit(staged.rows).finish({SEALED: "true"}, self._spec.keep_snapshots)
+        source = staged.rows.table
+        self._require_columns(source)
+        if SEALED not in source.properties:  # from here on, a write waits for the copy and goes to it
+            with Commit(staged.rows) as seal:
+                seal.finish(self._private_retention, {SEALED: "true"}, {})
+        layout = layout_of(source)
+        columns = layout.columns(self._spec.fields)
         if main is None:
-            creation = self._catalog.create_table_transaction(
-                self._identifier(), self._spec.schema, properties=files.PROPERTIES
-            )
-            commit = files.Commit(creation._table, creation)
-        else:
-            commit = files.Commit(main)
-            commit.clear()
-            self._set_columns(main, commit.transaction)
-        for chunk in chunks(_live_staged_rows(staged), files.FILE_BYTES):
-            commit.add(to_arrow(chunk, self._spec.schema))
-        self._finish(commit, generation, checkpoints.read(staged.rows.properties))
-
-    def _set_columns(self, table: Table, transaction: Transaction) -> None:
-        unwanted = _columns(table.schema().as_arrow()) - _columns(self._spec.schema)
-        with transaction.update_schema() as update:
-            for name, _ in unwanted:
-                update.delete_column((name,))
-        with transaction.update_schema() as update:
-            update.union_by_name(self._spec.schema)
+            # Without the mapper's columns, so that until the commit a query fails rather than finds nothing.
+            catalogs.create_table(self._catalog, self._identifier(), _BOOKKEEPING)
+            main = self._load()
+            if main is None or _generation_of(main):
+                raise CommitFailedException("Another worker has just published a generation.")
+        with Commit(Contents(main), _with_columns(main, columns)) as commit:
+            commit.remove(commit.contents.files)
+            schema = schema_to_pyarrow(commit.new.metadata.schema())
+            commit.new.write_rows(in_tables(self._live_staged_rows(staged), self._spec.fields, schema))
+            properties, summary = self._properties(generation, layout, checkpoints.read(source.properties))
+            missing = {
+                name: v for name, v in catalogs.TABLE_PROPERTIES.items() if name not in main.properties
+            }
+            commit.finish(self._spec.retention, missing | properties, summary)
 
     def _require_columns(self, table: Table) -> None:
-        if _columns(table.schema().as_arrow()) != _columns(self._spec.schema):
+        if _columns(table.schema().as_arrow()) != _columns(layout_of(table).columns(self._spec.fields)):
             raise SetupError(
                 f"The columns of Iceberg table {'.'.join(table.name())} are not the mapper's. "
                 "Run `tailrace rebuild` for this projector."
             )
 
-    def _record_deletions(self, table: Table, deletions: dict[str, Row]) -> None:
+    def _record_deletions(self, contents: Contents, deletions: dict[str, Row]) -> None:
         if not deletions:
             return
-        commit = files.Commit(table)
-        commit.merge(deletions, _DELETIONS_SCHEMA)
-        if commit.changes_rows:
-            commit.finish({}, self._spec.keep_snapshots)
+        with Commit(contents) as commit:
+            merge(commit, deletions, _BOOKKEEPING)
+            if commit.changes_rows:
+                commit.finish(self._private_retention, {}, {})
 
-    def _finish(self, commit: files.Commit, generation: Generation, positions: checkpoints.Positions) -> None:
-        properties = {
+    def _properties(
+        self, generation: Generation, layout: Layout, positions: checkpoints.Positions
+    ) -> tuple[dict[str, str], dict[str, str]]:
+        """Returns those of the table and of its next snapshot. Other engines' snapshots have none."""
+        both = {
             **self._spec.snapshot_properties,
-            LAYOUT: LAYOUT_VERSION,
+            layouts.PROPERTY: layout.version,
             GENERATION: generation.label,
-            **checkpoints.as_properties(positions),
         }
-        commit.finish(properties, self._spec.keep_snapshots)
+        return (
+            both | checkpoints.as_properties(positions, layout.shards_in_table),
+            both | checkpoints.as_properties(positions, layout.shards_in_snapshot),
+        )
 
     def _drop_replaced(self, generation: Generation, other_epochs: bool) -> None:
         """Drops the generation's staging table, and both tables of the generations that it replaces."""
@@ -196,8 +229,7 @@ class Tables:
             if name == stem + _deletions_suffix(generation):
                 continue
             if other_epochs or owner.epoch == generation.epoch:
-                with suppress(NoSuchTableError, FileNotFoundError):
-                    self._catalog.purge_table((*self._spec.namespace, name))
+                catalogs.drop_table(self._catalog, (*self._spec.namespace, name))
 
     def _load_generation(self, generation: Generation) -> _GenerationTables:
         main = self._load()
@@ -208,7 +240,9 @@ class Tables:
         rows = main if published else self._load(_staging_suffix(generation))
         deletions = self._load(_deletions_suffix(generation))
         if rows and deletions:
-            return _GenerationTables(rows, deletions, published)
+            return _GenerationTables(
+                Contents(rows, self._parsed_rows), Contents(deletions, self._parsed_deletions), published
+            )
         if _generation_of(self._load()) != shown:
             raise CommitFailedException("A generation was published meanwhile.")
         raise SetupError(
@@ -222,11 +256,7 @@ class Tables:
             table = self._catalog.load_table(self._identifier(suffix))
         except NoSuchTableError:
             return None
-        if table.properties.get(LAYOUT) != LAYOUT_VERSION:
-            raise SetupError(
-                f"Iceberg table {'.'.join(table.name())} was not made by this version of tailrace. "
-                "Drop it, or give the sink another namespace or prefix."
-            )
+        layout_of(table)  # refuses a table that is not ours
         return table
 
     def _identifier(self, suffix: str = "") -> tuple[str, ...]:
@@ -257,23 +287,12 @@ def _highest_by_id(writes: Sequence[PendingWrite]) -> dict[str, Row]:
     return {row.id: row for row in sorted(rows, key=lambda row: row.rank)}
 
 
-def _live_staged_rows(staged: _GenerationTables, ids: Sequence[str] | None = None) -> Iterator[Row]:
-    """Yields the live rows of an unpublished generation, whose staging table may hold an id many times."""
-    deletions = (Row(row.id, row.version, cells=None) for row in files.scan(staged.deletions, ids))
-    return live_rows(chain(files.scan(staged.rows, ids), deletions))
-
-
-def _possibly_late(writes: Sequence[PendingWrite], positions: checkpoints.Positions) -> set[str]:
-    """Returns the ids that a committed deletion could outrank.
-
-    None can outrank a row past its shard's position.
-    """
-    ids = set()
-    for write in writes:
-        position = None
-        if write.checkpoint:
-            position = positions.get(write.checkpoint.shard)
-        for row in write.rows:
-            if row.cells is not None and (position is None or row.version <= position.version):
-                ids.add(row.id)
-    return ids
+def _with_columns(table: Table, columns: pa.Schema) -> Transaction:
+    """Returns a transaction that gives the table these columns and no others."""
+    transaction = table.transaction()
+    with transaction.update_schema() as update:
+        for name, _ in _columns(table.schema().as_arrow()) - _columns(columns):
+            update.delete_column((name,))
+    with transaction.update_schema() as update:
+        update.union_by_name(columns)
+    return transaction
