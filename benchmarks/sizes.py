@@ -28,6 +28,8 @@ class Sizes:
     races: int = 5
     race_seconds: int = 60
     lake_rows: tuple[int, ...] = (100_000, 1_000_000)  # of Iceberg tables
+    lake_shards: tuple[int, ...] = (600, 2100)
+    lake_commits: int = 110  # in which every shard moves: as many snapshots as a table ever keeps
     sql_rows: int = 200_000
     tiny_cases: tuple[str, ...] = ()  # of memory, in place of all at their sizes
 
@@ -54,7 +56,9 @@ SMOKE = Sizes(
     followers=400,
     races=1,
     race_seconds=6,
-    lake_rows=(300,),
+    lake_rows=(2000,),
+    lake_shards=(20,),
+    lake_commits=2,
     sql_rows=300,
     tiny_cases=("each", "latest-backfill", "rebuild", "repair", "letters"),
 )
