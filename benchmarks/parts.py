@@ -19,7 +19,7 @@ from benchmarks.joins.races import races
 from benchmarks.memory.runs import memory
 from benchmarks.report import charts, cost_tables, growth_tables, join_tables, memory_tables, speed_tables
 from benchmarks.report.markdown import Figures
-from benchmarks.sinks import postgres
+from benchmarks.sinks import iceberg, postgres
 from benchmarks.sizes import Sizes
 from tailrace.cli.emulator import DUMMY_ENVIRONMENT
 
@@ -46,6 +46,7 @@ PARTS = {
     "join-events": Part(events, join_tables.events),
     "fan-out": Part(fan_out, join_tables.fan_out),
     "join-races": Part(races, join_tables.races),
+    "iceberg": Part(iceberg.measure, iceberg.table),
     "postgres": Part(postgres.measure, postgres.table),
     "client": Part(client_reads, client_reads_table),
     "backfill": Part(speed.backfill, speed_tables.backfill),
