@@ -92,6 +92,15 @@ async def test_during_a_rotation_either_secret_verifies(case, setting):
         assert Webhook(secret).verify(request.body, request.headers)["subject"]
 
 
+async def test_a_long_secret_that_openssl_has_wrapped_is_one_secret(case):
+    secret = "whsec_" + base64.encodebytes(bytes(range(64))).decode().strip()
+    assert "\n" in secret
+    assert not await (await case.open(secret=f"{secret}\n{OTHER_SECRET}")).write(rows("a"))
+    (request,) = case.receiver.requests
+    for one in (secret, OTHER_SECRET):
+        assert Webhook(one).verify(request.body, request.headers)["subject"]
+
+
 async def test_the_manuals_receiver_takes_a_change_once_and_a_wrong_secret_pauses(case, capsys):
     page = (ROOT / "docs/sinks/events.md").read_text()
     example = {}

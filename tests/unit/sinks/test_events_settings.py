@@ -57,6 +57,8 @@ async def refusal(kind, settings, state_table="state"):
         ("http", {"url": HOOK.replace("//", "//me:hunter2@")}, "no credentials"),
         ("http", {"url": HOOK, "secret": "whsec_hunter2!"}, "base64"),
         ("http", {"url": HOOK, "secret": "whsec_"}, "base64"),
+        ("http", {"url": HOOK, "secret": "hunter2"}, "16 bytes or more"),
+        ("http", {"url": HOOK, "secret": "my hunter2hunter2hunter2hunter2"}, "16 bytes or more"),
         ("http", {"url": HOOK, "secret": ""}, "base64"),
         ("http", {"url": HOOK, "secret": "whsec_hunter2 é"}, "base64"),
         ("http", {"url": HOOK, "token": "hunter2\nx: y"}, "line break"),

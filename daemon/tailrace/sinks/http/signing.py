@@ -5,14 +5,18 @@ import hmac
 from collections.abc import Sequence
 
 _PREFIX = "whsec_"
+_FEWEST_BYTES = 16  # most words are base64 too, and one signed request lets anyone try them all
 
 
 def keys_in(secrets: str) -> list[bytes]:
     """Returns the keys of one secret, or of several during a rotation. Raises `ValueError` for a bad one."""
-    keys = [_key(secret) for secret in secrets.replace(",", " ").split()]
-    if not keys or not all(keys):
+    # openssl and base64 wrap a long secret, so a line break does not end one.
+    unwrapped = "".join(secrets.replace(_PREFIX, f" {_PREFIX}").splitlines())
+    keys = [_key(secret) for secret in unwrapped.replace(",", " ").split()]
+    if not keys or min(map(len, keys)) < _FEWEST_BYTES:
         raise ValueError(
-            f"must be {_PREFIX} and then base64, as from `openssl rand -base64 32`; "
+            f"must be {_PREFIX} and then the base64 of {_FEWEST_BYTES} bytes or more, "
+            "as from `openssl rand -base64 32`; "
             "put a space between several"
         )
     return keys
