@@ -321,6 +321,15 @@ REFUSALS = {
         "the constraint or index decent does not allow it",
     ),
     "cast": ("CREATE INDEX ON {table} ((title::int))", "InvalidTextRepresentation, SQLSTATE 22P02"),
+    "called a syntax error": ("CREATE INDEX ON {table} (to_tsquery('simple', title))", "SQLSTATE 42601"),
+    "called a missing table": (
+        "ALTER TABLE {table} ADD CHECK (title !~ '^private' OR left(title, 7)::regclass > 0)",
+        "SQLSTATE 42P01",
+    ),
+    "a limit that quotes": (
+        "CREATE INDEX ON {table} ((regexp_replace(title, '[^a-z0-9]', 'x', 'g')::tsquery))",
+        "SQLSTATE 54000",
+    ),
     "long index entry": ("CREATE INDEX ON {table} (title)", "exceeds btree version 4 maximum 2704"),
     "trigger": (
         RAISING + "CREATE TRIGGER t AFTER INSERT ON {table} FOR EACH ROW EXECUTE FUNCTION {name}()",
@@ -369,6 +378,26 @@ async def test_a_refused_deletion_pauses_since_a_dead_letter_would_leave_the_row
     case.server.query(f"DROP TRIGGER t ON {case.table}")
     assert not await sink.write(deletion)
     assert await case.read() == {}
+
+
+@pytest.mark.parametrize(
+    ("change", "advice"),
+    [
+        ("ALTER TABLE {table} DROP CONSTRAINT {key}", "42P10.* Undo what was changed by hand"),
+        (
+            "CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW = NEW.gone; END';"
+            "CREATE TRIGGER t BEFORE INSERT ON {table} FOR EACH ROW EXECUTE FUNCTION {name}()",
+            "42703.* Correct or drop the trigger or function",
+        ),
+    ],
+    ids=["no primary key", "a broken trigger"],
+)
+async def test_a_table_that_would_refuse_any_row_pauses_and_rejects_none(case, change, advice):
+    sink = await case.published()
+    key = case.table.partition(".")[2].removesuffix('"') + '_pkey"'
+    case.server.query(change.format(table=case.table, key=key, name=f"f{case.projection}"))
+    with pytest.raises(SetupError, match=advice):
+        await sink.write(Batch(FIRST, titled("a", "b")))
 
 
 async def test_a_revoked_privilege_pauses_and_rejects_no_row(case):
@@ -436,6 +465,30 @@ async def test_what_was_dropped_by_hand_is_reported_and_does_not_stop_a_rebuild(
     assert not await sink.write(Batch(SECOND, titled("back")))
     await assert_holds(case, titled("back"))
     assert await case.generations() == {SECOND.label}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "CREATE OR REPLACE VIEW {view} AS SELECT * FROM {table} WHERE title <> 'a'",
+        "CREATE OR REPLACE VIEW {view} AS SELECT _tr_id, upper(title) AS title FROM {table}",
+        "ALTER VIEW {view} RENAME title TO name",
+    ],
+    ids=["fewer rows", "other values", "another name"],
+)
+async def test_a_view_that_was_redefined_by_hand_is_reported_and_a_rebuild_restores_it(case, change):
+    case.columns = {"title": Kind("text")}
+    rows = [record("a", 2, {"title": "a"})]
+    sink = await case.published()
+    case.server.query(f"ALTER VIEW {case.view} SET (security_barrier)")
+    assert await read_back(sink) == []
+    case.server.query(change.format(view=case.view, table=case.table))
+    with pytest.raises(SetupError, match=f"changed by hand.* Run `tailrace rebuild {case.projection}`"):
+        await read_back(sink)
+    sink = await case.published(SECOND)
+    assert not await sink.write(Batch(SECOND, rows))
+    assert [pair async for pair in sink.documents(SECOND)] == [(rows[0].id, {"title": "a"})]
+    await assert_holds(case, rows)
 
 
 async def test_a_rejected_row_is_one_dead_letter_leaves_the_view_and_can_be_redriven(case):

@@ -289,8 +289,9 @@ async def test_iam_signs_a_new_token_for_each_connection_and_sends_it_only_over_
         ({"url": f"postgresql://127.0.0.1:{SECRET}/db"}, "URL: must look like"),
         ({"url": f"postgresql://me:{SECRET}%zz@127.0.0.1:1/db"}, "URL: must look like"),
         ({"url": f"postgresql://me:{SECRET}%ff@127.0.0.1:1/db"}, "URL: must look like"),
-        ({"url": f"postgresql+psycopg://me:{SECRET}@127.0.0.1:1/db"}, "URL: must look like"),
-        ({"url": f"postgresql://127.0.0.1:1/db?{SECRET}=1"}, "URL: must look like"),
+        ({"url": f"postgresql+psycopg://me:{SECRET}@127.0.0.1:1/db"}, "URL: must start with postgresql://"),
+        ({"url": f'"postgresql://me:{SECRET}@127.0.0.1:1/db"'}, "with no quotes"),
+        ({"url": f"postgresql://127.0.0.1:1/db?{SECRET}=1"}, "URL: has a parameter that libpq does not know"),
         ({"url": f"host=127.0.0.1 port=1 user= password={SECRET}"}, "URL: must look like"),
         ({"url": f"host=127.0.0.1 port=1 password=a {SECRET}"}, "URL: must look like"),
         ({"url": " "}, "URL: must look like"),
@@ -298,7 +299,7 @@ async def test_iam_signs_a_new_token_for_each_connection_and_sends_it_only_over_
         ({"auth": "iam", "password": SECRET}, "AUTH=iam takes no password"),
         ({"auth": "iam", "url": "postgresql://127.0.0.1:1/db"}, "AUTH=iam needs a user and one host"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 async def test_a_malformed_login_is_refused_at_once_and_not_shown(case, settings, message):
     with pytest.raises(UsageError, match=message) as refusal:
@@ -320,9 +321,10 @@ async def test_a_malformed_login_is_refused_at_once_and_not_shown(case, settings
         ),
         (f"{USER}:{PASSWORD}@{{server}}/postgres?connect_timeout={SECRET}", SetupError, "parameter in the"),
         (f"{USER}:{PASSWORD}@{{server}}/postgres?options=-c{SECRET}%3D1", SetupError, "parameter in the"),
+        (f"{USER}:{PASSWORD}@{{server}}/postgres?require_auth=md5", SetupError, "parameter in the"),
         (f"{USER}:{SECRET}@127.0.0.1:1/postgres", Transient, "cannot be reached"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 async def test_a_failed_login_says_why_and_quotes_nothing_of_the_url(case, caplog, url, kind, message):
     caplog.set_level(logging.INFO)

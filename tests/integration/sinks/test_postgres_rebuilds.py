@@ -173,6 +173,42 @@ async def test_what_cannot_follow_is_named_and_is_never_dropped(case, kind, defi
     assert titles(case.session(), case.view) == ["new"]
 
 
+@pytest.mark.parametrize(
+    ("columns", "statement"),
+    [
+        (COLUMNS | {"count": Kind("text")}, "CREATE VIEW {name} AS SELECT title FROM {view} ORDER BY count"),
+        # Without such a column, PostgreSQL reads v.count as count(v).
+        ({"title": Kind("text")}, "CREATE VIEW {name} AS SELECT v.count::bigint AS n FROM {view} v, pg_am"),
+        ({"title": Kind("text")}, "CREATE RULE {name} AS ON DELETE TO {view} DO INSTEAD NOTHING"),
+        (
+            {"title": Kind("text")},
+            "CREATE TRIGGER {name} INSTEAD OF UPDATE ON {view} FOR EACH ROW "
+            "EXECUTE FUNCTION suppress_redundant_updates_trigger()",
+        ),
+    ],
+    ids=["another order", "another number", "a rule", "a trigger"],
+)
+async def test_what_would_change_its_meaning_or_vanish_with_a_field_stops_the_swap(case, columns, statement):
+    name = f"mine_{case.projection}"
+    case.session(case.server.url).execute(statement.format(name=name, view=case.view))
+    case.columns = columns
+    sink = await loaded(case, SECOND)
+    with pytest.raises(SetupError, match=f"{name}.* Drop what is in the way"):
+        await sink.publish(SECOND)
+    assert titles(case.session(), case.view) == ["old"]
+
+
+async def test_a_swap_waits_its_lock_seconds_even_past_the_timeout(case):
+    sink = await loaded(case, SECOND, "new", lock_seconds="60", timeout_seconds="1")
+    reader = case.session()
+    with reader.transaction():
+        assert titles(reader, case.view) == ["old"]
+        swap = asyncio.create_task(sink.publish(SECOND))
+        await asyncio.wait([swap], timeout=1.5)
+    await swap
+    assert titles(reader, case.view) == ["new"]
+
+
 async def test_a_swap_gives_way_to_an_open_transaction_and_does_not_keep_other_readers_waiting(case):
     sink = await loaded(case, SECOND, "new", lock_seconds="0.05")
     reader = case.session()
@@ -265,6 +301,14 @@ async def test_what_is_dropped_during_a_load_does_not_come_back(case):
     assert additions(case) == set()
     assert titles(case.session(url), case.table) == ["new"]
     assert not await sink.write(Batch(SECOND, breaking_each_rule()))
+
+
+async def test_an_addition_that_a_loaded_row_breaks_is_named_without_the_row(case):
+    sink = await loaded(case, SECOND, "private words")
+    case.server.query(f"CREATE INDEX words ON {case.table} (to_tsquery('simple', title))")
+    with pytest.raises(SetupError, match="The index words on") as refusal:
+        await sink.publish(SECOND)
+    assert "private" not in str(refusal.value)
 
 
 async def test_an_addition_that_does_not_fit_the_new_fields_is_named(case):

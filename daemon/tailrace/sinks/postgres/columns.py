@@ -98,7 +98,7 @@ class Columns:
             field = self._field_with_nul(cells)
             raise BadRecord(
                 f"Field {field} holds a NUL character, which PostgreSQL cannot store in text or JSON. "
-                "Remove it in the mapper, or map the text to bytes."
+                "Remove it from the item, or use a mapper that removes it or gives bytes."
             )
         return array
 

@@ -23,10 +23,10 @@ _PASSING = {
     "57014": "PostgreSQL cancelled a statement: it ran or waited for a lock past the sink's TIMEOUT_SECONDS.",
     "58": "PostgreSQL cannot use its storage.",
 }
-# Classes that no row's values can cause. A trigger may make up a code, so the rest cannot be listed.
-_ABOUT_THE_SETUP = ("0A", "0L", "0P", "25", "26", "28", "2B", "3D", "3F", "42", "55", "F0", "XX")
-# Classes whose message names only objects and sizes.
-_QUOTABLE = ("0A", "2B", "3F", "42", "54")
+# What no row's values can cause. A trigger may make up a code, so the rest cannot be listed.
+_ABOUT_THE_SETUP = ("0L", "0P", "25", "26", "28", "2B", "3D", "42501", "55", "F0", "XX")
+# Mistakes in SQL. A value causes them too, if an index or a constraint parses it, as to_tsquery does.
+_ABOUT_SQL = ("0A", "3F", "42")
 
 # libpq gives no SQLSTATE for a failure to connect. By a pattern of its text, of which the first match counts:
 _LOGIN_FAILURES: tuple[tuple[str, type[TailraceError], str], ...] = (
@@ -59,7 +59,8 @@ _LOGIN_FAILURES: tuple[tuple[str, type[TailraceError], str], ...] = (
     ),
     (
         r"invalid \S+ value|invalid port|bad value|could not match|could not parse|definition of service|"
-        r"service file|startup parameter|configuration parameter|invalid value for|invalid command-line",
+        r"service file|startup parameter|configuration parameter|invalid value for|invalid command-line|"
+        r"authentication method requirement",
         SetupError,
         "A parameter in the sink's URL is not valid, or the server does not take it. Correct the URL.",
     ),
@@ -75,10 +76,8 @@ class Refused(SetupError):
     """PostgreSQL's refusal of a statement, which a retry would meet again."""
 
     def __init__(self, error: psycopg.Error) -> None:
-        self.sqlstate = error.sqlstate or ""
         self.reason = _reason(error)
-        is_from_trigger = error.diag.source_function == "exec_stmt_raise"
-        self.may_be_a_rows_fault = is_from_trigger or not self.sqlstate.startswith(_ABOUT_THE_SETUP)
+        self.may_be_a_rows_fault = _may_be_a_rows_fault(error)
         if error.diag.source_function == "check_enable_rls":
             advice = "Run ALTER TABLE with NO FORCE ROW LEVEL SECURITY, or give the sink's user BYPASSRLS."
         elif isinstance(error, psycopg.errors.InsufficientPrivilege):
@@ -86,6 +85,8 @@ class Refused(SetupError):
                 "Grant the sink's user USAGE and CREATE on the schema, and ALL on tailrace's tables there, "
                 "which it must own."
             )
+        elif error.diag.context:
+            advice = "Correct or drop the trigger or function that failed. Start any rebuild anew after that."
         else:
             advice = "Undo what was changed by hand, or run `tailrace rebuild` for this projection."
         super().__init__(f"PostgreSQL refused a statement: {self.reason}. {advice}")
@@ -106,6 +107,16 @@ def connection_failure(error: psycopg.Error) -> TailraceError:
     return Transient("PostgreSQL cannot be reached at the host and port in the sink's URL.")
 
 
+def _may_be_a_rows_fault(error: psycopg.Error) -> bool:
+    diagnosis, sqlstate = error.diag, error.sqlstate or ""
+    if diagnosis.source_function == "exec_stmt_raise":
+        return True
+    if sqlstate.startswith(_ABOUT_THE_SETUP):
+        return False
+    is_in_code = diagnosis.statement_position or diagnosis.context  # in our statement, or in a function
+    return not (sqlstate.startswith(_ABOUT_SQL) and is_in_code)
+
+
 def _reason(error: psycopg.Error) -> str:
     """Returns why the server refused, in words that cannot hold a row's values."""
     diagnosis = error.diag
@@ -114,8 +125,14 @@ def _reason(error: psycopg.Error) -> str:
         return f"a trigger or function raised an error ({code}), whose text is in the server's log"
     if isinstance(error, psycopg.errors.DependentObjectsStillExist):
         return "; ".join((diagnosis.message_detail or code).splitlines())
-    if (error.sqlstate or "").startswith(_QUOTABLE) and not diagnosis.context:
-        return diagnosis.message_primary or code
+    message = diagnosis.message_primary or code
+    names_only_objects_and_sizes = (
+        diagnosis.statement_position  # the parser's, which has seen no row
+        or isinstance(error, psycopg.errors.InsufficientPrivilege)
+        or message.startswith("index row ")
+    )
+    if names_only_objects_and_sizes and not diagnosis.context:
+        return message
     if diagnosis.constraint_name:
         return f"the constraint or index {diagnosis.constraint_name} does not allow it ({code})"
     if diagnosis.column_name:

@@ -14,7 +14,7 @@ from tailrace.sinks.postgres.grants import copy_grants
 from tailrace.sinks.postgres.indexes import Index, index_statements
 from tailrace.sinks.postgres.privileges import require_ownership, require_schema
 from tailrace.sinks.postgres.settings import Settings
-from tailrace.sinks.postgres.view import Swap, first_view, prepare_swap
+from tailrace.sinks.postgres.view import Swap, blocked_swap, first_view, is_as_made, prepare_swap
 from tailrace.sinks.protocol import Generation
 
 _PREPARING_SECONDS = 3600  # enough to index a table that is already full
@@ -42,11 +42,22 @@ class Generations:
         async with self._database.transaction() as connection:
             await self._catalog.lock(connection)
             listing = await self._catalog.listing(connection)
-        stored = self._usable(generation, listing)
-        if shown and stored.marker.published and not listing.has_view:
-            catalog = self._catalog
-            raise SetupError(f"The view {catalog.view} is gone. Run `tailrace rebuild {catalog.projection}`.")
+            stored = self._usable(generation, listing)
+            if shown and stored.marker.published:
+                await self._require_view(connection, listing, stored.tables)
         return stored.tables
+
+    async def _require_view(self, connection: Connection, listing: Listing, tables: Tables) -> None:
+        """Verify reads the table, which tells what readers see only if the view is as it was made."""
+        catalog = self._catalog
+        rebuild = f"Run `tailrace rebuild {catalog.projection}`"
+        if not listing.has_view:
+            raise SetupError(f"The view {catalog.view} is gone. {rebuild}.")
+        if not await is_as_made(connection, catalog, tables, self._columns):
+            raise SetupError(
+                f"The view {catalog.view} was changed by hand, so it may not show its table's rows. "
+                f"{rebuild}, and put such changes in a view of your own."
+            )
 
     async def create(self, generation: Generation) -> None:
         async with self._database.transaction() as connection:
@@ -68,7 +79,8 @@ class Generations:
             listing = await self._listing_for_change(connection)
             if mine := self._unshown(generation, listing):
                 await self._prepare(connection, listing, mine)
-        async with self._database.transaction() as connection:
+        seconds = self._settings.timeout_seconds + self._settings.lock_seconds
+        async with self._database.transaction(seconds) as connection:
             listing = await self._listing_for_change(connection)
             if mine := self._unshown(generation, listing):
                 await self._show(connection, listing, mine)
@@ -117,11 +129,8 @@ class Generations:
             if not isinstance(failure, Refused):
                 raise
             views = ", ".join(swap.redefined)
-            context = f" Its columns change, and these views use it: {views}." if views else ""
-            raise SetupError(
-                f"{self._catalog.view} cannot be moved to its rebuilt table: {failure.reason}."
-                f"{context} Drop what is in the way, and make it anew after the rebuild."
-            ) from None
+            context = f". Its columns change, and these views use it: {views}" if views else ""
+            raise blocked_swap(self._catalog, failure.reason + context) from None
 
     async def _create_tables(self, connection: Connection, generation: Generation) -> Stored:
         catalog = self._catalog

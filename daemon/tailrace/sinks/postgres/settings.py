@@ -14,6 +14,11 @@ _URL_FORM = (
     "must look like postgresql://user:password@host:5432/database, with any of @ / ? % or a space in the "
     "password percent-encoded, or like host=... user=... password='...'"
 )
+_WRONG_START = "must start with postgresql:// or postgres://, with no quotes around it and no driver's name"
+_UNKNOWN_PARAMETER = (
+    "has a parameter that libpq does not know. Leave out those of other drivers, such as pgbouncer and "
+    "schema; the sink has a setting SCHEMA"
+)
 _SECRETS = ("password", "sslpassword")
 _RDS_HOST = re.compile(r".+\.(?P<region>[a-z]{2}(?:-[a-z]+)+-\d+)\.rds\.amazonaws\.com(?:\.cn)?")
 # The URL overrides these. PgBouncer takes all of them: only the first is sent to the server.
@@ -30,10 +35,13 @@ _DEFAULTS = {
 
 def _parse(url: str) -> dict[str, str]:
     """Returns libpq's parameters. Raises `ValueError` if the URL is malformed."""
+    if re.match(r"(?!postgres(ql)?://)[^=]*?://", url):
+        raise ValueError(_WRONG_START)
     try:
         parameters = {key: str(value) for key, value in conninfo_to_dict(url).items()}
-    except (psycopg.Error, UnicodeError):
-        raise ValueError(_URL_FORM) from None
+    except (psycopg.Error, UnicodeError) as error:
+        is_unknown = str(error).startswith("invalid URI query parameter")
+        raise ValueError(_UNKNOWN_PARAMETER if is_unknown else _URL_FORM) from None
     if "\0" in url or not url.strip() or _misplaces_password(url, parameters):
         raise ValueError(_URL_FORM)
     return parameters

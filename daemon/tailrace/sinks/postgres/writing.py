@@ -104,14 +104,21 @@ class Writer:
         if len(rows) > 1:
             for part in batched(rows, math.ceil(len(rows) / _PARTS)):
                 await self._write_or_split(part, rejected)
-        elif rows[0].cells is None:
+            return
+        await self._write_nothing()
+        if rows[0].cells is None:
             # A dead letter stands for a row that is absent. This one would stay in sight.
             raise SetupError(
                 f"PostgreSQL refuses to delete a row of {self._tables.rows}: {reason}. "
                 "Change that trigger or foreign key, so that rows can leave when their items do."
             )
-        else:
-            rejected[rows[0].place] = f"PostgreSQL refused the row: {reason}."
+        rejected[rows[0].place] = f"PostgreSQL refused the row: {reason}."
+
+    async def _write_nothing(self) -> None:
+        """Raises if the statements are refused even without rows, so that no row gets the blame."""
+        async with self._database.transaction() as connection:
+            for statement in (self._claim, self._upsert):
+                await connection.execute(statement, ["[]"])
 
     async def _apply(self, rows: list[_Row]) -> None:
         # One statement cannot change a row twice.
