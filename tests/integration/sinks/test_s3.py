@@ -164,6 +164,7 @@ async def test_a_log_that_was_altered_is_not_extended(case):
     [
         (503, "SlowDown", Transient),
         (409, "ConditionalRequestConflict", Transient),
+        (400, "BadDigest", Transient),  # the body was damaged on its way
         (403, "AccessDenied", SetupError),
     ],
 )

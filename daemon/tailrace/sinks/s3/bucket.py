@@ -23,7 +23,7 @@ from tailrace.sinks.endpoint import Url, is_transient
 from tailrace.sinks.s3 import is_directory_bucket
 from tailrace.sinks.settings import TimeoutSeconds
 
-_TRANSIENT_CODES = {"ConditionalRequestConflict", "OperationAborted", "RequestTimeout"}
+_TRANSIENT_CODES = {"BadDigest", "ConditionalRequestConflict", "OperationAborted", "RequestTimeout"}
 _NETWORK_ERRORS = (
     exceptions.ConnectionError,
     exceptions.HTTPClientError,
