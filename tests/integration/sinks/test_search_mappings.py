@@ -6,6 +6,7 @@ import random
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NotRequired, TypedDict
+from urllib.parse import quote
 
 import pytest
 from aiohttp import web
@@ -16,6 +17,8 @@ from tailrace.sinks import Batch
 from tests.integration.sinks.cases_search import CASES, OpenSearch
 from tests.support.sinks import FIRST, SECOND, assert_holds, record
 from tests.upgrade import release
+
+STORED_ONLY = {"type": "object", "enabled": False}
 
 
 class Address(TypedDict):
@@ -84,15 +87,15 @@ TYPED = {
         {"range": {"lines.prices": {"gt": 1.2}}},
     ),
     "either": (Address | Line, {"name": "either one", "prices": []}, {"match": {"either.name": "either"}}),
-    "inner": (Address, {"city": "x", "extras": {"7": "an inner"}}, {"term": {"inner.extras.7": "an inner"}}),
+    "in": (Address, {"city": "x", "extras": {"7": "far in"}}, {"term": {"_trFlat.in.extras.7": "far in"}}),
     "stray": (Address, {"city": "x", "more": "a stray"}, {"term": {"_trFlat.stray.more": "a stray"}}),
     "thread": (
         Reply,
         {"text": "x", "replies": [{"text": "a thread", "replies": []}]},
-        {"term": {"thread.replies.text": "a thread"}},
+        {"term": {"_trFlat.thread.replies.text": "a thread"}},
     ),
-    "ids": (dict[str, Address], {"u1": {"city": "by ids"}}, {"term": {"ids.u1.city": "by ids"}}),
-    "maps": (list[dict[str, Any]], [{"n": 5}, {"s": "of maps"}], {"term": {"maps.n": 5}}),
+    "ids": (dict[str, Address], {"u1": {"city": "by ids"}}, {"term": {"_trFlat.ids.u1.city": "by ids"}}),
+    "maps": (list[dict[str, Any]], [{"n": 5}, {"s": "of maps"}], {"term": {"_trFlat.maps.n": 5}}),
     "mixed": (tuple[str, int], ["so mixed", 3], {"term": {"_trFlat.mixed": 3}}),
     "anything": (Any, [{"a": "just anything"}, 2, b"x"], {"term": {"_trFlat.anything.a": "just anything"}}),
     "long": (Any, {"a": "long " * 9000, "n": 1}, {"term": {"_trFlat.long.n": 1}}),
@@ -122,8 +125,8 @@ async def test_a_map_whose_keys_are_ids_is_one_field(each_client, typed):
     sink = await case.published()
     await write(sink, {f"r{n}": {"votes": {f"u{n}_{k}": f"for w{n}" for k in range(50)}} for n in range(30)})
 
-    assert fields(case) == {"votes": {"type": "flat_object"}}
-    assert matching(case, {"term": {"votes.u29_3": "for w29"}}) == ["r29"]
+    assert fields(case) == {"votes": STORED_ONLY}
+    assert matching(case, {"term": {"_trFlat.votes.u29_3": "for w29"}}) == ["r29"]
     assert await with_word(case, sink, "W7") == ["r7"]
 
 
@@ -160,8 +163,8 @@ async def test_a_name_gets_its_field_after_many_ids_and_after_nulls(case):
     assert matching(case, {"range": {"price": {"gt": 1.5}}}) == ["late"]
     assert matching(case, {"match": {"tags": "b"}}) == ["late"]
     assert matching(case, {"nested": {"path": "lines", "query": {"match": {"lines.name": "minnow"}}}})
-    found = [await with_word(case, sink, word) for word in ("walrus", "heron", "otter")]
-    assert found == [["late"], ["late"], []]
+    found = [await with_word(case, sink, word) for word in ("walrus", "heron", "minnow", "otter")]
+    assert found == [["late"], ["late"], ["late"], []]
 
 
 async def test_workers_that_meet_the_servers_limit_on_fields_lose_nothing(case):
@@ -195,8 +198,24 @@ async def test_a_record_with_more_fields_than_the_server_allows_is_flat(case):
     declare(case, home=Address, wide=TypedDict("Wide", {f"f{n}": str for n in range(600)}))
     sink = await case.published()
     await write(sink, {"a": {"wide": {"f599": "a walrus"}}})
-    assert fields(case)["wide"] == {"type": "flat_object"}
+    assert fields(case)["wide"] == STORED_ONLY
     assert "city" in fields(case)["home"]["properties"]
+    assert await with_word(case, sink, "walrus") == ["a"]
+
+
+async def test_a_wide_record_does_not_shorten_the_queries_that_the_server_takes(case):
+    declare(case, wide=TypedDict("Wide", {f"f{n}": str for n in range(120)}))
+    sink = await case.published()
+    await write(sink, {"a": {"wide": {"f119": "a walrus"}}})
+    assert await with_word(case, sink, "walrus" + "".join(f" w{n}" for n in range(50))) == ["a"]
+
+
+async def test_a_long_path_is_not_indexed_again_with_each_value_under_it(case):
+    declare(case, m=dict[str, Any])
+    sink = await case.published()
+    await write(sink, {"a": {"m": {"k" * 497: 1, "k" * 498: ["walrus", *range(1000)]}}})
+    (source,) = case.query({"term": {"_trFlat.m." + "k" * 497: 1}}).values()
+    assert source["_trFlat"] == {"m": {"k" * 497: 1}}
     assert await with_word(case, sink, "walrus") == ["a"]
 
 
@@ -219,6 +238,7 @@ async def test_a_type_that_changes_with_no_new_definition_is_reported(case):
 
 
 ODD_NAMES = ["", " ", ".", "a", "a.b", "a.", ".a", "a..b", "_id", "_value", "é\n", "\0", "7", "k" * 300]
+ODD_NAMES += ["city.x", "a.\0.b", "😀" * 490, "k" * 40_000]
 ODD_SCALARS = [
     None,
     True,
@@ -226,6 +246,8 @@ ODD_SCALARS = [
     "walrus",
     "\0",
     "é" * 9000,
+    "😀" * 7500,
+    "😀" * 8200,
     b"\xff",
     10**38 - 1,
     Decimal("-1E-130"),
@@ -260,22 +282,73 @@ async def test_no_legal_map_is_rejected_or_hides_its_words(case, hint):
     if hint == list[dict[str, Any] | None]:
         maps = [[None, one, {}] for one in maps]
     if hint is Address:
-        maps = [{"city": "x", "undeclared": one} for one in maps]
+        maps = [{"city": "x", **one} for one in maps]
     rows = await write(sink, {f"r{n}": {"field": one} for n, one in enumerate(maps)})
 
-    await assert_holds(case, rows)
+    assert {id: row async for id, row in sink.documents(FIRST)} == {r.id: case.form(r.document) for r in rows}
+    if hint is not Address:  # whose odd keys are set aside
+        await assert_holds(case, rows)
     assert await with_word(case, sink, "walrus") == sorted(
         f"r{n}" for n, one in enumerate(maps) if "walrus" in repr(one)
     )
 
 
-async def test_a_value_too_long_for_a_flat_field_is_rejected_alone_with_the_way_out(case):
-    declare(case, notes=dict[str, str])
-    rows = [record("a", 0, {"notes": {"k": "private " * 5000}}), record("b", 0, {"notes": {"k": "short"}})]
-    rejected = await (await case.published()).write(Batch(FIRST, rows))
-    assert list(rejected) == [0]
-    assert "The field notes has a value over 32,766 bytes" in rejected[0]
-    await assert_holds(case, rows[1:])
+@pytest.mark.parametrize("typed", [True, False], ids=["typed", "plain dict"])
+async def test_a_text_too_long_for_a_flat_field_is_stored_whole_and_found_by_its_words(case, typed):
+    declare(case, **({"notes": dict[str, str]} if typed else {}))
+    sink = await case.published()
+    rows = await write(sink, {"a": {"notes": {"long": "filler " * 5000 + "walrus", "short": "an otter"}}})
+
+    await assert_holds(case, rows)
+    assert await with_word(case, sink, "walrus") == ["a"]
+    assert matching(case, {"term": {"_trFlat.notes.short": "an otter"}}) == ["a"]
+
+
+async def test_only_the_keys_that_the_server_would_refuse_are_set_aside(case):
+    declare(case, homes=list[TypedDict("Home", {"at": Address}) | None])
+    sink = await case.published()
+    taken = {"city": "Oslo", "a@b.org": 1}
+    document = {"homes": [None, {"at": taken | {"": "walrus", "a..b": [2], "city.x": None}}]}
+    (row,) = await write(sink, {"a": document})
+
+    source = case.query({"match": {"homes.at.city": "oslo"}})[row.id]
+    assert source["homes"] == [None, {"at": taken}]
+    assert source["_trAside"][0] == {"path": ["homes", 1, "at", ""], "value": "walrus"}
+    assert [found.document async for found in sink.candidates("walrus")] == [document]
+
+    for version, edit in enumerate([{"homes": []}, {"_trAside": 5}, {"_trAside": []}], start=1):
+        target = f"/{case.projection}/_doc/{quote(row.id)}?version={version}&version_type=external"
+        case.call("PUT", target, source | edit)
+        (stored,) = [stored async for _, stored in sink.documents(FIRST, [row.id])]
+        assert stored != document
+
+
+@pytest.mark.parametrize("name", ["x^y", "x^2", "*", "_tr*"])
+async def test_a_fields_name_is_no_operator_in_a_search(case, name):
+    case.columns = {}
+    sink = await case.published()
+    (row,) = await write(sink, {"a": {"title": "fox", name: "otter"}})
+    found = [await with_word(case, sink, word) for word in ("fox", "otter", row.id)]
+    assert found == [["a"], ["a"], []]
+
+
+@pytest.mark.parametrize("typed", [True, False], ids=["typed", "plain dict"])
+@pytest.mark.parametrize(
+    ("chosen", "query"),
+    [
+        ({"meta.day": {"type": "date"}}, {"range": {"meta.day": {"lt": "now"}}}),
+        ({"meta": {"type": "flat_object"}}, {"term": {"meta.note": "an otter"}}),
+        ({"meta": {"type": "nested"}}, {"nested": {"path": "meta", "query": {"match_all": {}}}}),
+    ],
+    ids=["dotted", "flat", "nested"],
+)
+async def test_a_chosen_mapping_hides_no_words(case, typed, chosen, query):
+    declare(case, **({"meta": TypedDict("Meta", {"day": str, "note": str})} if typed else {}))
+    case.options = {"mappings": {"properties": chosen}}
+    sink = await case.published()
+    await write(sink, {"a": {"meta": {"day": "2020-01-01", "note": "an otter"}}})
+    assert await with_word(case, sink, "otter") == ["a"]
+    assert matching(case, query) == ["a"]
 
 
 async def test_a_server_without_flat_fields_still_finds_the_words_in_a_map(case):

@@ -1,6 +1,5 @@
 """Versioned bulk writes, and what became of each record."""
 
-import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +15,6 @@ from tailrace.sinks.search.layout import Layout
 
 MAX_ACTIONS = 1000
 _ERRORS_OF_THE_INDEX = ("index_closed_exception", "invalid_index_name_exception", "validation_exception")
-_IMMENSE_FLAT_VALUE = re.compile(r'immense term in field="([^"]{1,200})\._(?:value|valueAndPath|keyed)"')
 
 
 class IndexGone(Exception):
@@ -43,7 +41,7 @@ def encode(records: Sequence[Record], layout: Layout) -> tuple[list[Action], dic
         head = {"index": {"_id": record.id, "version": record.version, "version_type": rule}}
         try:
             head_line = canonical_json.dumps(head)
-            lines = b"%b\n%b\n" % (head_line, mappings.source_of(record, now, layout.copies))
+            lines = b"%b\n%b\n" % (head_line, mappings.source_of(record, now, layout.fields_of))
             actions.append(Action(index, lines))
         except BadRecord as error:
             rejected[index] = str(error)
@@ -106,11 +104,6 @@ async def delete_unchanged(connection: Connection, alias: str, hits: Sequence[An
 
 
 def _explain(result: Reply) -> str:
-    if immense := _IMMENSE_FLAT_VALUE.search(result.reason):
-        return (
-            f"The field {immense[1]} has a value over 32,766 bytes, which the server cannot match whole. "
-            "Shorten it, or declare the map as a TypedDict or as Any; see docs/sinks/search.md."
-        )
     if "Limit of total fields" in result.reason:
         return (
             "The index has as many fields as the server allows. `tailrace rebuild` makes one whose mapping "

@@ -3,18 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tailrace.errors import BadRecord
+from tailrace.plan.values import Value
 from tailrace.sinks import canonical_json
 from tailrace.sinks.naming import short_digest
 from tailrace.sinks.protocol import Document
 from tailrace.sinks.search.copies import copies_for
-from tailrace.sinks.search.mappings import (
-    COPY_ALL,
-    COPY_NOTHING,
-    COPY_WORDS,
-    FLAT_MAPPINGS,
-    STORED_ONLY,
-    CopyRule,
-)
+from tailrace.sinks.search.mappings import ASIDE, COPY_ALL, COPY_NOTHING, STORED_ONLY, CopyRule
+from tailrace.sinks.search.odd_keys import without_odd_keys
 
 
 class Layout:
@@ -32,16 +28,22 @@ class Layout:
         if "copies" in meta:
             self.write_alias += "-" + short_digest(meta["copies"])
 
-    def copies(self, document: Document) -> Document:
-        """Returns the fields to store beside the document's own."""
+    def fields_of(self, document: Document) -> Document:
+        """Returns the document's fields as they are stored, with their copies. May raise `BadRecord`."""
         if not (self.grows or self.rules):
-            return {}
-        return copies_for(document, self._rule_for)
+            return document
+        aside: list[Value] = []
+        try:
+            fields = dict(copies_for(document, self._rule_for))
+            for name, value in document.items():
+                fields[name] = without_odd_keys(value, self.rules.get(name), [name], aside)
+        except RecursionError:
+            raise BadRecord(
+                f"The document is nested more than {canonical_json.MAX_DEPTH} levels deep."
+            ) from None
+        return fields | {ASIDE: aside} if aside else fields
 
     def _rule_for(self, name: str) -> CopyRule:
         if name in self.rules or not self.grows:
             return self.rules.get(name, COPY_NOTHING)
-        mapping = self.properties.get(name, STORED_ONLY)
-        if mapping == STORED_ONLY:
-            return COPY_ALL
-        return COPY_WORDS if mapping.get("type") in FLAT_MAPPINGS else COPY_NOTHING
+        return COPY_ALL if self.properties.get(name, STORED_ONLY) == STORED_ONLY else COPY_NOTHING

@@ -1,8 +1,8 @@
 """What an index is created with, and what a stored document holds beside the mapper's fields.
 
 The server gives each name in a mapping a field of its own, and refuses documents once it has 1,000. So a map
-whose keys are not declared is one flat field, which matches whole values. A flat field knows no words, and
-some values fit no field at all. For those the sink adds copies to the document; see `copies`.
+whose keys are not declared is only stored, as is a value that fits no field. The sink adds copies of those to
+the document; see `copies`. The map itself is no flat field, since one long text would then fail its document.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -15,15 +15,19 @@ from tailrace.plan.entities import Kind
 from tailrace.sinks import canonical_json
 from tailrace.sinks.protocol import Destination, Document, Record
 from tailrace.sinks.search.key_order import key_mapping
+from tailrace.sinks.search.odd_keys import put_back
 
 FORMAT = 2  # an index whose documents need no copies is of format 1
 ID = "_trId"
 KEY = "_trKey"
 DELETED_AT = "_trDeletedAt"  # only in a tombstone; epoch milliseconds
-WORDS = "_trWords"  # copies of the texts that no text field holds
+WORDS = "_trWords"  # copies of the texts in maps, records and untyped values
 FLAT = "_trFlat"  # copies of the values that no field holds
+ASIDE = "_trAside"  # the keys of records that the server would refuse; see `odd_keys`
 LIVE = {"bool": {"must_not": {"exists": {"field": DELETED_AT}}}}
-LONGEST_FLAT_VALUE = 8000  # in characters. A term holds 32,766 bytes, with the value's path
+# In characters. A term holds 32,766 bytes of both, and the server repeats a path for each value under it.
+LONGEST_FLAT_VALUE = 7500
+LONGEST_FLAT_PATH = 500
 
 STORED_ONLY = {"type": "object", "enabled": False}
 FLAT_MAPPINGS: dict[str, dict[str, Any]] = {
@@ -44,7 +48,7 @@ COPY_ALL = "all"
 
 # The server keeps these names for its own metadata.
 _METADATA = ("_id", "_index", "_source", "_version", "_seq_no", "_routing", "_field_names", "_ignored")
-_OWN = {ID, KEY, DELETED_AT, WORDS, FLAT}
+_OWN = {ID, KEY, DELETED_AT, WORDS, FLAT, ASIDE}
 RESERVED = {*_OWN, *_METADATA, "_doc_count", "_nested_path", "_data_stream_timestamp"}
 # A term holds 32,766 bytes, and a character takes four at most.
 _KEYWORD = {"type": "keyword", "ignore_above": 8191}
@@ -80,9 +84,13 @@ def index_definition(destination: Destination, flat: Mapping[str, Any]) -> dict[
     reserved = sorted({*destination.columns, *chosen} & RESERVED)
     if reserved:
         raise UsageError(f"{destination.projection}: the field name {reserved[0]} is reserved. Rename it.")
-    columns = _within_limit({name: kind for name, kind in destination.columns.items() if name not in chosen})
-    properties = {name: _mapping(kind, flat) for name, kind in columns.items()} | chosen
+    replaced = {name.partition(".")[0] for name in chosen}  # "a.b" is the field b of the object a
+    columns = _within_limit(
+        {name: kind for name, kind in destination.columns.items() if name not in replaced}
+    )
+    properties = {name: _mapping(kind) for name, kind in columns.items()} | chosen
     rules = {name: _copy_rule(kind) for name, kind in columns.items()}
+    rules |= {name: COPY_WORDS for name, mapping in chosen.items() if _is_flat(mapping)}
     rules = {name: rule for name, rule in rules.items() if rule != COPY_NOTHING}
     meta: dict[str, Any] = {"tailrace": 1, "projection": destination.projection}
     mappings = {
@@ -94,10 +102,11 @@ def index_definition(destination: Destination, flat: Mapping[str, Any]) -> dict[
     grows = not destination.columns and not declared.keys() & _DYNAMIC_KEYS
     if grows:  # the sink maps the fields of a plain dict itself, and knows when to stop
         mappings["dynamic"] = False
-        properties = {name: _still_dynamic(mapping) for name, mapping in chosen.items()}
-        rules = dict.fromkeys(chosen, COPY_NOTHING)
+        properties = {name: {"type": "object"} for name in sorted(replaced)} | chosen
+        properties = {name: _still_dynamic(mapping) for name, mapping in properties.items()}
+        rules = dict.fromkeys(replaced, COPY_NOTHING) | rules
     if grows or rules:
-        properties |= {WORDS: {"type": "text"}, FLAT: flat}
+        properties |= {WORDS: {"type": "text"}, FLAT: flat, ASIDE: STORED_ONLY}
         # As text, since the server would take a dot in a name for nesting.
         meta |= {"tailrace": FORMAT, "grows": grows, "copies": canonical_json.dumps(rules).decode()}
     key = key_mapping(destination.key_attributes) or STORED_ONLY
@@ -133,7 +142,7 @@ def _retyped(existing: Mapping[str, Any], wanted: Mapping[str, Any], path: str =
         yield from _retyped(was, now, f"{path}{name}.")
 
 
-def source_of(record: Record, now: float, copies: Callable[[Document], Document]) -> bytes:
+def source_of(record: Record, now: float, fields_of: Callable[[Document], Document]) -> bytes:
     """Returns the `_source` to store for a record, which for a deletion is a tombstone."""
     if record.document is None:
         return canonical_json.dumps({ID: record.id, DELETED_AT: int(now * 1000)})
@@ -141,21 +150,15 @@ def source_of(record: Record, now: float, copies: Callable[[Document], Document]
     if reserved:
         raise BadRecord(f"The field name {reserved[0]} is reserved. Rename it in the mapper.")
     own = {ID: record.id, KEY: canonical_json.typed_key(record.key)}
-    return canonical_json.dumps({**record.document, **copies(record.document), **own})
+    return canonical_json.dumps({**fields_of(record.document), **own})
 
 
 def document_in(source: Mapping[str, Any]) -> Document:
     """Returns the mapper's fields of a stored `_source`."""
-    return {name: value for name, value in source.items() if name not in _OWN}
-
-
-def text_fields(mapping: Mapping[str, Any], path: str = "") -> Iterator[str]:
-    """Yields the fields that a search for words looks in."""
-    for name, field in mapping.get("properties", {}).items():
-        holds_words = field.get("type") in ("text", "match_only_text", "search_as_you_type", "keyword")
-        if holds_words and field.get("index", True) and path + name != ID:
-            yield path + name
-        yield from text_fields(field, f"{path}{name}.")
+    document = {name: value for name, value in source.items() if name not in _OWN}
+    if not put_back(document, source.get(ASIDE, ())):
+        document[ASIDE] = source[ASIDE]  # so that it equals no row's
+    return document
 
 
 def _innermost(kind: Kind) -> Kind:
@@ -170,13 +173,14 @@ def _is_record(kind: Kind) -> bool:
     return bool(kind.fields) and all(name.strip() and "." not in name for name in kind.fields)
 
 
-def _mapping(kind: Kind, flat: Mapping[str, Any]) -> Mapping[str, Any]:
+def _mapping(kind: Kind, in_record: bool = False) -> Mapping[str, Any]:
     kind = _innermost(kind)
     if _is_record(kind):
-        properties = {name: _mapping(field, flat) for name, field in kind.fields.items()}
+        properties = {name: _mapping(field, in_record=True) for name, field in kind.fields.items()}
         return {"dynamic": False, "properties": properties}
-    if kind.name == "map":
-        return flat
+    if in_record and kind.name == "text":
+        # A search takes a clause for each word in each field, and the server allows 1,024.
+        return SCALARS["text"] | {"copy_to": [WORDS]}
     return SCALARS.get(kind.name, STORED_ONLY)
 
 
@@ -184,13 +188,11 @@ def _copy_rule(kind: Kind) -> CopyRule:
     kind = _innermost(kind)
     if _is_record(kind):
         return {name: _copy_rule(field) for name, field in kind.fields.items()}
-    if kind.name == "map":
-        return COPY_WORDS
     return COPY_NOTHING if kind.name in SCALARS else COPY_ALL
 
 
 def _within_limit(columns: dict[str, Kind]) -> dict[str, Kind]:
-    """Returns the columns, with the largest records made flat if the server would refuse so many fields."""
+    """Returns the columns, with the largest records as plain maps if there would be too many fields."""
     sizes = {name: _field_count(kind) for name, kind in columns.items()}
     excess = sum(sizes.values()) - _MOST_FIELDS
     for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
@@ -206,6 +208,13 @@ def _field_count(kind: Kind) -> int:
     if _is_record(kind):
         return 1 + sum(map(_field_count, kind.fields.values()))
     return 2
+
+
+def _is_flat(mapping: Any) -> bool:
+    """Returns whether the options declare a flat field, which matches whole values and knows no words."""
+    if not isinstance(mapping, dict) or mapping.get("index") is False:
+        return False
+    return str(mapping.get("type")) in FLAT_MAPPINGS
 
 
 def _still_dynamic(mapping: Any) -> Any:

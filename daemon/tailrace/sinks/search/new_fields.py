@@ -9,7 +9,7 @@ from tailrace.plan.values import Value
 from tailrace.sinks.protocol import Document
 from tailrace.sinks.search.copies import elements
 from tailrace.sinks.search.layout import Layout
-from tailrace.sinks.search.mappings import FLAT, RESERVED, SCALARS, STORED_ONLY
+from tailrace.sinks.search.mappings import RESERVED, SCALARS, STORED_ONLY
 
 # Names that may be ids have an allowance of their own, so that they cannot crowd out the others.
 MOST_WORDS = 200
@@ -30,7 +30,7 @@ def new_fields(layout: Layout, documents: Iterable[Document], refused: Collectio
                 values[name].append(value)
     fields = {}
     for name in sorted(values, key=lambda name: (-len(values[name]), name)):
-        if room[_is_words(name)] > 0 and (mapping := _mapping(values[name], layout.properties[FLAT])):
+        if room[_is_words(name)] > 0 and (mapping := _mapping(values[name])):
             room[_is_words(name)] -= 1
             fields[name] = mapping
     return fields
@@ -47,13 +47,11 @@ def _can_name_a_field(name: object) -> bool:
     return bool(name.strip()) and name.isprintable() and "." not in name and len(name) <= _LONGEST_NAME
 
 
-def _mapping(values: list[Value], flat: Mapping[str, Any]) -> Mapping[str, Any] | None:
+def _mapping(values: list[Value]) -> Mapping[str, Any] | None:
     """Returns the mapping that takes all these values, or None if they are all null or empty."""
     kinds = set(map(_kind, elements(values)))
     if not kinds:
         return None
-    if kinds == {"map"}:
-        return flat
     if "map" in kinds:
         return STORED_ONLY
     return SCALARS[kinds.pop() if len(kinds) == 1 else "text"]

@@ -19,6 +19,7 @@ from tailrace.sinks.search.indexes import Indexes
 from tailrace.sinks.search.mappings import DELETED_AT, ID, KEY
 from tailrace.sinks.search.page_sizes import size_after
 from tailrace.sinks.search.ranking import ranked
+from tailrace.sinks.search.words import words_query
 from tailrace.sinks.search.writing import IndexWriter
 
 MAX_QUERY_CHARACTERS = 1000
@@ -87,10 +88,9 @@ class SearchSink:
         if len(query) > MAX_QUERY_CHARACTERS:
             raise UsageError(f"A query is at most {MAX_QUERY_CHARACTERS:,} characters long.")
         published = await self._published_mappings()
-        fields = sorted(mappings.text_fields(published))
-        if not fields:
+        words = words_query(published, query)
+        if words is None:
             return
-        words = {"multi_match": {"query": query, "fields": fields, "type": "most_fields"}}
         key = self._key_attributes
         paths = key_order.sortable_paths(published["properties"].get(KEY, {}), key)
         async for candidate in ranked(self._connection, self._indexes.alias, words, list(key), paths):
