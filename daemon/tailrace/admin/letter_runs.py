@@ -29,6 +29,8 @@ class LetterRuns:
     async def reaches_the_present(self, letter: DeadLetterRecord) -> bool:
         projector = self._app.plan.projections[letter.projection]
         assert isinstance(projector, ProjectorPlan)
+        if projector.element:
+            return False  # a failed change may have been delivered for some of its elements
         queue = self._app.dead_letters(projector.name, await self._app.state())
         if (letter.id,) not in self._last_of_run:
             await self._find_runs(projector, queue, letter.key)

@@ -6,6 +6,7 @@ So the load first sends every change up to the present, and then each row as it 
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import anyio
@@ -15,18 +16,23 @@ from tailrace.backfill.catch_up import CatchUp
 from tailrace.backfill.context import ScanContext
 from tailrace.backfill.cut import Cut
 from tailrace.backfill.generation_start import GenerationStart
+from tailrace.backfill.log_catch_up import OutboxMovedOn
 from tailrace.backfill.multimap import Entry
 from tailrace.backfill.staged_rows import StagedProjection
 from tailrace.backfill.waiting import wait_for_old_lanes
 from tailrace.dynamo.images import as_created
 from tailrace.engine.gaps import first_since_projection_start
+from tailrace.errors import Gap
 from tailrace.operators.delivery.identity import change_key
 from tailrace.operators.protocols import Delivery, Output
 from tailrace.plan.changes import LogRecord, version_of
 from tailrace.plan.values import Key
 from tailrace.sources.log import Position
-from tailrace.state.fence import Fence
+from tailrace.state import generations
+from tailrace.state.fence import CONFIRMED_SECONDS, Fence
 from tailrace.state.fleet import read_fleet
+from tailrace.state.leases import older_workers
+from tailrace.state.projection_state import Progress
 
 
 class Backlog:
@@ -35,21 +41,23 @@ class Backlog:
     def __init__(
         self, context: ScanContext, cut: Cut, staged: StagedProjection, start: GenerationStart, output: Output
     ) -> None:
-        assert start.old_lanes is not None
         self._context = context
         self._cut = cut
         self._staged = staged
         self._output = output
         self._start = start.new_lanes
-        self._old_lanes = start.old_lanes
         self._ordinals = {shard: position.ordinal for shard, position in self._start.positions.items()}
         self._one_page = anyio.Lock()  # so that the changes in hand fit the projector's room
 
     async def send(self, fence: Fence) -> None:
         """Sends them, and stages the rows that have changed since the cut as `StagedRows.past`.
 
-        It passes over what the log has lost. The new lanes read the same stretch, and stop at that gap.
+        The new lanes read the same stretch. They stop at any gap in it, and send it again unless it is
+        noted as sent.
         """
+        context = self._context
+        # A flood here would refuse every rebuild, and no mending of the table could change that.
+        fence = replace(fence, may_pause=False)
 
         async def receive(shard: int, records: list[LogRecord]) -> None:
             assert self._output.sender is not None
@@ -58,25 +66,43 @@ class Backlog:
                 late = [one for one in records if not self._cut.place.has_passed(shard, one.sequence)]
                 await self._staged.store(self._rows_after(late))
 
-        context = self._context
-        fleet = await read_fleet(context.table)
-        await wait_for_old_lanes(fleet, self._staged.name, context.app.settings.lease_seconds)
+        await self._wait_for_last_deliveries()
         clock = context.table.dynamo.clock
         catch_up = CatchUp(context.logs, clock, context.app.settings)
         catch_up.open_at(self._start)
-        await catch_up.read_until(clock.horizon(), receive)
+        try:
+            await catch_up.read_until(clock.horizon(), receive)
+        except (Gap, OutboxMovedOn):
+            return
+        if self._has_reached_the_cut(catch_up.progress):
+            state = self._staged.state
+            await generations.update_fields(context.table, state, backlog_sent_in=state.generation)
+
+    async def _wait_for_last_deliveries(self) -> None:
+        """Waits until no old lane can deliver a change that is made from then on."""
+        await anyio.sleep(CONFIRMED_SECONDS)
+        fleet = await read_fleet(self._context.table)
+        if older_workers(fleet.live, self._staged.name):  # these confirm nothing
+            await wait_for_old_lanes(fleet, self._staged.name, self._context.app.settings.lease_seconds)
+
+    def _has_reached_the_cut(self, read: Progress) -> bool:
+        """An open shard's head is only presumed, so a long silence can end the reading early."""
+        place = self._cut.place
+        if read.floor < place.floor or not all(map(read.has_finished, place.finished)):
+            return False
+        return all(read.has_passed(shard, position.sequence) for shard, position in place.positions.items())
 
     def _deliveries(self, shard: int, records: list[LogRecord]) -> list[Delivery]:
-        """Numbers the records as a lane does, and returns those that the old lanes had not checkpointed."""
+        """Numbers the records as a lane does. Those past the cut are due even if an old lane has had them."""
         logs = self._context.logs
+        shard_id = logs.registry.shards[shard].id
         passed = self._ordinals.get(shard, 0)
         first = first_since_projection_start(records, 0, Position(ordinal=passed), self._staged.state)
         self._ordinals[shard] = passed + len(records) - first
         deliveries = []
         for ordinal, record in enumerate(records[first:], start=passed + 1):
-            if not self._old_lanes.has_passed(shard, record.sequence):
-                key = change_key(self._staged.name, logs.id, logs.registry.shards[shard].id, record)
-                deliveries.append(Delivery(record, version_of(shard, ordinal), key))
+            key = change_key(self._staged.name, logs.id, shard_id, record)
+            deliveries.append(Delivery(record, version_of(shard, ordinal), key))
         return deliveries
 
     def _rows_after(self, records: list[LogRecord]) -> Iterator[Entry]:

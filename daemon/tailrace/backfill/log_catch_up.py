@@ -26,6 +26,10 @@ _DATING_MARGIN_SECONDS = 1
 _READS_PER_POLL = 4  # at the end of a shard, it reads this much more often than a lane
 
 
+class OutboxMovedOn(Superseded):
+    """The outbox no longer has the next row that was to be read."""
+
+
 class LogCatchUp:
     """A reader of all the shards of one log. `open` it before a scan, and `read_until` after it."""
 
@@ -235,7 +239,7 @@ class LogCatchUp:
         except Gap:
             if not self.exact:
                 raise
-            raise Superseded("it stood still for so long that the outbox has moved on") from None
+            raise OutboxMovedOn("it stood still for so long that the outbox has moved on") from None
 
     def _position_after(self, record: LogRecord) -> Position:
         ordinal = record.sequence if self.exact else 0  # the outbox numbers its rows in order

@@ -1,8 +1,9 @@
 """The fence: a condition that makes the writes of a superseded lane or load do nothing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+import anyio
 import msgspec
 
 from tailrace.dynamo.actions import Action, Expression
@@ -11,9 +12,14 @@ from tailrace.errors import SetupError, Superseded
 from tailrace.state.checkpoints import LaneItem
 from tailrace.state.dead_letters import DeadLetterQueue, GuardFailed
 from tailrace.state.failures import BatchFailures, RecordFailure
+from tailrace.state.generations import read_projection
+from tailrace.tasks import monotonic
 
 _FLOOD_EXAMPLES = 3
 _NO_VERSION = -1
+
+CONFIRMED_SECONDS = 5
+"""How long a lane or a load goes on delivering before it looks whether its generation is still the latest."""
 
 
 class _ResolvedMark(msgspec.Struct, frozen=True):
@@ -35,7 +41,22 @@ class Fence:
     generation: int
     letters: DeadLetterQueue
     lane: LaneItem | None = None  # None in a load, which sees each row once and so closes nothing
+    may_pause: bool = True  # or else a flood files every letter
     _no_letters: bool = False  # as last seen; only this lane files letters for its rows
+    _confirmed_at: float = field(default_factory=monotonic)
+    _confirming: anyio.Lock = field(default_factory=anyio.Lock)
+
+    async def confirm(self) -> None:
+        """Call before a delivery, which no condition can stop. Raises `Superseded`."""
+        if monotonic() - self._confirmed_at < CONFIRMED_SECONDS:
+            return
+        async with self._confirming:
+            asked_at = monotonic()
+            if asked_at - self._confirmed_at >= CONFIRMED_SECONDS:
+                latest = await read_projection(self.letters.table, self.letters.projection)
+                if latest.generation != self.generation:
+                    raise Superseded("a later rebuild took over")
+                self._confirmed_at = asked_at
 
     async def write(self, writes: Sequence[Action] = ()) -> None:
         """Sends the writes and the guard as one transaction. Raises `Superseded`."""
@@ -60,7 +81,7 @@ class Fence:
     async def report(self, failures: BatchFailures) -> None:
         """Files the failures, and closes the letters of resolved rows. Raises if a flood pauses the lane."""
         listed = list(failures.by_identity.values())
-        if failures.may_pause:
+        if self.may_pause and failures.may_pause:
             try:
                 self.letters.watch_for_flood(listed, failures.good_records)
             except SetupError:

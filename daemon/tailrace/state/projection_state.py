@@ -89,6 +89,7 @@ class ProjectionState(msgspec.Struct, frozen=True):
     voids: int = 0  # how many cuts in a row were void before this one
     carried: tuple[str, ...] = ()  # attributes that a rebuild by the first release carried over whole
     resume: Progress | None = None  # where that generation stood; kept until this one is ready
+    backlog_sent_in: int = 0  # the generation whose load has sent a queue the changes up to its cut
     last_build: Build = Build()
     footprint: Footprint | None = None
     former: tuple[Footprint, ...] = ()  # of earlier definitions, whose rows the next load removes

@@ -90,7 +90,7 @@ class ConsumerCaller:
         async def call_in_order(calls: list[Delivery]) -> None:
             for record, version, idempotency_key in calls:
                 try:
-                    await self._call(record, idempotency_key)
+                    await self._call(record, idempotency_key, fence)
                 except BadRecord as fault:
                     failures.add("change", str(fault), record, version, idempotency_key)
                 else:
@@ -99,20 +99,25 @@ class ConsumerCaller:
         await for_each(by_item.values(), call_in_order, self.concurrency)
         await fence.report(failures)
 
-    async def _call(self, record: LogRecord, idempotency_key: str) -> None:
+    async def _call(self, record: LogRecord, idempotency_key: str, fence: Fence | None = None) -> None:
         """Raises `BadRecord` if the change is a dead letter, once each of its elements has had its call."""
         derive = partial(self._context.derive, lambda: followed_changes(self.projector, record))
         changes, fault = await with_retries(derive, self._dynamo)
         record.images.clear()  # or each would stay decoded until its whole batch is done
         for rows in changes:
             try:
-                await with_retries(partial(self._call_once, record, rows, idempotency_key), self._dynamo)
+                call_once = partial(self._call_once, record, rows, idempotency_key, fence)
+                await with_retries(call_once, self._dynamo)
             except BadRecord as error:
                 fault = fault or error
         if fault:
             raise BadRecord(*fault.args)
 
-    async def _call_once(self, record: LogRecord, rows: RowChange, idempotency_key: str) -> None:
+    async def _call_once(
+        self, record: LogRecord, rows: RowChange, idempotency_key: str, fence: Fence | None
+    ) -> None:
+        if fence:
+            await fence.confirm()
         function = self.projector.consumer
         assert function is not None
         change = as_change(self.projector, record, rows, idempotency_key)
@@ -150,7 +155,7 @@ class ConsumerBatch:
 
     def add(self, record: LogRecord, version: int) -> None:
         projector = self._caller.projector
-        if not was_sent_by_load(projector, self._lane, record) and is_followed(projector, record):
+        if not was_sent_by_load(self._lane, record) and is_followed(projector, record):
             self._calls.append(Delivery(detached(record), version, change_key_in(self._lane, record)))
             self.weight += _CHANGE_WEIGHT + _IMAGE_FACTOR * (len(record.old) + len(record.new))
 

@@ -40,9 +40,10 @@ def might_follow(projector: ProjectorPlan, record: LogRecord, old: Image | None,
     return any(projector.follows.wants(event, record.expired) for event in events)
 
 
-def was_sent_by_load(projector: ProjectorPlan, lane: LaneContext, record: LogRecord) -> bool:
-    """Whether the record is in the backlog that went before the rows. The first release's loads sent none."""
-    return projector.hands_over and lane.is_loaded(record) and lane.item.state.build is not None
+def was_sent_by_load(lane: LaneContext, record: LogRecord) -> bool:
+    """Whether the record is in a backlog that went before this generation's rows."""
+    state = lane.item.state
+    return state.backlog_sent_in == state.generation and lane.is_loaded(record)
 
 
 def require_no_later_change(

@@ -1,7 +1,7 @@
 """Sending a projector's records to its sink: from a lane, from a backfill, and from a dead letter."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -138,7 +138,9 @@ class SinkWriter:
         records, fault, _ = self.records(change, 0, "")
         return bool(records or fault)
 
-    async def write(self, records: list[Record], checkpoint: Checkpoint | None) -> dict[int, str]:
+    async def write(
+        self, records: list[Record], checkpoint: Checkpoint | None, fence: Fence | None = None
+    ) -> dict[int, str]:
         """Returns the reason for each record that the sink rejects, by its index."""
         if not records:
             return {}
@@ -146,7 +148,13 @@ class SinkWriter:
             self._secret = self._secret or await read_secret(self._context.table)
             records = [for_the_public(record, self._name, self._secret) for record in records]
         batch = Batch(self.generation, records, checkpoint)
-        return dict(await self.call(lambda: self.sink.write(batch)))
+
+        async def write_once() -> Mapping[int, str]:
+            if fence and self.mapper.projector.relays:  # any other sink keeps generations apart
+                await fence.confirm()
+            return await self.sink.write(batch)
+
+        return dict(await self.call(write_once))
 
     async def call(self, call: Callable[[], Awaitable[T]]) -> T:
         return await with_retries(call, self._context.table.dynamo)
@@ -199,7 +207,7 @@ class OutgoingRecords:
 
     async def send(self, fence: Fence, checkpoint: Checkpoint | None) -> None:
         outgoing = list(self._outgoing.values())
-        rejected = await self._writer.write([one.record for one in outgoing], checkpoint)
+        rejected = await self._writer.write([one.record for one in outgoing], checkpoint, fence)
         failed_changes = {outgoing[index].idempotency_key: index for index in rejected}  # each change once
         for index in failed_changes.values():
             record, change, idempotency_key = outgoing[index]
@@ -229,7 +237,7 @@ class SinkBatch:
 
     def add(self, record: LogRecord, version: int) -> None:
         writer = self._writer
-        if not writer.concerns(record) or was_sent_by_load(writer.mapper.projector, self._lane, record):
+        if not writer.concerns(record) or was_sent_by_load(self._lane, record):
             return
         self._outgoing.add(record, version, change_key_in(self._lane, record))
         if self._outgoing.is_full:
