@@ -6,6 +6,7 @@ import pytest
 from model_defs import forum
 from tailrace.admin.commands import Command
 from tailrace.dynamo.codec import decode_item
+from tailrace.errors import SetupError
 from tests.scenarios.models import (
     Listing,
     Takings,
@@ -187,6 +188,21 @@ async def test_verify_waits_out_a_sink_that_fails_for_a_moment():
     world.sinks["mirror"].down = False
     await verify.wait()
     assert (await world.status("mirror")).drift_rows == 0
+
+
+@virtual
+async def test_a_sink_that_cannot_be_read_fails_only_its_own_verdict():
+    async def refuse(generation, ids=None):
+        raise SetupError("its view has been dropped")
+        yield
+
+    world = World([Takings, mirror])
+    world.put(sale(1))
+    assert await world.catch_up()
+    world.sinks["mirror"].documents = refuse
+    verdicts = await world.verify()
+    assert (verdicts["takings"].rows, verdicts["takings"].skipped) == (1, "")
+    assert (verdicts["mirror"].unreadable, verdicts["mirror"].skipped) == (True, "its view has been dropped")
 
 
 @virtual

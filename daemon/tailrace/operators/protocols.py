@@ -11,7 +11,7 @@ from tailrace.allowances import CacheSpace
 from tailrace.budget import MemoryBudget
 from tailrace.dynamo.images import Side
 from tailrace.dynamo.usage import Limits
-from tailrace.errors import BadRecord, TailraceError
+from tailrace.errors import BadRecord, SetupError, TailraceError
 from tailrace.function_thread import FunctionThread
 from tailrace.operators.activity import Activity
 from tailrace.operators.comparison import Coverage, Difference, Row
@@ -42,6 +42,10 @@ Input: TypeAlias = tuple[str, Key]
 
 Combined: TypeAlias = tuple[str, Key, Any]
 """An output's name, one of its rows, and what several items contribute to that together."""
+
+
+class Unreadable(SetupError):
+    """One projection's destination cannot be read back, which need not stop a verify of the others."""
 
 
 class LetterStays(TailraceError):

@@ -74,6 +74,12 @@ class Endpoint(pydantic.BaseModel):
     def _whole_login(self) -> Self:
         if (self.username is None) != (self.password is None):
             raise ValueError("set both USERNAME and PASSWORD, or neither")
+        if self.username and ":" in self.username:
+            raise ValueError("USERNAME must hold no colon, which HTTP takes for its end")
+        try:
+            self.headers()
+        except UnicodeEncodeError:
+            raise ValueError("USERNAME and PASSWORD must be UTF-8") from None
         return self
 
     def headers(self) -> dict[str, str]:

@@ -72,6 +72,8 @@ async def test_a_users_own_factory_gets_the_destination():
         ("search", {"url": "http://127.0.0.1:hunter2"}, "must look like"),
         ("search", {"url": "http://me:hunter2@127.0.0.1"}, "no credentials"),
         ("search", {"url": URL, "password": "hunter2"}, "both USERNAME and PASSWORD"),
+        ("search", {"url": URL, "username": "me:too", "password": "hunter2"}, "no colon"),
+        ("search", {"url": URL, "username": "me", "password": "hunter2\udcff"}, "UTF-8"),
         ("search", {"url": URL, "api_key": "hunter2\n"}, "line break"),
         ("search", {"url": URL, "api_key": "hunter2", "aws_region": "us-east-1"}, "cannot be combined"),
         ("search", {"url": URL, "flush_seconds": "hunter2"}, "FLUSH_SECONDS"),

@@ -13,7 +13,7 @@ from tailrace.backfill.staged_rows import StagedProjection, StagedRows
 from tailrace.dynamo.images import Side, undecoded
 from tailrace.operators.comparison import Difference, LaterChange, Row
 from tailrace.operators.entries.store import ENTRIES
-from tailrace.operators.protocols import PARTS, Contribution, Input, Output
+from tailrace.operators.protocols import PARTS, Contribution, Input, Output, Unreadable
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.values import Key
 from tailrace.user_code.patience import FunctionHung
@@ -63,7 +63,7 @@ class Audit:
         self.rows = 0  # how many were compared
         self.not_compared: Counter[str] = Counter()  # rows, by what was left out
         self.has_suspects = False
-        self.hung: FunctionHung | None = None  # nothing more may be asked of it then
+        self.failure: FunctionHung | Unreadable | None = None  # nothing more may be asked of it then
         self.caught_up = staged.state.running  # its lanes pass the cut, as far as is known
         self._moved = spill.multimap()  # each `Input` that changed after the cut, where rows are combined
         self._audits = [_OutputAudit(output, rows, spill) for output, rows in staged.outputs]
@@ -71,12 +71,12 @@ class Audit:
             self.not_compared.update(dict.fromkeys(output.blind_spots, 0))
 
     @contextmanager
-    def hanging_alone(self) -> Iterator[None]:
-        """Ends this audit if its code does not return, so that the others go on."""
+    def failing_alone(self) -> Iterator[None]:
+        """Ends this audit if its code hangs or its sink cannot be read, so that the others go on."""
         try:
             yield
-        except FunctionHung as error:
-            self.hung = error
+        except (FunctionHung, Unreadable) as error:
+            self.failure = error
 
     async def note_busy(self, records: list[LogRecord]) -> None:
         """Notes the rows that changed during the scan. Such a row may have looked right by chance."""

@@ -39,7 +39,7 @@ class Examination:
 
     @property
     def _going_on(self) -> list[Audit]:
-        return [audit for audit in self.audits if not audit.hung]
+        return [audit for audit in self.audits if not audit.failure]
 
     async def _stage_rows(self) -> Cut:
         """Takes the cut, derives what each row should hold, and finds the rows that stand."""
@@ -47,7 +47,7 @@ class Examination:
         cut = await take_cut(self.context, self.catch_up, projections, self._note_busy)
         hung = await derive(self.context, cut, [audit.staged for audit in self._going_on])
         for audit in self._going_on:
-            audit.hung = hung.get(audit.staged.name)
+            audit.failure = hung.get(audit.staged.name)
         in_cut = [table.name for table in cut.items]
         await find_rows(self.context, [audit.staged for audit in self._going_on], skip=in_cut)
         return cut
@@ -56,8 +56,8 @@ class Examination:
         if records:
             self._saw_traffic = True
         for audit, its_records in self._by_audit(records):
-            if not audit.hung:
-                with audit.hanging_alone():
+            if not audit.failure:
+                with audit.failing_alone():
                     await audit.note_busy(its_records)
 
     def _by_audit(self, records: list[LogRecord]) -> list[tuple[Audit, list[LogRecord]]]:
@@ -74,7 +74,7 @@ class Examination:
         for audit in self._going_on:
             if audit.staged.state.log != self.catch_up.logs.id:
                 audit.caught_up = False
-            with audit.hanging_alone():
+            with audit.failing_alone():
                 await audit.first_look()
 
     async def _second_look(self, suspected: list[Audit]) -> None:
@@ -90,7 +90,7 @@ class Examination:
         if self._saw_traffic and some_unbuilt:
             await anyio.sleep(self.app.settings.settle_seconds)  # for whatever else writes these rows
         for audit in suspected:
-            with audit.hanging_alone():
+            with audit.failing_alone():
                 await audit.read_suspects_again()
 
     async def _read_changes_since(self, cut: Cut) -> None:
@@ -99,8 +99,8 @@ class Examination:
         async def note_later(shard: int, records: list[LogRecord]) -> None:
             require_whole_cut(records, cut.void_before)
             for audit, its_records in self._by_audit(records):
-                if audit.has_suspects and not audit.hung:
-                    with audit.hanging_alone():
+                if audit.has_suspects and not audit.failure:
+                    with audit.failing_alone():
                         await audit.note_later(shard, its_records)
 
         # A sink's answer carries no date, so ask the table what time it is.

@@ -38,7 +38,7 @@ class Verdict:
     skipped: str = ""  # why it was not compared at all
     hung: bool = False  # it was skipped because its code did not return, or its build stood still
     note: str = ""
-    unreadable: bool = False  # it was skipped because a table or a log of its own cannot be read
+    unreadable: bool = False  # it was skipped because a table, a log or a sink of its own cannot be read
 
     @property
     def drift(self) -> int:

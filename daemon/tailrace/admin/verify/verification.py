@@ -24,7 +24,7 @@ from tailrace.state.mutation_records import MutationRecord, read_records
 from tailrace.state.projection_state import ProjectionState
 from tailrace.state.real_tables import replaced_tables
 from tailrace.state.table import NoStateTable, StateTable
-from tailrace.user_code.patience import limiting_calls
+from tailrace.user_code.patience import FunctionHung, limiting_calls
 
 _ATTEMPTS = 5
 
@@ -81,15 +81,16 @@ class Verification:
             listing = Listing(spill.memory.differences, sum(audit.has_suspects for audit in audits) or 1)
             for audit in audits:
                 name = audit.staged.name
-                if not audit.hung:
-                    with audit.hanging_alone():
+                if not audit.failure:
+                    with audit.failing_alone():
                         await conclude(audit, verdicts[name], listing, self.orphans)
                         if self.orphans:
                             log = context.logs.id
                             await self.orphans.judge(audit, verdicts[name], log, by_key=self.is_by_key)
                         await self._after_verdict(context, audit, verdicts[name])
-                if audit.hung:
-                    verdicts[name] = Verdict(name, skipped=str(audit.hung), hung=True)
+                if audit.failure:
+                    hung = isinstance(audit.failure, FunctionHung)
+                    verdicts[name] = Verdict(name, skipped=str(audit.failure), hung=hung, unreadable=not hung)
                     self._forget_orphans([name])
         return list(verdicts.values())
 

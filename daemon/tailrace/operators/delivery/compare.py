@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple
 
 from tailrace.dynamo.images import NO_IMAGE, Side, as_created
-from tailrace.errors import BadRecord
+from tailrace.errors import BadRecord, SetupError, Transient
 from tailrace.operators.comparison import Coverage, Difference, Row, difference_from_all
 from tailrace.operators.delivery.sink import SinkWriter
 from tailrace.operators.delivery.source_items import SourceElement, SourceItem
-from tailrace.operators.protocols import OperatorContext, ReceiveRows
+from tailrace.operators.protocols import OperatorContext, ReceiveRows, Unreadable
 from tailrace.plan.values import Key, same
 from tailrace.sinks.protocol import Document, Verifiable
 
@@ -30,12 +30,12 @@ class SinkComparer:
         self._seen_rejected: set[Key] = set()  # at verify's first look
 
     async def list_rows(self, receive: ReceiveRows) -> None:
-        await self._writer.call(lambda: self._read_back(None, receive))
+        await self._read_back(None, receive)
 
     async def fetch(self, keys: Sequence[Key]) -> list[tuple[Key, Any]]:
         ids = [str(key[0]) for key in keys]
         found: dict[Key, Any] = {}
-        await self._writer.call(lambda: self._read_back(ids, found.update))
+        await self._read_back(ids, found.update)
         return list(found.items())
 
     async def coverage(self, row: Row) -> Coverage:
@@ -76,9 +76,14 @@ class SinkComparer:
         return Difference("missing", key, latest.form, None)
 
     async def _read_back(self, ids: list[str] | None, receive: ReceiveRows) -> None:
-        documents = self._sink.documents(self._writer.generation, ids)
-        async for name, document in documents:
-            receive([((name,), document)])
+        async def read() -> None:
+            async for name, document in self._sink.documents(self._writer.generation, ids):
+                receive([((name,), document)])
+
+        try:
+            await self._writer.call(read)
+        except (SetupError, Transient) as error:
+            raise Unreadable(str(error)) from None
 
     async def _states(self, row: Row) -> AsyncIterator[_Expected]:
         """Yields what the row should be at the cut, and after each later change."""

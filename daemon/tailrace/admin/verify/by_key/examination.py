@@ -94,7 +94,7 @@ class SelectionExamination(Examination):
         cut = await self._take_cut()
         hung = await derive(self.context, cut, [audit.staged for audit in self._going_on])
         for audit in self._going_on:
-            audit.hung = hung.get(audit.staged.name)
+            audit.failure = hung.get(audit.staged.name)
         view = self.staged.projection
         if isinstance(view, ViewPlan) and self._going_on:
             if view.in_other_table:
