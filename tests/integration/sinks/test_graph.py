@@ -7,6 +7,7 @@ import random
 from contextlib import suppress
 from unittest import mock
 
+import neo4j
 import pytest
 
 from tailrace import backoff
@@ -143,6 +144,35 @@ async def test_with_one_connection_a_workers_writes_take_turns(case):
     assert names(case) == ["ann", "bo"]
 
 
+async def test_after_a_conflict_a_workers_writes_take_turns(case):
+    users = await projector(case, "users", USERS)
+    await put(users, "0", 2, {"name": "al"})
+    stalled = await Stalled().start(put(users, "0", 4, {"name": "al"}))
+    await put(await case.open(), "0", 6, {"name": "al"})
+    assert await stalled.finish()
+    stalled = await Stalled().start(put(users, "1", 2, {"name": "ann"}))
+    waiting = asyncio.create_task(put(users, "2", 2, {"name": "bo"}))
+    done, _ = await asyncio.wait([waiting], timeout=1)
+    assert not done
+    await stalled.finish()
+    await waiting
+    assert names(case) == ["al", "ann", "bo"]
+
+
+async def test_a_write_is_one_transaction_beside_single_statements_even_if_it_deletes(case):
+    def counting(name):
+        method = getattr(neo4j.AsyncSession, name)
+        return mock.patch.object(neo4j.AsyncSession, name, autospec=True, side_effect=method)
+
+    users = await projector(case, "users", USERS)
+    for version, document, statements in [(2, {"name": "ann"}, 2), (4, None, 3)]:
+        with counting("begin_transaction") as begin, counting("run") as run:
+            await put(users, "1", version, document)
+        assert (begin.call_count, run.call_count) == (1, statements)
+    assert vertices(case) == []
+    assert not posts(case)
+
+
 async def test_two_workers_that_create_one_row_leave_its_highest_version(case):
     users = await projector(case, "users", USERS)
     await put(users, "0", 2, {"name": "al"})
@@ -163,14 +193,15 @@ async def test_two_projectors_that_need_one_new_vertex_make_it_once(case):
     assert vertices(case) == ["User:ann", "User:bo", "User:cy"]
 
 
-async def test_a_delete_holds_the_vertex_that_its_row_had(case):
+@pytest.mark.parametrize(("document", "left"), [(None, []), ({"name": "bo"}, ["User:bo"])])
+async def test_a_delete_or_a_move_holds_the_vertex_that_its_row_had(case, document, left):
     users = await projector(case, "users", USERS)
     await put(users, "1", 2, {"name": "ann", "owner": 1})
     await put(users, "2", 2, {"name": "ann", "owner": 2})
-    stalled = await Stalled().start(put(users, "1", 4, None))  # which hands the vertex to row 2
+    stalled = await Stalled().start(put(users, "1", 4, document))  # which hands the vertex to row 2
     await put(await case.open(), "2", 4, None)
     assert await stalled.finish()
-    assert vertices(case) == []
+    assert vertices(case) == left
 
 
 async def test_a_publish_loses_no_write_that_was_under_way_and_shows_no_replaced_one(case):
@@ -201,7 +232,7 @@ async def test_a_writer_that_loses_its_lock_before_it_begins_starts_again(case):
     post = locks.Locks._post
     patch = mock.patch.object(locks.Locks, "_post", post_and_stall)
     patch.start()
-    log = Log()  # a batch from a shard posts all its keys at the first try
+    log = Log()
     log.add("1", {"name": "ann"})
     log.add("1", {"name": "bo"})
     stalled = await Stalled().start(log.deliver(users, last=1))

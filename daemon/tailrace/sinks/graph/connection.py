@@ -58,28 +58,28 @@ class Connection:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._driver: neo4j.AsyncDriver | None = None
-        self._bookmarks: neo4j.Bookmarks | None = None  # so that a replica shows our last commit
+        self._bookmarks: neo4j.Bookmarks | None = None  # so that a replica shows our last `commit`
 
     async def commit(self, statement: str, **parameters: Any) -> list[dict[str, Any]]:
-        """Runs one statement in a transaction of its own."""
-        async with self.transaction() as query:
-            return await query(statement, **parameters)
+        """Runs one statement as a transaction of its own, in one round trip."""
+        with anyio.fail_after(STATEMENT_SECONDS):
+            async with self._session(neo4j.WRITE_ACCESS) as session:
+                answer = await session.run(statement, parameters)
+                rows = await answer.data()
+                self._bookmarks = await session.last_bookmarks()
+                return rows
 
-    async def read(self, statement: str) -> list[dict[str, Any]]:
+    async def read(self, statement: str, **parameters: Any) -> list[dict[str, Any]]:
         """Runs one statement read-only. In any other transaction, Neptune locks what is read."""
-        async with self.transaction(neo4j.READ_ACCESS) as query:
-            return await query(statement)
+        with anyio.fail_after(STATEMENT_SECONDS):
+            async with self._session(neo4j.READ_ACCESS, self._bookmarks) as session:
+                answer = await session.run(statement, parameters)
+                return await answer.data()
 
     @asynccontextmanager
-    async def transaction(self, access: str = neo4j.WRITE_ACCESS) -> AsyncIterator[Query]:
-        if self._driver is None:
-            self._driver = await to_thread.run_sync(driver, self._settings)
-        bookmarks = self._bookmarks if access == neo4j.READ_ACCESS else None
-        session = self._driver.session(
-            database=self._settings.database, default_access_mode=access, bookmarks=bookmarks
-        )
+    async def transaction(self) -> AsyncIterator[Query]:
         with anyio.fail_after(STATEMENT_SECONDS) as timer:
-            try:
+            async with self._session(neo4j.WRITE_ACCESS) as session:
                 transaction = await session.begin_transaction()
 
                 async def query(statement: str, **parameters: Any) -> list[dict[str, Any]]:
@@ -89,18 +89,29 @@ class Connection:
 
                 yield query
                 await transaction.commit()
-                self._bookmarks = await session.last_bookmarks()
-            except anyio.get_cancelled_exc_class():
-                session.cancel()  # drops the connection, and so its locks, without waiting for the server
-                raise
-            finally:
-                await session.close()
 
     async def close(self) -> None:
         opened = self._driver
         self._driver = None
         if opened:
             await opened.close()
+
+    @asynccontextmanager
+    async def _session(
+        self, access: str, bookmarks: neo4j.Bookmarks | None = None
+    ) -> AsyncIterator[neo4j.AsyncSession]:
+        if self._driver is None:
+            self._driver = await to_thread.run_sync(driver, self._settings)
+        session = self._driver.session(
+            database=self._settings.database, default_access_mode=access, bookmarks=bookmarks
+        )
+        try:
+            yield session
+        except anyio.get_cancelled_exc_class():
+            session.cancel()  # drops the connection, and so its locks, without waiting for the server
+            raise
+        finally:
+            await session.close()
 
 
 def driver(settings: Settings) -> neo4j.AsyncDriver:

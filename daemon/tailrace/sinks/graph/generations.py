@@ -116,7 +116,7 @@ class GenerationStore:
             await self._query(_PUT_IF_NEWER, rows=list(entries.values()))
             return
         before = await self._query(_ENTRIES_BY_KEY, keys=_keys(self._build, [row.id for row in rows]))
-        touched = vertex_keys(rows) | {end for element in _elements(before).values() for end in element.ends}
+        touched = vertex_keys(rows) | _ends(before)
         if not touched <= held:
             raise KeysNeeded(touched)
         stored = await self._query(_PUT_IF_NEWER, rows=list(entries.values()))
@@ -124,6 +124,10 @@ class GenerationStore:
         old = _elements(entry for entry in before if entry["id"] in changed)
         new = _elements(entries[row_id] for row_id in sorted(changed))
         await self._show_changes(old, new)
+
+    async def stored_vertex_keys(self, ids: Sequence[str]) -> set[str]:
+        """Returns the keys of the vertices that these rows' entries name now."""
+        return _ends(await self._query(_ENTRIES_BY_KEY, keys=_keys(self._build, ids)))
 
     async def publish(self, max_rows: int) -> bool:
         """Shows this build, then removes what is left of the others.
@@ -230,6 +234,10 @@ def _element(entry: Mapping[str, Any]) -> Element:
 def _elements(entries: Iterable[Mapping[str, Any]]) -> dict[str, Element]:
     """Returns the elements of the entries that are not deletions, by id."""
     return {entry["id"]: _element(entry) for entry in entries if entry.get("element")}
+
+
+def _ends(entries: Iterable[Mapping[str, Any]]) -> set[str]:
+    return {end for element in _elements(entries).values() for end in element.ends}
 
 
 def _edges(elements: Elements) -> dict[str, Element]:

@@ -33,8 +33,13 @@ _POST = """
 _POSTED = "MATCH (lock:TailraceLock) WHERE lock.keys <> '' RETURN lock.number AS number, lock.keys AS keys"
 _IN_ORDER = "WITH lock ORDER BY lock.number SET lock.turn = lock.turn + 1"  # against deadlocks
 _TAKE_ALL = f"MATCH (lock:TailraceLock) {_IN_ORDER} RETURN lock.number AS number"
-_TAKE = f"MATCH (lock:TailraceLock) WHERE lock.number IN $numbers {_IN_ORDER} RETURN lock.owner AS owner"
 _EMPTY = "SET lock.owner = '', lock.keys = ''"
+# Others see the posts until the transaction commits. The rivals' go too, since they may have died.
+_TAKE_AND_CLEAR = f"""
+    MATCH (lock:TailraceLock) WHERE lock.number IN $numbers {_IN_ORDER}
+    WITH lock, lock.owner AS owner {_EMPTY}
+    RETURN owner
+"""
 _CLEAR = f"MATCH (lock:TailraceLock) WHERE lock.number IN $numbers {_EMPTY}"
 _CLEAR_ALL = f"MATCH (lock:TailraceLock) WHERE lock.keys <> '' {_EMPTY}"
 _TOUCH_NONE = "MATCH (lock:TailraceLock {number: -1}) SET lock.turn = 0 DELETE lock"
@@ -79,15 +84,13 @@ class Locks:
         numbers = sorted({self._number, *await self._post(owner, hashes)})
         try:
             async with self.connection.transaction() as query:
-                taken = await query(_TAKE, numbers=numbers)
+                taken = await query(_TAKE_AND_CLEAR, numbers=numbers)
                 if not any(lock["owner"] == owner for lock in taken):
                     raise LockLost
-                result = await work(query)
-                await query(_CLEAR, numbers=numbers)  # the rivals' too, since they may have died
+                return await work(query)
         except TailraceError:  # such as `Superseded`, after which no retry would clear the post
             await self.connection.commit(_CLEAR, numbers=numbers)
             raise
-        return result
 
     def move(self) -> None:
         """Picks another lock to post on, as after a conflict, so that writers who chose one drift apart."""

@@ -33,6 +33,7 @@ from tailrace.sinks.settings import read_settings
 T = TypeVar("T")
 
 STATEMENT_BYTES = 4 << 20
+SERIAL_SECONDS = 10  # how long transactions take turns after a conflict
 _CLOSE_SECONDS = 5
 _DRIVER_ERRORS = (exceptions.GqlError, exceptions.DriverError, OSError, BotoCoreError, ClientError)
 
@@ -50,6 +51,7 @@ class GraphSink:
         self._all = [Locks(Connection(self._settings)) for _ in range(self._settings.connections)]
         self._idle = list(self._all)
         self._running: list[Set[str] | None] = []  # the keys of each transaction; None for all keys
+        self._serial_until = 0.0
         self._queue = anyio.Lock()
         self._one_ended = anyio.Event()
 
@@ -71,7 +73,7 @@ class GraphSink:
     async def write(self, batch: Batch) -> Mapping[int, str]:
         rows, rejected = await to_thread.run_sync(rows_of, batch.records, self._cells)
         for chunk in chunks(rows, max_bytes=STATEMENT_BYTES, max_rows=PAGE_ROWS):
-            await self._write_chunk(batch, chunk)
+            await self._write_chunk(batch.generation, chunk)
         return rejected
 
     async def publish(self, generation: Generation) -> None:
@@ -90,14 +92,18 @@ class GraphSink:
     def _store(self, query: Query, generation: Generation) -> GenerationStore:
         return GenerationStore(query, self._destination.projection, generation)
 
-    async def _write_chunk(self, batch: Batch, rows: Sequence[Row]) -> None:
-        # A first guess: a backfill shows nothing yet, and only the graph knows where a row was before.
+    async def _write_chunk(self, generation: Generation, rows: Sequence[Row]) -> None:
+        # A first guess, which misses only where a row has moved from. A backfill shows nothing yet.
         keys = row_keys(self._destination.projection, rows)
-        if batch.checkpoint:
-            keys |= vertex_keys(rows)
+        keys |= vertex_keys([row for row in rows if row.version])
+        if deleted := [row.id for row in rows if row.version and not row.cells]:
+            keys |= await self._run(
+                set(),
+                lambda locks: self._store(locks.connection.read, generation).stored_vertex_keys(deleted),
+            )
 
         async def write(query: Query) -> None:
-            await self._store(query, batch.generation).write(rows, keys)
+            await self._store(query, generation).write(rows, keys)
 
         while True:
             try:
@@ -121,6 +127,8 @@ class GraphSink:
                         raise Transient(f"Graph sink {self._destination.sink}: {CONFLICT.says}") from None
                 except _DRIVER_ERRORS as error:
                     cause = cause_of(error)
+                    if cause is CONFLICT:  # on some servers, any two inserts conflict
+                        self._serial_until = anyio.current_time() + SERIAL_SECONDS
                     if cause.reconnects:
                         await locks.connection.close()
                     if attempts >= cause.attempts:
@@ -132,7 +140,7 @@ class GraphSink:
     async def _turn(self, keys: Set[str] | None) -> AsyncIterator[Locks]:
         """Waits for a connection, and for rivals within this sink, which saves conflicts on the server."""
         async with self._queue:
-            while not self._idle or any(_overlap(keys, other) for other in self._running):
+            while self._must_wait(keys):
                 self._one_ended = anyio.Event()
                 await self._one_ended.wait()
             locks = self._idle.pop()
@@ -143,6 +151,12 @@ class GraphSink:
             self._running.remove(keys)
             self._idle.append(locks)
             self._one_ended.set()
+
+    def _must_wait(self, keys: Set[str] | None) -> bool:
+        if not self._idle:
+            return True
+        is_serial = anyio.current_time() < self._serial_until
+        return any(is_serial or _overlap(keys, other) for other in self._running)
 
 
 def _overlap(one: Set[str] | None, other: Set[str] | None) -> bool:
