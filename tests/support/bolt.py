@@ -17,17 +17,18 @@ class FailingBolt:
         self.fails_at_login = False
         self.fails_on = b""  # only a statement that has this word fails
         self.logins = []
+        self.version = (4, 2)
 
     @asynccontextmanager
-    async def serving(self):
-        async with await asyncio.start_server(self._serve, "127.0.0.1") as server:
+    async def serving(self, tls=None):
+        async with await asyncio.start_server(self._serve, "127.0.0.1", ssl=tls) as server:
             self.url = f"bolt://127.0.0.1:{server.sockets[0].getsockname()[1]}"
             yield self
 
     async def _serve(self, reader, writer):
         with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
             await reader.readexactly(20)
-            writer.write(b"\x00\x00\x02\x04")  # version 4.2
+            writer.write(bytes([0, 0, *reversed(self.version)]))
             has_failed = False
             while (message := await _read(reader))[1] != _GOODBYE:
                 kind = message[1]

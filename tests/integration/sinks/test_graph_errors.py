@@ -1,5 +1,7 @@
 """How the graph sink takes a server's errors. The messages are Neptune's, and the server is a fake."""
 
+import ssl
+import subprocess
 import traceback
 
 import pytest
@@ -27,6 +29,7 @@ MEANINGS = [
     (READ_ONLY, Transient, "writer's endpoint"),
     ("ReadOnlyViolationException", Transient, "writer's endpoint"),
     (EXPIRED, Transient, "clock"),
+    ("Invalid authentication parameters", Transient, "credentials"),
     (f"AccessDeniedException: {EXPIRED}", Transient, "clock"),
     ("Max number of request have breached, ConfiguredQueueCapacity=8192", Transient, "throttling"),
     ("Max connection limit reached. Limit = 1000", Transient, "throttling"),
@@ -34,12 +37,20 @@ MEANINGS = [
     ("Operation terminated (out of memory)", Transient, "out of memory"),
     ("Operation terminated (deadline exceeded)", Transient, "timed out"),
     ("Operation terminated (internal error)", Transient, "See its log"),
+    ("Operation terminated (cancelled by user)", Transient, "See its log"),
+    ("The request processing has failed.", Transient, "See its log"),
+    ("QueryLimitExceededException", Transient, "throttling"),
     ("Database reset is in progress. Please retry the query", Transient, "See its log"),
     (NOT_AUTHORIZED, SetupError, "denied"),
     ("Missing Authentication Token", SetupError, "denied"),
     ("MalformedQueryException", SetupError, "refused"),
     ("Invalid input 'X': expected whitespace (line 1, column 7)", SetupError, "refused"),
     ("Property value must be a simple literal.", SetupError, "refused"),
+    ("Cannot delete node, because it still has relationships.", SetupError, "refused"),
+    ("The request could not be completed.", SetupError, "every time"),
+    ("QueryTooLargeException", SetupError, "every time"),
+    ("QueryLimitException", SetupError, "every time"),
+    ("Unknown function 'f' (line 1, column 8)", SetupError, "every time"),
 ]
 # An item's text, which a message may quote.
 QUOTED = "\n".join(["ann@example.org", *(f"Unexpected server exception '{one[0]}'" for one in MEANINGS)])
@@ -90,7 +101,39 @@ async def test_a_code_that_says_something_outranks_the_message(case, code, kind,
         await (await case.open()).check()
 
 
-@pytest.mark.parametrize(("message", "logins"), [(CONFLICT, 1), (READ_ONLY, 2)])
+@pytest.mark.parametrize(
+    ("code", "kind"),
+    [
+        ("Neo.ClientError.Statement.TypeError", SetupError),
+        ("Neo.TransientError.General.DatabaseUnavailable", Transient),
+        ("Neo.DatabaseError.General.UnknownError", Transient),
+    ],
+)
+async def test_an_unknown_code_needs_a_person_if_it_blames_the_client(case, code, kind):
+    case.server.failures = [(code, "ann@example.org")] * 8
+    with pytest.raises(kind, match=code):
+        await (await case.open()).check()
+
+
+async def test_a_server_with_no_version_of_bolt_in_common_needs_a_person(case):
+    case.server.version = (0, 0)
+    with pytest.raises(SetupError, match="Bolt"):
+        await (await case.open()).check()
+
+
+async def test_a_certificate_that_is_not_trusted_needs_a_person(case, tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    make = "openssl req -x509 -nodes -newkey ed25519 -subj /CN=test"
+    subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    server = await case.cleanup.enter_async_context(FailingBolt().serving(tls))
+    with pytest.raises(SetupError, match="certificate"):
+        await (await case.open(url=server.url.replace("bolt:", "bolt+s:"))).check()
+    await (await case.open(url=server.url.replace("bolt:", "bolt+ssc:"))).check()
+
+
+@pytest.mark.parametrize(("message", "logins"), [(CONFLICT, 1), ("Something new", 1), (READ_ONLY, 2)])
 async def test_a_conflict_is_tried_again_and_so_is_a_failover_on_a_new_connection(case, message, logins):
     case.server.failures = [from_neptune(message)]
     await (await case.open()).check()

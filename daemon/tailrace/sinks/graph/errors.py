@@ -1,10 +1,12 @@
 """What a driver's error means.
 
 Neptune gives every error the same code, so there the message decides. A message can go on to quote an item,
-so only its first words count, and none of it is passed on.
+so only its first words count, and none of it is passed on. Neptune documents the few errors that may pass.
+The rest are open-ended, such as its parser's, so one that is not listed here needs a person.
 """
 
 import re
+import ssl
 from dataclasses import dataclass
 
 from neo4j import exceptions
@@ -55,6 +57,7 @@ _EXPIRED = Cause(
         "Signature (expired|not yet current)",
         "The security token included in the request (is|has) expired",
         "ExpiredToken",
+        "Invalid authentication parameters",
     ),
     attempts=2,
     reconnects=True,  # which signs again
@@ -64,6 +67,7 @@ _THROTTLED = Cause(
     messages=(
         "Throttling",
         "TooManyRequests",
+        "QueryLimitExceeded",
         "Rate (of requests exceeds|exceeded)",
         "Max number of requests? ha(ve|s) breached",
         "Max connection limit",
@@ -118,11 +122,34 @@ _REFUSED = Cause(
     ),
     raises=SetupError,
 )
-_UNKNOWN = Cause("the server failed. See its log.", attempts=CONFLICT.attempts)  # it may be a conflict
-_UNREACHABLE = Cause("the server is busy or out of reach.")
+_FAILED = Cause(
+    "the server failed. See its log.",
+    messages=(
+        "InternalFailure|FailureByQuery|CancelledByUser|ClientTimeout",
+        "Operation terminated",
+        "The request processing (has failed|was cancelled|did not succeed)",
+        "Database reset is in progress",
+        "Connection is closed",
+    ),
+    attempts=CONFLICT.attempts,  # it may be a conflict
+)
+_KEEPS_REFUSING = Cause(
+    "the server refused a statement every time. See its log, and check its version and any constraints.",
+    raises=SetupError,
+    attempts=CONFLICT.attempts,
+)
+_UNTRUSTED = Cause(
+    "the server's certificate is not trusted. Check URL's host, or name its authority in SSL_CERT_FILE.",
+    raises=SetupError,
+)
+_INCOMPATIBLE = Cause(
+    "the server's version of Bolt does not fit. Check URL's port and the database setting.", raises=SetupError
+)
+_UNREACHABLE = Cause("the server is busy or out of reach. If that lasts, check URL and its scheme.")
 
 # The first that fits is taken: an expired login, say, also has the code of a denial.
-_CAUSES = (CONFLICT, _READ_ONLY, _EXPIRED, _THROTTLED, _OUT_OF_MEMORY, _TIMED_OUT, _DENIED, _REFUSED)
+_CAUSES = (CONFLICT, _READ_ONLY, _EXPIRED, _THROTTLED, _OUT_OF_MEMORY, _TIMED_OUT, _DENIED, _REFUSED, _FAILED)
+_REFUSAL_CODES = ("BoltProtocol.", "Neo.ClientError.")  # Neptune's, and those that blame the client
 _WRAPPER = re.compile(r"""["']?(Unexpected server exception:? ["']?)?""")
 _EXCEPTION_NAME = re.compile(r"(\w+Exception:? )?")
 _READ_CHARACTERS = 2500  # an ARN can have 2,048
@@ -132,18 +159,19 @@ def cause_of(error: Exception) -> Cause:
     """Returns the kind of failure that an error of the driver's stands for."""
     if isinstance(error, exceptions.WriteServiceUnavailable):  # the driver's own name for NotALeader
         return _READ_ONLY
+    if isinstance(error, exceptions.ConfigurationError):
+        return _INCOMPATIBLE
     if not isinstance(error, exceptions.Neo4jError):
-        return _UNREACHABLE
+        return _UNTRUSTED if _is_bad_certificate(error) else _UNREACHABLE
+    code = error.code or ""
     for cause in _CAUSES:
-        if any(part in (error.code or "") for part in cause.codes):
+        if any(part in code for part in cause.codes):
             return cause
     message = _without(_WRAPPER, (error.message or "")[:_READ_CHARACTERS])
     # The words after an exception's name say more: an expired signature is an AccessDeniedException too.
-    by_name = _by_start(message)
-    by_words = _by_start(_without(_EXCEPTION_NAME, message))
-    if by_name is _DENIED and by_words is _EXPIRED:
-        return _EXPIRED
-    return by_name or by_words or _UNKNOWN
+    if known := _by_start(_without(_EXCEPTION_NAME, message)) or _by_start(message):
+        return known
+    return _KEEPS_REFUSING if code.startswith(_REFUSAL_CODES) else _FAILED
 
 
 def failure(sink: str, error: Exception) -> TailraceError:
@@ -153,6 +181,12 @@ def failure(sink: str, error: Exception) -> TailraceError:
         code = error.code
     cause = cause_of(error)
     return cause.raises(f"Graph sink {sink} ({code}): {cause.says}")
+
+
+def _is_bad_certificate(error: BaseException) -> bool:
+    while error.__cause__:
+        error = error.__cause__
+    return isinstance(error, ssl.SSLCertVerificationError)
 
 
 def _by_start(message: str) -> Cause | None:
