@@ -10,7 +10,7 @@ import pytest
 from google.auth.credentials import AnonymousCredentials
 from grpc import StatusCode
 
-from tailrace.sinks import Batch, SetupError, Transient
+from tailrace.sinks import Batch, Kind, SetupError, Transient
 from tailrace.sinks.bigquery import connection, stream, writer
 from tailrace.sinks.bigquery.sink import CALLS_AT_ONCE
 from tailrace.sinks.registry import open_sink
@@ -68,6 +68,13 @@ async def test_batches_and_their_parts_share_one_stream(case, monkeypatch):
     (call,) = case.service.calls
     table = f"{case.projection}__{FIRST.label}"
     assert call.routing == f"write_stream=projects/test-project/datasets/d/tables/{table}/streams/_default"
+
+
+async def test_deletions_from_a_wide_table_are_split_though_they_hold_no_values(case):
+    case.columns = {"title": Kind("text")} | {f"n{number}": Kind("integer") for number in range(150)}
+    deletions = [record(str(number), 2, None) for number in range(10_000)]  # 12 MB of nulls
+    assert not await (await case.open()).write(Batch(FIRST, deletions))  # the fake takes 4 MiB at once
+    assert len(case.service.stored) == len(deletions)
 
 
 async def test_each_of_many_lanes_gets_the_reply_to_its_own_rows(case):

@@ -15,6 +15,7 @@ from tailrace.sinks.bigquery.tables import DELETED
 from tailrace.sinks.columns import Row, chunks
 
 REQUEST_BYTES = 2 << 20  # BigQuery takes 10 MB, but gRPC keeps each open call's last request in memory
+_NULL_BYTES = 8  # in Arrow a null takes up room too, which a deletion's size leaves out
 
 
 class Writer:
@@ -35,7 +36,8 @@ class Writer:
         """Returns once the rows are durable, with the ids of those that BigQuery refused."""
         name = self._stream_name(table)
         refused = set()
-        for chunk in chunks(rows, REQUEST_BYTES):
+        max_rows = max(1, REQUEST_BYTES // (_NULL_BYTES * len(schema)))
+        for chunk in chunks(rows, REQUEST_BYTES, max_rows):
             # One bad row fails its whole request.
             while chunk and (indexes := self._send(name, _record_batch(chunk, schema))):
                 refused |= {chunk[index].id for index in indexes}
