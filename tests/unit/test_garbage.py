@@ -3,12 +3,14 @@
 import asyncio
 import gc
 import weakref
+from contextlib import suppress
 
 import anyio
 import pytest
 
 import tailrace as tr
 from tailrace.operators.aggregate.row_state import RowState
+from tailrace.runtime.hosting.garbage import never_collected
 from tailrace.runtime.hosting.loops import run_hosted
 from tests.support.notes import Note
 from tests.support.world import World, virtual
@@ -26,6 +28,19 @@ def no_collector():
     gc.set_debug(0)
     gc.garbage.clear()
     gc.enable()
+
+
+def test_the_collector_passes_over_what_imports_made_and_is_back_after_one_fails():
+    with suppress(ImportError), never_collected():
+        imported = []
+        assert not gc.isenabled()
+        raise ImportError
+    later = []
+
+    assert gc.isenabled()
+    watched = set(map(id, gc.get_objects()))
+    assert id(imported) not in watched
+    assert id(later) in watched
 
 
 def test_a_command_frees_cycles_that_are_too_few_to_set_off_a_collection(no_collector):

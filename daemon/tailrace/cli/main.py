@@ -11,6 +11,7 @@ from tailrace.cli.flags import global_options, spell_out_booleans
 from tailrace.cli.terminal import say
 from tailrace.errors import TailraceError, UsageError
 from tailrace.runtime.hosting.ending import prompt_exit
+from tailrace.runtime.hosting.garbage import never_collected
 
 # Arrow's own allocator keeps what it has freed, which adds tens of megabytes to a worker with a sink that
 # uses it. The choice is read when pyarrow is imported, so it is made before any models or sinks are.
@@ -57,7 +58,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        module = importlib.import_module(f"tailrace.cli.{_MODULES[cmd_name]}")
+        with never_collected():
+            module = importlib.import_module(f"tailrace.cli.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, cmd_name)
         return command
 

@@ -3,10 +3,23 @@
 import asyncio
 import gc
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _THRESHOLDS = (50_000, 20, 20)
 _LEAST_SECONDS_BETWEEN = 0.5
 _REST_FACTOR = 100  # so that collections take a hundredth of the time at most
+
+
+@contextmanager
+def never_collected() -> Iterator[None]:
+    """Wraps imports, whose objects last. No collection looks at them, meanwhile, later or at the exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def relax_garbage_collector() -> None:
