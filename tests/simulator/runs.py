@@ -1,5 +1,6 @@
 """Running one seed."""
 
+import asyncio
 import traceback
 from collections import Counter
 from dataclasses import dataclass
@@ -37,17 +38,20 @@ def label_of(seed, draw=draw_simulation):
 def run_seed(seed, verbose=False, draw=draw_simulation):
     """`draw` gives the simulation that a seed stands for."""
     simulation = None  # it can be made only once the virtual clock runs
+    main_task = None
     problems = []
 
     def on_log(event):
         if "unexpected " in str(event.get("reason", "")):
             problems.append(event["reason"])
+            main_task.cancel()  # the verdict is certain, and crashing on to a stall takes long
         if verbose:
             now = simulation.world.store.clock()
             print(f"{now % 1e6:10.3f}", virtual_time.current_process(), event)
 
     async def main():
-        nonlocal simulation
+        nonlocal simulation, main_task
+        main_task = asyncio.current_task()
         simulation = draw(seed)
         try:
             await simulation.run()
@@ -64,6 +68,9 @@ def run_seed(seed, verbose=False, draw=draw_simulation):
     try:
         with logs_sent_to(on_log, verbose):
             virtual_time.run(main, time_limit=_TIME_LIMIT)
+    except asyncio.CancelledError:
+        if not problems:
+            raise
     except Exception as error:
         verdict = verdict_of(error)
         error_text = f"{type(error).__name__}: {error}"

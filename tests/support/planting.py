@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from pathlib import Path
 import click
 
 import tailrace
+from tailrace.runtime.hosting.garbage import never_collected
 from tests.support.seeds import relax_garbage_collector
 
 SOURCE = Path(tailrace.__file__).parent
@@ -41,21 +43,25 @@ def plant(edits, folder):
 def run_planted(edits, function, seeds):
     """Yields what "module:function" returns for each seed on the planted code, while the caller reads on.
 
-    It runs in a process of its own, so the results travel as JSON.
+    It runs in a process of its own, so the results travel as JSON. That process is sent one seed at a time,
+    and so runs none that the caller does not read.
     """
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as errors:
         plant(edits, Path(folder))
-        command = [sys.executable, "-m", __name__, function, *map(str, seeds)]
+        command = [sys.executable, "-m", __name__, function]
         search_path = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
         environment = os.environ | {"PYTHONPATH": search_path}
-        with subprocess.Popen(
-            command, env=environment, cwd=ROOT, stdout=subprocess.PIPE, stderr=errors
-        ) as child:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
+        with subprocess.Popen(command, env=environment, cwd=ROOT, **pipes) as child:
             try:
-                yield from map(json.loads, child.stdout)
-                if child.wait():
-                    errors.seek(0)
-                    raise PlantDoesNotRun(errors.read())
+                for seed in seeds:
+                    with suppress(BrokenPipeError):  # the missing result shows that as well
+                        os.write(child.stdin.fileno(), b"%d\n" % seed)
+                    result = child.stdout.readline()
+                    if not result:
+                        errors.seek(0)
+                        raise PlantDoesNotRun(errors.read())
+                    yield json.loads(result)
             finally:
                 child.kill()
 
@@ -87,7 +93,7 @@ class SeedFile:
         if recorded:
             caught += catches(recorded, most)
         if len(caught) < most:
-            caught += catches([seed for seed in candidates if seed not in recorded], most - len(caught))
+            caught += catches((seed for seed in candidates if seed not in recorded), most - len(caught))
         return caught
 
 
@@ -121,11 +127,12 @@ def search_command(plants, catches_of, seed_file, searched, seeds_to_record):
     return main
 
 
-def _print_results(function, *seeds):
-    """Runs in the process with the planted code, and prints a line of JSON for each seed."""
-    run = pkgutil.resolve_name(function)
+def _print_results(function):
+    """Runs in the process with the planted code, and prints a line of JSON for each seed that it reads."""
+    with never_collected():
+        run = pkgutil.resolve_name(function)
     relax_garbage_collector()
-    for seed in map(int, seeds):
+    for seed in map(int, sys.stdin):
         print(json.dumps(run(seed)), flush=True)
 
 
