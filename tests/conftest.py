@@ -21,16 +21,29 @@ os.environ.update(DUMMY_ENVIRONMENT, AWS_ENDPOINT_URL="http://127.0.0.1:1")
 botocore.session.create_loader = functools.cache(botocore.session.create_loader)
 
 # These share servers that are slow to start, so one process runs them all.
-_SINK_TESTS = ("/sinks/", "test_projectors", "test_confirmed_search", "acceptance/test_iam")
+_SINK_TESTS = ("integration/sinks/", "test_projectors", "test_confirmed_search", "acceptance/test_iam")
+
+
+# Long groups start first, so that no process is left with one at the end. The rest are short.
+_LONGEST_FIRST = ("sinks", "simulator/", "model_simulator/", "acceptance/", "upgrade/")
+
+
+def _group(item):
+    """Returns the name of the tests that one process runs together. A file's tests may share fixtures."""
+    file = item.nodeid.partition(".py::")[0].removeprefix("tests/")
+    return "sinks" if any(part in file for part in _SINK_TESTS) else file
+
+
+def _turn(item):
+    turns = (turn for turn, start in enumerate(_LONGEST_FIRST) if _group(item).startswith(start))
+    return next(turns, len(_LONGEST_FIRST))
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Keeps each file in one process, for its module's fixtures."""
+    items.sort(key=_turn)
     for item in items:
-        on_sinks = any(part in item.path.as_posix() for part in _SINK_TESTS)
-        group = "sinks" if on_sinks else item.path.stem
-        item.add_marker(pytest.mark.xdist_group(group))
+        item.add_marker(pytest.mark.xdist_group(_group(item)))
 
 
 def pytest_sessionstart():
