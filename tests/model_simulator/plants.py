@@ -176,7 +176,7 @@ PLANTS = {
     "a consumer misses the changes to a derived field that it names": Plant(
         Kind.WRONG_DELIVERY,
         (
-            "operators/delivery/consumer_changes.py",
+            "operators/delivery/following.py",
             "not is_own_write(record, old, new, projector.derived_read)",
             "not is_own_write(record, old, new, ())",
         ),
