@@ -1,5 +1,6 @@
 """Opening a catalog, and making and dropping tables in the ways that each takes. Everything here blocks."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -7,9 +8,11 @@ from typing import Any
 
 import botocore.session
 import pyarrow as pa
+import sqlalchemy
 from botocore.config import Config as BotocoreConfig
 from pyiceberg.catalog import Catalog, CatalogType, infer_catalog_type, load_catalog
 from pyiceberg.catalog.rest import RestCatalog
+from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import BadRequestError, NoSuchTableError, TableAlreadyExistsError
 from pyiceberg.utils.config import Config, merge_config
 from requests import Session
@@ -25,6 +28,8 @@ TABLE_PROPERTIES = {
     DELETE_OLD_METADATA: "true",
     "write.metadata.previous-versions-max": "20",
 }
+
+_LIBPQ_SCHEMES = ("postgresql://", "postgresql+psycopg://", "postgresql+psycopg2://")
 
 
 class _RestCatalog(RestCatalog):
@@ -56,12 +61,32 @@ def open_catalog(name: str, given: Mapping[str, str], timeout_seconds: float) ->
     kind = CatalogType(named.lower()) if named else infer_catalog_type(name, properties)
     if kind == CatalogType.REST and "uri" in properties:
         return _RestCatalog(name, timeout_seconds, properties)
+    if kind == CatalogType.SQL and properties.get("uri", "").startswith(_LIBPQ_SCHEMES):
+        return _postgres_catalog(name, timeout_seconds, properties)
     if kind == CatalogType.GLUE:
         session = botocore.session.Session()
         timeouts = BotocoreConfig(connect_timeout=timeout_seconds, read_timeout=timeout_seconds)
         session.set_default_client_config(timeouts)
         properties = {"botocore_session": session, "glue.max-retries": 2, **properties}
     return load_catalog(name, **properties)
+
+
+def _postgres_catalog(name: str, seconds: float, properties: Mapping[str, str]) -> SqlCatalog:
+    """Returns a SQL catalog that waits for ever on neither a lost server nor a frozen worker's lock."""
+    whole = str(math.ceil(seconds))
+    milliseconds = str(math.ceil(seconds * 1000))
+    timeouts = dict.fromkeys(["connect_timeout", "keepalives_idle", "keepalives_interval"], whole)
+    url = sqlalchemy.make_url(properties["uri"])
+    url = url.set(query={**timeouts, "tcp_user_timeout": milliseconds, **url.query})
+    catalog = SqlCatalog(name, **{**properties, "uri": url.render_as_string(hide_password=False)})
+
+    # For each transaction, since a pooler may give each another session.
+    @sqlalchemy.event.listens_for(catalog.engine, "begin")
+    def limit(connection: sqlalchemy.Connection) -> None:
+        for setting in ("statement_timeout", "idle_in_transaction_session_timeout"):
+            connection.exec_driver_sql(f"SET LOCAL {setting} = {milliseconds}")
+
+    return catalog
 
 
 def create_table(catalog: Catalog, identifier: tuple[str, ...], columns: pa.Schema) -> None:
