@@ -110,14 +110,14 @@ async def test_a_strict_catalog_takes_a_build_changes_expiry_and_a_rebuild(start
         log.add(name, {"createdAt": f"turn {turn}"})
     log.add("b", None)
     await log.deliver(await case.published(), page=2, last=6)
-    sink = await case.open(keep_snapshots="2")
+    sink = await case.open(keep_snapshots="2", reader_seconds="0")
     await log.deliver(sink, after=6)  # which expires three snapshots
     latest = {one.id: one.document for one in log.records}
     assert await case.read() == {id: {"createdat": row["createdAt"]} for id, row in latest.items() if row}
     assert len(case.table().snapshots()) == 2
 
     case.columns = {"createdAt": Kind("text"), "viewCount": Kind("integer")}
-    sink = await case.open(keep_snapshots="2")
+    sink = await case.open(keep_snapshots="2", reader_seconds="0")
     row = record("z", 0, {"createdAt": "now", "viewCount": 3})
     await sink.create(SECOND)
     await sink.write(Batch(SECOND, [row]))

@@ -116,7 +116,7 @@ async def test_files_stay_if_the_catalog_cannot_say_what_landed(case, monkeypatc
 
 async def test_files_stay_if_their_snapshot_has_landed_and_expired(case, monkeypatch):
     sink = await case.published()
-    other = await case.open(keep_snapshots="1")
+    other = await case.open(keep_snapshots="1", reader_seconds="0")
     ours = Log(1)
     theirs = Log(2)
     loop = asyncio.get_running_loop()

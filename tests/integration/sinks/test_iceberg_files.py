@@ -32,6 +32,9 @@ class Lake(IcebergCase):
         self.version = 0
         self.generation = FIRST
 
+    def settings(self):
+        return super().settings() | {"reader_seconds": "0"}
+
     async def change(self, sink, updated, deleted=()):
         """Commits new values for some rows, and the deletion of others. Rows go by number."""
         self.version += 2
@@ -81,9 +84,11 @@ def small_files(monkeypatch):
 
 @pytest.fixture
 def clock(monkeypatch):
-    """Lets a test move on the time by which files fall due."""
+    """Lets a test move on the time by which snapshots are dated and files fall due."""
     clock = SimpleNamespace(ahead=0)
-    monkeypatch.setattr(expiry, "time", SimpleNamespace(time=lambda: time.time() + clock.ahead))
+    moved = SimpleNamespace(time=lambda: time.time() + clock.ahead)
+    monkeypatch.setattr(expiry, "time", moved)
+    monkeypatch.setattr("pyiceberg.table.snapshots.time", moved)
     return clock
 
 
@@ -149,23 +154,48 @@ async def test_a_reader_can_finish_a_snapshot_that_has_expired_and_its_files_go_
     assert len(lake.table().snapshots()) == 1
     assert reader.scan().to_arrow() == before
 
-    clock.ahead = 700
-    successor = await lake.open(keep_snapshots="1", reader_seconds="600")
+    clock.ahead = 1200
+    successor = await lake.open(keep_snapshots="1")
     for _ in range(4):
         await lake.change(successor, range(8))
     assert not lake.strays()
     await lake.assert_right()
 
 
-async def test_with_the_default_retention_a_backlog_takes_no_file_from_a_reader(lake):
-    sink = await lake.published(keep_snapshots="2", flush_seconds="60")
+async def test_by_default_a_reader_has_an_hour_however_often_the_sink_commits(lake, clock):
+    lake.settings = lambda: {**lake.place, "flush_seconds": "0.01"}
+    sink = await lake.published(keep_snapshots="2")
     await lake.change(sink, range(8))
     reader = lake.table()
     before = reader.scan().to_arrow()
-    for _ in range(3):
+    for clock.ahead in [0, 0, 3500, 3500, 3500]:
         await lake.change(sink, range(8))
     assert not lake.table().snapshot_by_id(reader.current_snapshot().snapshot_id)
     assert reader.scan().to_arrow() == before
+
+
+@pytest.mark.parametrize("kept_by", ["a tag", "being current beside a branch", "being recent"])
+async def test_a_reader_that_has_just_begun_on_an_old_snapshot_can_finish(lake, clock, kept_by):
+    sink = await lake.published(keep_snapshots="2", reader_seconds="600")
+    await lake.change(sink, range(8))
+    table = lake.table()
+    old = table.current_snapshot().snapshot_id
+    if kept_by == "being current beside a branch":
+        table.manage_snapshots().create_branch(old, "audit").commit()
+        table.overwrite(table.scan().to_arrow(), branch="audit")
+    else:
+        if kept_by == "a tag":
+            table.manage_snapshots().create_tag(old, "monday").commit()
+        await lake.change(sink, range(8))
+
+    clock.ahead = 86_400
+    reader = lake.table().scan(snapshot_id=old)
+    before = reader.to_arrow()
+    if kept_by == "a tag":
+        lake.table().manage_snapshots().remove_tag("monday").commit()
+    await lake.change(sink, range(8))
+    assert not lake.table().snapshot_by_id(old)
+    assert reader.to_arrow() == before
 
 
 async def test_tags_of_neighbouring_snapshots_and_a_branch_keep_their_files(lake):
@@ -206,10 +236,10 @@ async def test_a_writer_whose_files_are_removed_under_it_starts_again(lake, monk
     batches = reading.batches
     loop = asyncio.get_running_loop()
 
-    def overtaken(*arguments):
+    def overtaken(*arguments, **options):
         monkeypatch.undo()
         asyncio.run_coroutine_threadsafe(lake.change(fast, range(1, 8), deleted=[0]), loop).result()
-        return batches(*arguments)
+        return batches(*arguments, **options)
 
     monkeypatch.setattr(reading, "batches", overtaken)
     await slow.write(Batch(FIRST, [record("000003", 3, {"text": "late"})]))
@@ -254,12 +284,14 @@ async def test_without_the_right_to_delete_it_warns_and_goes_on(lake, clock, mon
     assert not waiting & lake.strays()
 
 
-async def test_a_file_that_was_imported_from_elsewhere_is_read_and_never_deleted(lake):
+@pytest.mark.parametrize("by_way_of_the_table", [False, True])
+async def test_a_file_that_was_imported_from_elsewhere_is_read_and_never_deleted(lake, by_way_of_the_table):
     sink = await lake.published(keep_snapshots="1")
     row = record("000001", 0, {"text": "imported"})
     path = Path(lake.tmp_path, "theirs.parquet")
     pq.write_table(pa.Table.from_pylist([{"_tr_id": row.id, "_tr_version": 0, **row.document}]), path)
-    lake.table().add_files([f"file://{path}"])
+    folder = f"{lake.table().location()}/../.." if by_way_of_the_table else f"file://{lake.tmp_path}"
+    lake.table().add_files([f"{folder}/{path.name}"])
     for _ in range(3):
         await lake.change(sink, [1])
     await lake.assert_right()
@@ -287,6 +319,31 @@ async def test_it_goes_on_after_another_engines_compaction_and_reads_that_in_pie
     await lake.assert_right()
     assert max(sizes) < 40_000
     assert not lake.strays()
+
+
+@pytest.mark.parametrize(("limit", "value"), [("FILE_ROWS", 100), ("FILE_BYTES", 7000)])
+async def test_no_commit_copies_all_of_another_engines_large_file(lake, monkeypatch, limit, value):
+    """That could take so long that other workers' commits always came first."""
+    sink = await lake.published()
+    await lake.change(sink, range(800))
+    with lake.table().transaction() as transaction:
+        transaction.set_properties({"write.parquet.row-group-limit": "150"})
+    lake.compact()
+    await lake.change(sink, [], deleted=range(199))
+    monkeypatch.setattr(writing, limit, value)
+    monkeypatch.setattr(merging, "FAN_IN", 16)  # so that no other rows are copied
+    monkeypatch.setattr(reading, "_BATCH_ROWS", 40)
+    read = []
+    as_schema = reading._as_schema
+    monkeypatch.setattr(reading, "_as_schema", lambda *given: read.append(given[0]) or as_schema(*given))
+    for number in range(200, 208):
+        read.clear()
+        await lake.change(sink, [], deleted=[number])
+        summary = lake.table().current_snapshot().summary
+        assert int(summary["added-records"] or 0) < 120
+        assert sum(len(batch) for batch in read if "text" in batch.schema.names) < 400
+        await lake.assert_right()
+    assert int(summary["total-records"]) < len(lake.wanted) + 8
 
 
 async def test_equality_deletes_are_refused_and_a_rebuild_clears_them(lake):
@@ -320,3 +377,48 @@ async def test_partitions_are_refused_until_they_are_undone(lake):
     await lake.change(sink, [1], deleted=[2])
     await lake.assert_right()
     assert lake.table().current_snapshot().summary["total-delete-files"] == "0"
+
+
+@pytest.mark.parametrize("then", ["nothing", "a compaction", "an expiry"])
+async def test_a_rollback_is_refused_until_a_rebuild(lake, then):
+    sink = await lake.published()
+    await lake.change(sink, range(4))
+    earlier = lake.table().current_snapshot().snapshot_id
+    await lake.change(sink, [4], deleted=[0])
+    undone = lake.table().current_snapshot().snapshot_id
+    lake.table().manage_snapshots().rollback_to_snapshot(earlier).commit()
+    if then == "a compaction":
+        lake.compact()
+    if then == "an expiry":
+        lake.table().maintenance.expire_snapshots().by_id(undone).commit()
+    with pytest.raises(SetupError, match=r"rolled back.*tailrace rebuild"):
+        await lake.change(sink, [1])
+    await sink.check()
+    await sink.create(SECOND)
+    lake.generation = SECOND
+    await lake.change(sink, range(1, 5))
+    await sink.publish(SECOND)
+    await lake.change(sink, [2])
+    await lake.assert_right()
+
+
+async def test_a_rollback_may_be_undone_and_may_undo_another_engines_commit(lake):
+    sink = await lake.published()
+    empty = lake.table().current_snapshot().snapshot_id
+    await lake.change(sink, range(4))
+    ours = lake.table().current_snapshot().snapshot_id
+    lake.table().delete()
+    for snapshot_id in [empty, ours]:
+        lake.table().manage_snapshots().set_current_snapshot(snapshot_id).commit()
+    await lake.change(sink, [1])
+    await lake.assert_right()
+
+
+async def test_another_engine_may_expire_the_sinks_last_snapshot(lake):
+    sink = await lake.published()
+    await lake.change(sink, range(4))
+    ours = lake.table().current_snapshot().snapshot_id
+    lake.compact()
+    lake.table().maintenance.expire_snapshots().by_id(ours).commit()
+    await lake.change(sink, [1])
+    await lake.assert_right()

@@ -4,6 +4,7 @@
 - `merging.py` chooses the files that a commit writes, from what `contents.py` finds in the table.
 - `reading.py` and `writing.py` handle Parquet, and `snapshots.py` manifests.
 - `commit.py` commits them, and `commit_check.py` finds out what became of a commit that raised.
+  `rollback.py` notices one that somebody has undone.
 - `expiry.py` finds the files that are no longer needed, `trash.py` keeps them for readers, and `removal.py`
   deletes them.
 - `catalogs.py` has what differs between catalogs, `layouts.py` what differs between versions,

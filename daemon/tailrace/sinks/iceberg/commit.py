@@ -17,7 +17,7 @@ from pyiceberg.table.update import (
 )
 
 from tailrace.errors import SetupError
-from tailrace.sinks.iceberg import layouts, removal
+from tailrace.sinks.iceberg import layouts, removal, rollback
 from tailrace.sinks.iceberg.commit_check import checked_commits
 from tailrace.sinks.iceberg.contents import Contents
 from tailrace.sinks.iceberg.expiry import Expiry, Retention
@@ -70,14 +70,14 @@ class Commit:
         marked = {layouts.PROPERTY: layouts.layout_of(table).version, **summary}
         snapshot = write_snapshot(self.contents, self.new, self._removed, marked)
         expiry = Expiry(self.contents, retention, snapshot)
-        changed = {**properties, **expiry.prepare(self.new)}
+        changed = {**properties, **expiry.prepare(self.new), rollback.PROPERTY: str(snapshot.sequence_number)}
         expired = [old.snapshot_id for old in expiry.expired]
         head = {"ref-name": MAIN_BRANCH, "type": SnapshotRefType.BRANCH, "snapshot-id": snapshot.snapshot_id}
         unchanged = {"ref": MAIN_BRANCH, "snapshot-id": snapshot.parent_snapshot_id}
         updates: tuple[TableUpdate, ...] = (
             AddSnapshotUpdate(snapshot=snapshot),
             SetSnapshotRefUpdate.model_validate(head),
-            *([SetPropertiesUpdate(updates=changed)] if changed else []),
+            SetPropertiesUpdate(updates=changed),
             # One in each update: catalogs built on older versions of Iceberg's library refuse a longer list.
             *(RemoveSnapshotsUpdate.model_validate({"snapshot-ids": [old]}) for old in expired),
         )

@@ -19,6 +19,11 @@ from tailrace.sinks.iceberg.reading import WantedIds
 Positions = dict[str, BitMap]  # of rows, by the path of their data file
 
 
+def all_but(file: DataFile, positions: BitMap) -> BitMap:
+    """Returns the positions of a data file's other rows."""
+    return BitMap(range(file.record_count)) - positions
+
+
 class Stored(NamedTuple):
     """Where a live row is."""
 
@@ -102,15 +107,17 @@ class Contents:
         """Yields every live row, or those of some ids."""
         if ids is None:
             for file in self.data_files:
-                yield from self.rows_of(file, self.dead(file))
+                yield from self.rows_at(file, all_but(file, self.dead(file)))
         else:
             for _, _, rows in self._search(WantedIds(ids), self.schema):
                 yield rows
 
-    def rows_of(self, file: DataFile, without: BitMap) -> Iterator[pa.RecordBatch]:
-        """Yields the rows of a data file but for those at some positions."""
-        for start, batch in reading.batches(self.table.io, file, self.schema):
-            kept = BitMap(range(start, start + len(batch))) - without
+    def rows_at(self, file: DataFile, positions: BitMap) -> Iterator[pa.RecordBatch]:
+        """Yields the rows of a data file that are at these positions."""
+        for start, batch in reading.batches(self.table.io, file, self.schema, at=positions):
+            if start > positions.max():
+                return
+            kept = BitMap(range(start, start + len(batch))) & positions
             if len(kept) == len(batch):
                 yield batch
             elif kept:

@@ -28,7 +28,7 @@ class Retention:
     """How long a table keeps its past."""
 
     snapshots: int  # how many are kept; 0 keeps all
-    reader_seconds: float  # how long a snapshot's files outlast its time as the current one
+    reader_seconds: float  # how long a snapshot's files outlast it
 
 
 class Expiry:
@@ -57,12 +57,11 @@ class Expiry:
         if bags and bags[0].due <= time.time():
             bags = [*self._empty(bags[0]), *bags[1:]]
         if files := self._only_in_expired():
-            successor = self._oldest_first[self._oldest_first.index(self.expired[-1]) + 1]
-            due = successor.timestamp_ms / 1000 + self._retention.reader_seconds
-            if due <= time.time():
-                self._once_landed |= files
+            # From now: however old a snapshot is, a query may just have begun on it, by a tag or by its id.
+            if seconds := self._retention.reader_seconds:
+                bags = trash.with_files(bags, files, math.ceil(time.time() + seconds), new)
             else:
-                bags = trash.with_files(bags, files, math.ceil(due), new)
+                self._once_landed |= files
         return {} if bags == before else trash.as_properties(bags)
 
     def finish(self) -> None:

@@ -4,7 +4,8 @@ A change writes its new rows, and the positions of the old ones in a delete file
 and mostly live, and under each a row is copied only a few times in its life:
 
 - Small files are merged once `FAN_IN` are of about one size.
-- A file is rewritten once a quarter of its rows are deleted.
+- A file is rewritten once a quarter of its rows are deleted. Another engine's large file is rewritten over
+  many commits, since one that took long would always lose the race to other workers' commits.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,7 +19,7 @@ from tailrace.sinks.arrow import to_arrow
 from tailrace.sinks.columns import ID, Row, chunks
 from tailrace.sinks.iceberg import writing
 from tailrace.sinks.iceberg.commit import Commit
-from tailrace.sinks.iceberg.contents import Contents, Positions
+from tailrace.sinks.iceberg.contents import Contents, Positions, all_but
 from tailrace.sinks.iceberg.layouts import layout_of
 
 FAN_IN = 4
@@ -67,12 +68,16 @@ def merge(commit: Commit, rows: Mapping[str, Row], fields: pa.Schema) -> None:
     merged = _write_with_small_files(commit, new, fields, live, dead)
 
     others = {file: count for file, count in live.items() if file not in merged}
-    rewritten = _to_rewrite(contents, others, outranked)
-    for file in rewritten:
-        commit.new.write_rows(map(pa.table, contents.rows_of(file, dead(file))))
-    commit.remove(rewritten)
+    for file, count in _to_rewrite(contents, others, outranked).items():
+        moved = all_but(file, dead(file))[:count]
+        commit.new.write_rows(map(pa.table, contents.rows_at(file, moved)))
+        if count == others[file]:
+            commit.remove([file])
+            del others[file]
+        else:
+            outranked.setdefault(file.file_path, BitMap()).update(moved)
 
-    _write_deletes(commit, outranked, {file.file_path for file in others.keys() - rewritten})
+    _write_deletes(commit, outranked, {file.file_path for file in others})
 
 
 def _live_by_id(rows: Iterable[Row]) -> list[Row]:
@@ -89,7 +94,7 @@ def _write_with_small_files(
     """Writes the new rows with those of any small files that are due to be merged, and returns those."""
     contents = commit.contents
     merged = _to_merge(len(new), {file: count for file, count in live.items() if _is_small(file)})
-    old = [map(pa.table, contents.rows_of(file, dead(file))) for file in merged]
+    old = [map(pa.table, contents.rows_at(file, all_but(file, dead(file)))) for file in merged]
     commit.new.write_rows(_by_id([in_tables(new, fields, contents.schema), *old]))
     commit.remove(merged)
     return merged
@@ -118,21 +123,23 @@ def _to_merge(new_rows: int, rows_by_file: Mapping[DataFile, int]) -> list[DataF
         new_rows += sum(rows_by_file[file] for file in peers)
 
 
-def _to_rewrite(contents: Contents, live: Mapping[DataFile, int], outranked: Positions) -> set[DataFile]:
-    """Returns the files to write again without their deleted rows."""
+def _to_rewrite(
+    contents: Contents, live: Mapping[DataFile, int], outranked: Positions
+) -> dict[DataFile, int]:
+    """Returns the files to write again without their deleted rows, and how many live rows of each."""
     table = contents.table
     if not layout_of(table).writes_delete_files:
-        return {file for file in live if file.file_path in outranked}
+        return {file: live[file] for file in live if file.file_path in outranked}
     # A delete file applies only within its own partition spec.
     spec_id = table.metadata.default_spec_id
-    chosen = {file for file in live if file.spec_id != spec_id and live[file] < file.record_count}
+    chosen = {file: live[file] for file in live if file.spec_id != spec_id and live[file] < file.record_count}
     # Scattered updates wear all files out at the same time. Each commit takes its share of them.
-    allowance = sum(map(len, outranked.values())) / DEAD_SHARE
+    allowance = int(sum(map(len, outranked.values())) / DEAD_SHARE)
     for file in sorted(live, key=lambda file: live[file] / file.record_count):
         if allowance <= 0 or live[file] > file.record_count * (1 - DEAD_SHARE):
             break
-        chosen.add(file)
-        allowance -= live[file]
+        one_file = min(writing.FILE_ROWS, file.record_count * writing.FILE_BYTES // file.file_size_in_bytes)
+        allowance -= chosen.setdefault(file, min(live[file], max(allowance, one_file)))
     return chosen
 
 

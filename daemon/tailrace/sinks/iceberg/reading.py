@@ -58,11 +58,11 @@ def field_id(field: pa.Field) -> int | None:
 
 
 def batches(
-    io: FileIO, file: DataFile, schema: pa.Schema, wanted: WantedIds | None = None
+    io: FileIO, file: DataFile, schema: pa.Schema, wanted: WantedIds | None = None, at: BitMap | None = None
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Yields these columns of a file, each batch with the position of its first row.
 
-    It passes over the row groups that cannot hold a wanted id.
+    It passes over the row groups that cannot hold a wanted id, or that have no position of `at`.
     """
     with io.new_input(file.file_path).open() as stream:
         footer = pq.read_metadata(stream)
@@ -74,8 +74,10 @@ def batches(
         start = 0
         for index in range(footer.num_row_groups):
             group = footer.row_group(index)
-            if group.num_rows and (not wanted or _may_hold(group.column(leaves[names[ID]]), wanted)):
-                spans[index] = range(start, start + group.num_rows)
+            span = range(start, start + group.num_rows)
+            has_rows = len(span) if at is None else at.range_cardinality(span.start, span.stop)
+            if has_rows and (not wanted or _may_hold(group.column(leaves[names[ID]]), wanted)):
+                spans[index] = span
                 chunks = [group.column(leaves[name]) for name in names.values()]
                 fetched_bytes += sum(chunk.total_compressed_size for chunk in chunks)
                 row_bytes = max(row_bytes, sum(map(_value_bytes, chunks)))

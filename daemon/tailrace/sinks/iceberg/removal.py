@@ -31,6 +31,7 @@ def delete(table: Table, paths: Iterable[str]) -> bool:
     folders = tuple(
         f"{one.rstrip('/')}/" for one in [table.location(), places.data_path, places.metadata_path]
     )
+    inside = [path for path in paths if path.startswith(folders) and "/../" not in path]
 
     def delete_one(path: str) -> None:
         with suppress(FileNotFoundError):
@@ -38,7 +39,7 @@ def delete(table: Table, paths: Iterable[str]) -> bool:
 
     try:
         # The first failure cancels the rest.
-        list(ExecutorFactory.get_or_create().map(delete_one, [p for p in paths if p.startswith(folders)]))
+        list(ExecutorFactory.get_or_create().map(delete_one, inside))
     except Exception as error:
         warn(table, error)
         return False

@@ -62,14 +62,8 @@ class Settings(pydantic.BaseModel, frozen=True):
     flush_seconds: FlushSeconds = 60
     commit_rows: int = pydantic.Field(50_000, ge=1)
     keep_snapshots: int = pydantic.Field(100, ge=0)
-    reader_seconds: float | None = pydantic.Field(None, ge=0, le=30 * 86_400)
+    reader_seconds: float = pydantic.Field(3600, ge=0, le=30 * 86_400)
     timeout_seconds: TimeoutSeconds = 30
-
-    @property
-    def retention(self) -> Retention:
-        # By default, half the time that the kept snapshots span when there is no backlog.
-        usual = self.keep_snapshots * self.flush_seconds / 2
-        return Retention(self.keep_snapshots, usual if self.reader_seconds is None else self.reader_seconds)
 
 
 class IcebergSink:
@@ -91,7 +85,7 @@ class IcebergSink:
                 "tailrace.projection": destination.projection,
                 "tailrace.schema-version": str(destination.schema_version),
             },
-            retention=settings.retention,
+            retention=Retention(settings.keep_snapshots, settings.reader_seconds),
         )
         self._group_commit = GroupCommit(self._commit, settings.flush_seconds, settings.commit_rows)
         # Its own limiter, so that a stuck catalog holds up no other sink.

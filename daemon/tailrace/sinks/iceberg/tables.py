@@ -20,7 +20,7 @@ from pyiceberg.table import Table, Transaction
 from tailrace.errors import SetupError, Superseded
 from tailrace.sinks.arrow import from_arrow, schema_of
 from tailrace.sinks.columns import Row
-from tailrace.sinks.iceberg import catalogs, checkpoints, layouts
+from tailrace.sinks.iceberg import catalogs, checkpoints, layouts, rollback
 from tailrace.sinks.iceberg.commit import Commit, require_writable
 from tailrace.sinks.iceberg.contents import Contents, ParsedFiles
 from tailrace.sinks.iceberg.expiry import Retention
@@ -109,6 +109,7 @@ class Tables:
             self.publish(generation)
             tables = self._load_generation(generation)
         table = tables.rows.table
+        rollback.require_none(table)
         self._require_columns(table)
         rows = _highest_by_id(writes)
         deletions = {row.id: Row(row.id, row.version, cells={}) for row in rows.values() if row.cells is None}

@@ -1,7 +1,6 @@
 """Files that no snapshot names any more, and that a reader may still be scanning. Everything here blocks.
 
-During a backlog, commits come so fast that a snapshot expires soon after it was current. Its files then wait
-in a list, which a property of the table names, so that any worker can delete them later.
+They wait in a list, which a property of the table names, so that any worker can delete them later.
 """
 
 import uuid
