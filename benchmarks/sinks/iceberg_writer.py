@@ -39,7 +39,7 @@ class Lake:
 
     @asynccontextmanager
     async def sink(self) -> AsyncIterator[Any]:
-        settings = {"type": "iceberg", "flush_seconds": "0", "reader_seconds": "0", **self.place}
+        settings = {"type": "iceberg", "flush_seconds": "0", **self.place}
         async with open_sink(Destination(self.name, 1, "lake", settings, None, COLUMNS)) as sink:
             yield sink
 
