@@ -109,8 +109,10 @@ async def test_check_and_verify_report_it(own, odd):
         (problem,) = (await check_deployment(world.app())).problems
         assert problem.startswith("the sink of mirror: the sink raised ")
         own.act = failing_at("documents", odd)
-        with pytest.raises(tr.SetupError, match="the sink raised "):
-            await world.verify()
+        verdicts = await world.verify()
+        assert verdicts["mirror"].unreadable
+        assert "the sink raised " in verdicts["mirror"].skipped
+        assert not verdicts["takings"].skipped
 
 
 @virtual

@@ -13,7 +13,12 @@ from tailrace.dynamo.errors import ServiceError
 from tailrace.errors import ModelError, TailraceError
 from tailrace.operators.mutation.rows import MutationRows
 
-ARGUMENTS = {str: "text", float: 1.5, MutationRows: SimpleNamespace(view=SimpleNamespace(name="totals"))}
+ARGUMENTS = {
+    str: "text",
+    int: 1000,
+    float: 1.5,
+    MutationRows: SimpleNamespace(view=SimpleNamespace(name="totals")),
+}
 
 
 def family(kind):
