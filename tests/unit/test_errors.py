@@ -1,12 +1,16 @@
 """An error must reach the parent of a process pool as it was raised."""
 
 import copy
+import importlib
 import inspect
 import pickle
+import pkgutil
 from types import SimpleNamespace
 
+import psycopg
 import pytest
 
+import tailrace
 from tailrace.client.aggregate_rows import DamagedRow
 from tailrace.client.loop_thread import Closed, CutOff
 from tailrace.dynamo.errors import ServiceError
@@ -18,6 +22,7 @@ ARGUMENTS = {
     int: 1000,
     float: 1.5,
     MutationRows: SimpleNamespace(view=SimpleNamespace(name="totals")),
+    psycopg.Error: psycopg.errors.UndefinedTable(),
 }
 
 
@@ -34,7 +39,9 @@ def example(kind):
 
 @pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda error: pickle.loads(pickle.dumps(error))])
 def test_every_error_survives_pickling_and_copying(clone):
-    """Importing the client has defined every error that it can raise."""
+    for module in pkgutil.walk_packages(tailrace.__path__, "tailrace."):
+        if not module.name.endswith("__main__"):
+            importlib.import_module(module.name)
     kinds = {kind for kind in family(TailraceError) if kind.__module__.startswith("tailrace.")}
     assert {Closed, CutOff, DamagedRow, ModelError, ServiceError} < kinds
     for kind in kinds:
