@@ -4,12 +4,12 @@ import base64
 import functools
 import json
 from decimal import Decimal
-from unittest.mock import patch
 
 import boto3
 from standardwebhooks import Webhook
 
 from tailrace.cli.emulator import emulator
+from tests.integration.sinks.events_stand_in import unpaced_descriptions
 from tests.support.services import shared
 from tests.support.sinks import RelayCase, as_json
 from tests.support.webhooks import receiver
@@ -91,7 +91,7 @@ class EventBridge(OnEmulator):
 
     async def start(self):
         await super().start()
-        self.cleanup.enter_context(patch("tailrace.sinks.events.channel._SECONDS_BETWEEN_DESCRIPTIONS", 0))
+        self.cleanup.enter_context(unpaced_descriptions())
         self.bridge = self.client("events")
         self.create_bus()
 

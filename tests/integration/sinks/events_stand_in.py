@@ -3,6 +3,7 @@
 import json
 import re
 from typing import NamedTuple
+from unittest.mock import patch
 from urllib.parse import parse_qsl
 
 from aiohttp import web
@@ -11,6 +12,11 @@ from tests.support.relay import Relay
 from tests.support.sinks import RelayCase
 
 LEAK = "hunter2"  # in the text of every error, as a service may quote an event or a token
+
+
+def unpaced_descriptions():
+    """Lets a write describe its bus at once, since a test's bus has no quota."""
+    return patch("tailrace.sinks.events.channel._SECONDS_BETWEEN_DESCRIPTIONS", 0)
 
 
 class Entry(NamedTuple):
@@ -151,6 +157,10 @@ class BusStandIn(StandIn):
     ordered = False
     most_bytes = 999_999
     created = 1_700_000_000
+
+    async def start(self):
+        await super().start()
+        self.cleanup.enter_context(unpaced_descriptions())
 
     def settings(self):
         return {"bus": "orders", "endpoint_url": self.server.url}

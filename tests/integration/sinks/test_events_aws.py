@@ -31,7 +31,6 @@ on_stand_ins = on(SqsStandIn, SnsStandIn, BusStandIn)
 @pytest.fixture
 async def case(request, start_case, monkeypatch):
     monkeypatch.setattr("tailrace.backoff.FIRST_DELAY", 0.001)
-    monkeypatch.setattr("tailrace.sinks.events.channel._SECONDS_BETWEEN_DESCRIPTIONS", 0)
     return await start_case(request.param)
 
 
