@@ -1,5 +1,6 @@
 """An IAM policy, gathered resource by resource."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,11 @@ _KEY_ACTIONS = {
     "sqs": ["kms:Decrypt", "kms:GenerateDataKey"],
 }
 _VIA = {"s3express": "s3*"}  # under whichever of S3's two names a directory bucket calls KMS
+
+
+def literal(name: str) -> str:
+    """Returns a name as part of a resource, with what IAM would take for wildcards and variables escaped."""
+    return re.sub(r"[*?$]", r"${\g<0>}", name)
 
 
 @dataclass

@@ -89,6 +89,16 @@ def _duckdb():
             yield database
 
 
+def compact(table):
+    """Rewrites the table as one file in no order, as another engine might. Its delete files stay."""
+    rows = table.scan().to_arrow().sort_by("text")
+    with table.transaction() as transaction:
+        with transaction.update_snapshot().overwrite() as overwrite:
+            for task in table.scan().plan_files():
+                overwrite.delete_data_file(task.file)
+        transaction.append(rows)
+
+
 def named_files(table):
     """Returns the location of each file that the table's metadata leads to."""
     named = {table.metadata_location, *(old.metadata_file for old in table.metadata.metadata_log)}

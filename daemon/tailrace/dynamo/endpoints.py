@@ -104,7 +104,7 @@ async def find_endpoint(session: Any, service: str, keys: ReadOnlyCredentials) -
             signing_name=prepared.signing_name,
             signing_region=prepared.signing_region,
             target=client.meta.service_model.metadata["targetPrefix"],
-            proxy=_proxy_for(prepared.url, network["proxies"]),
+            proxy=proxy_for(prepared.url, network["proxies"]),
             network=network,
         )
     except NoRegionError:
@@ -141,7 +141,7 @@ def _unusable(error: Exception) -> UsageError:
     return UsageError(f"the AWS configuration cannot be used: {error}")
 
 
-def _proxy_for(url: str, proxies: dict[str, str]) -> URL | None:
+def proxy_for(url: str, proxies: dict[str, str]) -> URL | None:
     proxy = ProxyConfiguration(proxies).proxy_url_for(url)
     if not proxy:
         return None

@@ -1,9 +1,13 @@
 """The worker's own AWS credentials, for the sinks that sign with them."""
 
 import functools
+from typing import Any
 
+import aiohttp
 import anyio
+from aiobotocore.credentials import AioCredentials
 from aiobotocore.session import get_session
+from botocore import exceptions
 from botocore.credentials import ReadOnlyCredentials
 from botocore.loaders import create_loader
 
@@ -12,6 +16,22 @@ from tailrace.errors import SetupError, TailraceError, Transient, UsageError
 
 # botocore's models take megabytes and a tenth of a second to read, so the sinks of a process share them.
 _loader = functools.cache(create_loader)
+
+
+NETWORK_ERRORS = (
+    exceptions.ConnectionError,
+    exceptions.HTTPClientError,
+    exceptions.IncompleteReadError,
+    aiohttp.ClientError,
+    TimeoutError,
+)
+"""What a client raises when its service does not answer."""
+
+
+def sign_with(keys: ReadOnlyCredentials, request: Any) -> None:
+    """Call before signing. A client that refreshed credentials itself would fail a call if that failed."""
+    signing = request.context.setdefault("signing", {})
+    signing["request_credentials"] = AioCredentials(keys.access_key, keys.secret_key, keys.token)
 
 
 class AwsLogin:

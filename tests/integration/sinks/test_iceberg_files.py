@@ -18,7 +18,7 @@ from tailrace.sinks.iceberg import expiry, merging, reading, removal, snapshots,
 from tailrace.sinks.iceberg.commit import Commit
 from tailrace.sinks.iceberg.contents import Contents
 from tests.integration.sinks.cases_iceberg import IcebergCase
-from tests.support.lakes import named_files
+from tests.support.lakes import compact, named_files
 from tests.support.sinks import FIRST, SECOND, record
 
 
@@ -53,14 +53,7 @@ class Lake(IcebergCase):
         return self.files().keys() - named_files(self.table())
 
     def compact(self):
-        """Rewrites the table as one file in no order, as another engine might."""
-        table = self.table()
-        rows = table.scan().to_arrow().sort_by("text")
-        with table.transaction() as transaction:
-            with transaction.update_snapshot().overwrite() as overwrite:
-                for task in table.scan().plan_files():
-                    overwrite.delete_data_file(task.file)
-            transaction.append(rows)
+        compact(self.table())
 
 
 def noise(*seed):

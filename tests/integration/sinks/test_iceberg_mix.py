@@ -22,7 +22,7 @@ from tailrace.sinks.columns import Row
 from tailrace.sinks.iceberg import expiry, merging, sink, snapshots, trash, writing
 from tailrace.sinks.iceberg.contents import Contents
 from tailrace.sinks.iceberg.tables import PendingWrite, Tables, TableSpec
-from tests.support.lakes import iceberg_scan
+from tests.support.lakes import compact, iceberg_scan
 from tests.support.warehouses import by_id
 
 READER_SECONDS = 5  # a step takes one
@@ -116,14 +116,7 @@ class Mix:
         self.until_done(lambda tables: tables.publish(generation))
 
     def compact(self):
-        """As another engine, which leaves the delete files behind."""
-        table = self.table()
-        rows = table.scan().to_arrow().sort_by("text")
-        with table.transaction() as transaction:
-            with transaction.update_snapshot().overwrite() as overwrite:
-                for task in table.scan().plan_files():
-                    overwrite.delete_data_file(task.file)
-            transaction.append(rows)
+        compact(self.table())
 
     def name(self):
         """Makes or removes a tag, or a branch on which another engine then commits."""

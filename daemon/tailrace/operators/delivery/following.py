@@ -51,7 +51,7 @@ def require_no_later_change(
 ) -> None:
     """Raises `Overtaken` if the item has had a later change that the projector follows."""
     since = msgspec.structs.replace(undecoded(current), old=failed.new)
-    if _differs(projector, since, declared_only=failed.partial) and is_followed(since):
+    if has_changed_between(projector, failed, current.new) and is_followed(since):
         raise Overtaken(
             "the row has changed since, and this would undo that; discard it, or redrive with --force"
         )
@@ -60,14 +60,10 @@ def require_no_later_change(
 def has_changed_between(projector: ProjectorPlan, failed: LogRecord, later_image: msgspec.Raw) -> bool:
     """Whether a later image of the item differs from the one that a failed change left."""
     since = msgspec.structs.replace(undecoded(failed), old=failed.new, new=later_image, partial=False)
-    return _differs(projector, since, declared_only=failed.partial)
-
-
-def _differs(projector: ProjectorPlan, change: LogRecord, declared_only: bool) -> bool:
-    if declared_only:
-        old, new = images_of(projector.entity, change)
+    if failed.partial:
+        old, new = images_of(projector.entity, since)
         return _declared(old) != _declared(new)
-    item = RecordedItem(projector.entity.table, change)
+    item = RecordedItem(projector.entity.table, since)
     return not same(item.old, item.new)
 
 

@@ -11,11 +11,9 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any, Self
 
-import aiohttp
 import anyio
 import pydantic
 from aiobotocore.config import AioConfig
-from aiobotocore.credentials import AioCredentials
 from aiobotocore.httpsession import AIOHTTPSession
 from botocore import exceptions
 from botocore.parsers import ResponseParserError
@@ -23,7 +21,7 @@ from botocore.parsers import ResponseParserError
 from tailrace.dynamo.endpoints import require_plain_endpoint
 from tailrace.dynamo.region import region_of
 from tailrace.errors import BadRecord, SetupError, Transient, UsageError
-from tailrace.sinks.aws_login import AwsLogin
+from tailrace.sinks.aws_login import NETWORK_ERRORS, AwsLogin, sign_with
 from tailrace.sinks.endpoint import Url, is_transient
 from tailrace.sinks.events.addresses import Address
 from tailrace.sinks.events.channel import Channel, Failure
@@ -31,13 +29,6 @@ from tailrace.sinks.events.envelope import Event
 from tailrace.sinks.events.sink import EventSettings
 from tailrace.sinks.settings import TimeoutSeconds
 
-_NETWORK_ERRORS = (
-    exceptions.ConnectionError,
-    exceptions.HTTPClientError,
-    exceptions.IncompleteReadError,
-    aiohttp.ClientError,
-    TimeoutError,
-)
 # What botocore raises for a reply that is not the service's.
 _PARSING_ERRORS = (ResponseParserError, LookupError, ValueError, TypeError, AttributeError)
 
@@ -126,7 +117,7 @@ class AwsChannel(Channel):
             raise SetupError(str(error)) from None
         except exceptions.SSLError:
             raise SetupError(f"TLS to {self.name} failed. Check the endpoint, and AWS_CA_BUNDLE.") from None
-        except _NETWORK_ERRORS as error:
+        except NETWORK_ERRORS as error:
             raise Transient(f"No answer from {self.name} ({type(error).__name__}).") from None
         except exceptions.NoRegionError:
             raise SetupError(f"No region is set for {self.name}. Set the sink's REGION.") from None
@@ -211,9 +202,7 @@ class AwsChannel(Channel):
         return self._client
 
     def _sign_with_our_keys(self, request: Any, **_: Any) -> None:
-        """Keeps the client from refreshing credentials itself, which would fail a call if the refresh did."""
-        keys = AioCredentials(self._keys.access_key, self._keys.secret_key, self._keys.token)
-        request.context.setdefault("signing", {})["request_credentials"] = keys
+        sign_with(self._keys, request)
 
 
 class MessageChannel(AwsChannel):

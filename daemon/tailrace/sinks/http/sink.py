@@ -16,11 +16,11 @@ import aiohttp
 import anyio
 import pydantic
 from aiohttp.http import HttpProcessingError
-from botocore.httpsession import ProxyConfiguration
 from botocore.utils import get_environ_proxies
 from yarl import URL
 
-from tailrace.errors import BadRecord, SetupError, Transient, UsageError
+from tailrace.dynamo.endpoints import proxy_for
+from tailrace.errors import BadRecord, SetupError, Transient
 from tailrace.sinks.endpoint import ExactUrl, TokenEndpoint, is_transient
 from tailrace.sinks.events.channel import Channel, Description, Failure
 from tailrace.sinks.events.envelope import Envelope, Event
@@ -71,7 +71,7 @@ class Webhook(Channel):
         self._settings = settings
         self._tls = tls
         self._url = URL(settings.url, encoded=True)  # or else its escapes and dots would be tidied
-        self._proxy = _proxy_for(settings.url)
+        self._proxy = proxy_for(settings.url, get_environ_proxies(settings.url))  # as it is for AWS
         # They go with each request, since aiohttp would send a session's headers to a proxy too.
         self._headers = {"content-type": _CONTENT_TYPE, **settings.headers(), **own_headers}
         self._keys = [] if settings.secret is None else keys_in(settings.secret.get_secret_value())
@@ -157,20 +157,6 @@ async def _discard_body(response: aiohttp.ClientResponse) -> None:
     ended_or_broken = (EOFError, aiohttp.ClientError, HttpProcessingError, OSError)
     with anyio.move_on_after(_REPLY_SECONDS), suppress(*ended_or_broken):
         await response.content.readexactly(_REPLY_BYTES)
-
-
-def _proxy_for(url: str) -> URL | None:
-    """Returns the proxy that the environment names, read as it is for AWS."""
-    proxy = ProxyConfiguration(get_environ_proxies(url)).proxy_url_for(url)
-    if not proxy:
-        return None
-    with suppress(ValueError):
-        parsed = URL(proxy)
-        if parsed.host and parsed.path == "/":
-            return parsed
-    raise UsageError(
-        "A proxy must look like host:port or http://host:port. Correct HTTPS_PROXY or HTTP_PROXY."
-    )
 
 
 @asynccontextmanager

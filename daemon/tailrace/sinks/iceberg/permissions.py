@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from tailrace.permissions import Policy
+from tailrace.permissions import Policy, literal
 from tailrace.sinks.naming import table_name
 
 DEFAULT_NAMESPACE = "tailrace"
@@ -80,7 +80,7 @@ def _grant_files(policy: Policy, properties: Mapping[str, str], table_folder: st
     if not warehouse or is_another_store or "s3.access-key-id" in properties:
         return
     folder = f"{warehouse['bucket']}{(warehouse['path'] or '').rstrip('/')}/{table_folder}"
-    escaped = re.sub(r"[*?$]", r"${\g<0>}", folder)  # IAM would take these for wildcards and variables
+    escaped = literal(folder)
     # On the whole bucket: without it S3 answers 403, not 404, for a missing object.
     policy.allow("s3", warehouse["bucket"], "ListBucket")
     policy.allow("s3", f"{escaped}/*", *_FILE_ACTIONS)

@@ -2,15 +2,14 @@
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing
-from typing import Literal, Self
+from typing import Literal
 
 import aiohttp
-import pydantic
 
 from tailrace.errors import SetupError, Superseded
 from tailrace.sinks import canonical_json
 from tailrace.sinks.changelog import ChangeLog, Segment, shard_prefix
-from tailrace.sinks.endpoint import Endpoint, Token
+from tailrace.sinks.endpoint import TokenEndpoint
 from tailrace.sinks.ipfs.kubo import Kubo
 from tailrace.sinks.ipfs.pins import Pins, is_void
 from tailrace.sinks.protocol import Batch, Destination, Generation, Sink
@@ -19,22 +18,10 @@ from tailrace.sinks.settings import FlushSeconds, read_settings
 FORMAT = 2  # in 1, lines held the item's key, and ids were that key in plain
 
 
-class Settings(Endpoint):
+class Settings(TokenEndpoint):
     """The IPFS sink's settings."""
 
-    token: Token | None = None
     flush_seconds: FlushSeconds = 30
-
-    @pydantic.model_validator(mode="after")
-    def _one_login(self) -> Self:
-        if self.token and self.username:
-            raise ValueError("set TOKEN or USERNAME, not both")
-        return self
-
-    def headers(self) -> dict[str, str]:
-        if self.token:
-            return {"authorization": f"Bearer {self.token.get_secret_value()}"}
-        return super().headers()
 
 
 class _PinnedSegments:

@@ -1,9 +1,8 @@
 """Current state as a typed relation in PostgreSQL."""
 
-import re
 from collections.abc import Mapping
 
-from tailrace.permissions import Policy
+from tailrace.permissions import Policy, literal
 from tailrace.sinks.descriptor import SinkDescriptor
 
 
@@ -13,7 +12,7 @@ def _grant_daemon(policy: Policy, settings: Mapping[str, str], projection: str) 
     from tailrace.sinks.postgres.settings import Settings  # needs the extra
 
     valid = Settings.model_validate(settings)
-    user = re.sub(r"[*?$]", r"${\g<0>}", valid.parameters()["user"])  # IAM's wildcards and variables
+    user = literal(valid.parameters()["user"])
     policy.allow("rds-db", f"dbuser:*/{user}", "connect", region=valid.aws_region())
     return ["its URL does not give the database's resource id, so put that in place of the * after dbuser:"]
 

@@ -1,10 +1,9 @@
 """A compressed change log in S3, or in any store that has its conditional writes."""
 
-import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from tailrace.permissions import Policy
+from tailrace.permissions import Policy, literal
 from tailrace.sinks.descriptor import SinkDescriptor
 
 
@@ -27,7 +26,7 @@ def _grant_daemon(policy: Policy, settings: Mapping[str, str], projection: str) 
     if is_directory_bucket(bucket):
         return _allow_sessions(policy, bucket, settings.get("region"))
     folder = projection_folder(settings.get("prefix", ""), projection)
-    escaped = re.sub(r"[*?$]", r"${\g<0>}", folder)  # IAM would take these for wildcards and variables
+    escaped = literal(folder)
     # On the whole bucket: without it S3 answers 403, not 404, for a missing object.
     policy.allow("s3", bucket, "ListBucket")
     policy.allow("s3", f"{bucket}/{escaped}/*", "GetObject", "PutObject")

@@ -8,30 +8,21 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-import aiohttp
 import anyio
 import pydantic
 from aiobotocore.config import AioConfig
-from aiobotocore.credentials import AioCredentials
 from botocore import exceptions
 
 from tailrace.dynamo.endpoints import require_plain_endpoint
 from tailrace.dynamo.region import region_of
 from tailrace.errors import SetupError, TailraceError, Transient, UsageError
-from tailrace.sinks.aws_login import AwsLogin
+from tailrace.sinks.aws_login import NETWORK_ERRORS, AwsLogin, sign_with
 from tailrace.sinks.endpoint import Url, is_transient
 from tailrace.sinks.s3 import is_directory_bucket
 from tailrace.sinks.settings import TimeoutSeconds
 
 _TRANSIENT_CODES = {"BadDigest", "ConditionalRequestConflict", "OperationAborted", "RequestTimeout"}
-_NETWORK_ERRORS = (
-    exceptions.ConnectionError,
-    exceptions.HTTPClientError,
-    exceptions.IncompleteReadError,
-    exceptions.FlexibleChecksumError,
-    aiohttp.ClientError,
-    TimeoutError,
-)
+_NETWORK_ERRORS = (*NETWORK_ERRORS, exceptions.FlexibleChecksumError)
 
 
 class BucketSettings(pydantic.BaseModel):
@@ -201,12 +192,8 @@ class Bucket:
         return self._client
 
     def _sign_with_our_keys(self, request: Any, **_: Any) -> None:
-        """Keeps the client from refreshing credentials itself, which would fail a call if the refresh did.
-
-        For a directory bucket these keys sign only CreateSession. The session's own sign the rest.
-        """
-        keys = AioCredentials(self._keys.access_key, self._keys.secret_key, self._keys.token)
-        request.context.setdefault("signing", {})["request_credentials"] = keys
+        """For a directory bucket these keys sign only CreateSession. The session's own sign the rest."""
+        sign_with(self._keys, request)
 
     def _failure(self, action: str, response: Any) -> TailraceError:
         code = response.get("Error", {}).get("Code")
