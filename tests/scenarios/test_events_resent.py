@@ -109,7 +109,9 @@ async def test_a_replaced_load_that_wakes_sends_only_the_batch_in_hand():
     first.thaw()
     await anyio.sleep(60)
     assert await world.catch_up()
-    assert amounts(world).count(1) == 250
+    assert amounts(world).count(1) == len(await world.letters("sales")) == 250
+    assert all(await redrive_all(world))
+    assert amounts(world) == [2] * 600
 
 
 @virtual

@@ -17,7 +17,7 @@ from tailrace.rows.examples import Examples
 from tailrace.rows.purging import Purge, RowFinder
 from tailrace.state.fleet import read_fleet
 from tailrace.state.footprints import Footprint, footprint_of
-from tailrace.state.generations import update_fields, while_dropped
+from tailrace.state.generations import update_fields, while_latest
 from tailrace.state.mutation_records import read_record
 from tailrace.state.projection_state import ProjectionState
 
@@ -82,7 +82,7 @@ async def drop(
     if not dry_run:
         state = await forget_state(table, name, app.settings.settle_seconds)
         await client_part.forget()
-        guard = while_dropped(table, state)
+        guard = while_latest(table, state)
         if any(footprint.looked_up for footprint in to_purge):
             await wait_for_old_lanes(fleet, name, app.settings.lease_seconds)
     removal = None

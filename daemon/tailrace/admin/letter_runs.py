@@ -6,8 +6,8 @@ Nothing later was delivered then, so a redrive of that change undoes nothing.
 from tailrace.app import App
 from tailrace.backfill.multimap import DiskMultimap
 from tailrace.backfill.spill import Spill
-from tailrace.engine.redrive import source_item
 from tailrace.operators.delivery.following import has_changed_between
+from tailrace.operators.delivery.source_items import read_source_item
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.projections import ProjectorPlan
 from tailrace.state.checkpoints import padded
@@ -36,7 +36,7 @@ class LetterRuns:
             await self._find_runs(projector, queue, letter.key)
         for last in self._last_of_run.get((letter.id,))[-1:]:
             if failed := await queue.payload(last):
-                current = await source_item(self._app, projector.entity.table, failed.key)
+                current = await read_source_item(self._app.dynamo, projector.entity.table, failed.key)
                 return not has_changed_between(projector, failed, current.new)
         return False
 

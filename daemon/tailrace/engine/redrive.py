@@ -1,18 +1,14 @@
 """Trying a dead letter again. Safe to repeat, and never puts an older image over a newer one."""
 
-import msgspec
-
 from tailrace.app import App
-from tailrace.dynamo import reads
-from tailrace.dynamo.codec import encode_key
 from tailrace.dynamo.images import NO_IMAGE, as_created
 from tailrace.operators.catalog import Operators
+from tailrace.operators.delivery.source_items import read_source_item
 from tailrace.operators.protocols import LetterStays
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.definitions import changed_parts
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Projection, ProjectorPlan
-from tailrace.plan.values import Key
 from tailrace.state.dead_letters import DeadLetterRecord
 from tailrace.state.failures import DERIVED_KINDS
 from tailrace.state.generations import read_projection
@@ -43,7 +39,7 @@ async def redrive(app: App, letter: DeadLetterRecord, force: bool = False) -> No
     if letter.kind in DERIVED_KINDS:
         current = as_created(failed.table, failed.key, NO_IMAGE)
     else:
-        current = await source_item(app, _source_table(projection, failed), failed.key)
+        current = await read_source_item(app.dynamo, _source_table(projection, failed), failed.key)
     operators = app.operators(projection, state, table)
     if not isinstance(projection, ProjectorPlan) and letter.kind == "row":
         _require_nothing_uncounted(projection, operators, failed, current)
@@ -87,11 +83,3 @@ def _source_table(projection: Projection, failed: LogRecord) -> TablePlan:
         if table.declared == failed.table:
             return table
     raise LetterStays("it is about a table that its projection no longer reads; discard it")
-
-
-async def source_item(app: App, source: TablePlan, key: Key) -> LogRecord:
-    """The item as it is now, with no image if it is gone."""
-    item = await reads.get(app.dynamo, source.name, encode_key(source, key))
-    if not item:
-        return as_created(source.declared, key, NO_IMAGE)
-    return as_created(source.declared, key, msgspec.Raw(msgspec.json.encode(item)))

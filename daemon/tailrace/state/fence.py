@@ -21,6 +21,8 @@ _NO_VERSION = -1
 CONFIRMED_SECONDS = 5
 """How long a lane or a load goes on delivering before it looks whether its generation is still the latest."""
 
+_LOAD_CONFIRMS_EVERY = 1  # second, so that only a slow delivery of rows outlasts `CONFIRMED_SECONDS`
+
 
 class _ResolvedMark(msgspec.Struct, frozen=True):
     """The part of a lane item that holds the version up to which the lane closes letters."""
@@ -46,13 +48,19 @@ class Fence:
     _confirmed_at: float = field(default_factory=monotonic)
     _confirming: anyio.Lock = field(default_factory=anyio.Lock)
 
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether it is too soon for a later generation to have delivered anything."""
+        return monotonic() - self._confirmed_at < CONFIRMED_SECONDS
+
     async def confirm(self) -> None:
         """Call before a delivery, which no condition can stop. Raises `Superseded`."""
-        if monotonic() - self._confirmed_at < CONFIRMED_SECONDS:
+        every = CONFIRMED_SECONDS if self.lane else _LOAD_CONFIRMS_EVERY
+        if monotonic() - self._confirmed_at < every:
             return
         async with self._confirming:
             asked_at = monotonic()
-            if asked_at - self._confirmed_at >= CONFIRMED_SECONDS:
+            if asked_at - self._confirmed_at >= every:
                 latest = await read_projection(self.letters.table, self.letters.projection)
                 if latest.generation != self.generation:
                     raise Superseded("a later rebuild took over")

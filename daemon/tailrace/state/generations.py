@@ -39,8 +39,8 @@ def while_ready(table: StateTable, state: ProjectionState) -> Action:
     return actions.check(table.name, projection_key(state.name), condition)
 
 
-def while_dropped(table: StateTable, state: ProjectionState) -> Action:
-    """Returns a guard that fails once a dropped projection is built again."""
+def while_latest(table: StateTable, state: ProjectionState) -> Action:
+    """Returns a guard that fails once a later generation begins."""
     return actions.check(table.name, projection_key(state.name), _same_generation(state))
 
 

@@ -16,7 +16,7 @@ from tailrace.rows.layout import RowLayout
 from tailrace.rows.purging import Purge, holds_lookups, without_lookups
 from tailrace.state.fleet import Fleet
 from tailrace.state.footprints import Footprint, footprint_of
-from tailrace.state.generations import update_fields, while_dropped
+from tailrace.state.generations import update_fields, while_latest
 from tailrace.state.projection_state import ProjectionState
 from tailrace.state.table import StateTable
 
@@ -33,7 +33,7 @@ async def retire_stream_members(
             lost = await find_retaining_rows(finder, view.name, _not_continued(view, state, old))
             if lost.count:
                 return
-        purge = Purge(finder, while_dropped(table, state))
+        purge = Purge(finder, while_latest(table, state))
         stay_copy_rows = view.copy is not None and not old.storage.is_folded
         if not old.same_rows(footprint_of(view)):
             await purge.remove(old)

@@ -1,6 +1,7 @@
 """Calling a consumer function: with each change at least once, and in order for each item."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 
 import msgspec
@@ -12,6 +13,7 @@ from tailrace.operators.comparison import Row
 from tailrace.operators.delivery.consumer_changes import as_change, followed_changes, is_followed
 from tailrace.operators.delivery.element_changes import RowChange
 from tailrace.operators.delivery.following import require_no_later_change, was_sent_by_load
+from tailrace.operators.delivery.handover import Handover
 from tailrace.operators.delivery.identity import backfill_key, change_key_in
 from tailrace.operators.delivery.retrying import with_retries
 from tailrace.operators.delivery.source_items import SourceItem, source_record
@@ -48,6 +50,7 @@ class ConsumerCaller:
         self.flush_seconds = context.settings.flush_seconds
         self._context = context
         self._dynamo = context.table.dynamo
+        self._handover = Handover(projector, context)
 
     def batch(self, lane: LaneContext) -> "ConsumerBatch":
         return ConsumerBatch(self, lane)
@@ -76,7 +79,7 @@ class ConsumerCaller:
         if not force:
             require_no_later_change(self.projector, failed, current, partial(is_followed, self.projector))
         try:
-            await self._call(failed, letter.idempotency_key)
+            await self._call(Delivery(failed, letter.version, letter.idempotency_key))
         except BadRecord as fault:
             raise LetterStays(str(fault)) from None
 
@@ -88,43 +91,40 @@ class ConsumerCaller:
             by_item.setdefault(call.record.key, []).append(call)
 
         async def call_in_order(calls: list[Delivery]) -> None:
-            for record, version, idempotency_key in calls:
+            for call in calls:
                 try:
-                    await self._call(record, idempotency_key, fence)
+                    await self._call(call, fence)
                 except BadRecord as fault:
-                    failures.add("change", str(fault), record, version, idempotency_key)
+                    failures.add("change", str(fault), call.record, call.version, call.idempotency_key)
                 else:
                     failures.good_records += 1
 
         await for_each(by_item.values(), call_in_order, self.concurrency)
         await fence.report(failures)
 
-    async def _call(self, record: LogRecord, idempotency_key: str, fence: Fence | None = None) -> None:
+    async def _call(self, call: Delivery, fence: Fence | None = None) -> None:
         """Raises `BadRecord` if the change is a dead letter, once each of its elements has had its call."""
+        record = call.record
         derive = partial(self._context.derive, lambda: followed_changes(self.projector, record))
         changes, fault = await with_retries(derive, self._dynamo)
         record.images.clear()  # or each would stay decoded until its whole batch is done
         for rows in changes:
             try:
-                call_once = partial(self._call_once, record, rows, idempotency_key, fence)
-                await with_retries(call_once, self._dynamo)
+                await with_retries(partial(self._call_once, call, rows, fence), self._dynamo)
             except BadRecord as error:
                 fault = fault or error
         if fault:
             raise BadRecord(*fault.args)
 
-    async def _call_once(
-        self, record: LogRecord, rows: RowChange, idempotency_key: str, fence: Fence | None
-    ) -> None:
-        if fence:
-            await fence.confirm()
+    async def _call_once(self, call: Delivery, rows: RowChange, fence: Fence | None) -> None:
         function = self.projector.consumer
         assert function is not None
-        change = as_change(self.projector, record, rows, idempotency_key)
-        try:
-            await call_async(self.projector.name, lambda: function(change))
-        except Raised as raised:
-            raise _failure(raised, record) from None
+        async with self._handover.delivering([call], fence) if fence else nullcontext():
+            change = as_change(self.projector, call.record, rows, call.idempotency_key)
+            try:
+                await call_async(self.projector.name, lambda: function(change))
+            except Raised as raised:
+                raise _failure(raised, call.record) from None
 
 
 def _failure(raised: Raised, record: LogRecord) -> TailraceError:

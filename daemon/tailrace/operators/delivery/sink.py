@@ -2,7 +2,9 @@
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -11,6 +13,7 @@ from tailrace.dynamo.images import NO_IMAGE, images_of, undecoded
 from tailrace.dynamo.weights import value_weight
 from tailrace.operators.comparison import Row
 from tailrace.operators.delivery.following import require_no_later_change, was_sent_by_load
+from tailrace.operators.delivery.handover import SENT_LATE, Handover
 from tailrace.operators.delivery.identity import (
     backfill_event_id,
     backfill_key,
@@ -55,6 +58,7 @@ class SinkWriter:
         self._name = projector.name
         self._context = context
         self._secret = b""
+        self._handover = Handover(projector, context)
 
     @property
     def flush_seconds(self) -> float:
@@ -118,7 +122,7 @@ class SinkWriter:
         if is_unordered and not force:
             require_no_later_change(projector, failed, current, self._is_followed)
         change = failed if self.every_change else current
-        if self.every_change and projector.element and not letter.reason.startswith(_REJECTED):
+        if self.every_change and projector.element and not letter.reason.startswith((_REJECTED, SENT_LATE)):
             # The item was at fault, so all its elements were removed, even those that it had left alone.
             change = msgspec.structs.replace(undecoded(failed), old=NO_IMAGE)
         idempotency_key = letter.idempotency_key or backfill_key(self._name, failed)
@@ -138,8 +142,18 @@ class SinkWriter:
         records, fault, _ = self.records(change, 0, "")
         return bool(records or fault)
 
+    def delivering(self, outgoing: Sequence["_Outgoing"], fence: Fence) -> AbstractAsyncContextManager[None]:
+        if not self.mapper.projector.relays:
+            return nullcontext()  # any other sink keeps generations apart
+        changes = {one.idempotency_key: one for one in outgoing}.values()  # each change once
+        deliveries = [Delivery(one.change, one.record.version, one.idempotency_key) for one in changes]
+        return self._handover.delivering(deliveries, fence)
+
     async def write(
-        self, records: list[Record], checkpoint: Checkpoint | None, fence: Fence | None = None
+        self,
+        records: list[Record],
+        checkpoint: Checkpoint | None,
+        around_attempt: Callable[[], AbstractAsyncContextManager[None]] = nullcontext,
     ) -> dict[int, str]:
         """Returns the reason for each record that the sink rejects, by its index."""
         if not records:
@@ -150,9 +164,8 @@ class SinkWriter:
         batch = Batch(self.generation, records, checkpoint)
 
         async def write_once() -> Mapping[int, str]:
-            if fence and self.mapper.projector.relays:  # any other sink keeps generations apart
-                await fence.confirm()
-            return await self.sink.write(batch)
+            async with around_attempt():
+                return await self.sink.write(batch)
 
         return dict(await self.call(write_once))
 
@@ -207,7 +220,8 @@ class OutgoingRecords:
 
     async def send(self, fence: Fence, checkpoint: Checkpoint | None) -> None:
         outgoing = list(self._outgoing.values())
-        rejected = await self._writer.write([one.record for one in outgoing], checkpoint, fence)
+        delivering = partial(self._writer.delivering, outgoing, fence)
+        rejected = await self._writer.write([one.record for one in outgoing], checkpoint, delivering)
         failed_changes = {outgoing[index].idempotency_key: index for index in rejected}  # each change once
         for index in failed_changes.values():
             record, change, idempotency_key = outgoing[index]

@@ -5,11 +5,15 @@ from typing import NamedTuple
 
 import msgspec
 
+from tailrace.dynamo import reads
+from tailrace.dynamo.calls import Dynamo
+from tailrace.dynamo.codec import encode_key
 from tailrace.dynamo.elements import inherited_values, source_rows
-from tailrace.dynamo.images import Image, Side, as_created
+from tailrace.dynamo.images import NO_IMAGE, Image, Side, as_created
 from tailrace.errors import BadRecord
 from tailrace.operators.comparison import Row
 from tailrace.plan.changes import Event, LogRecord
+from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import MAX_ELEMENTS, ProjectorPlan
 from tailrace.plan.values import Item, Key, Values
 from tailrace.rows.source_items import usable
@@ -46,6 +50,14 @@ class SourceElement(NamedTuple):
 
 def as_record(item: SourceItem) -> LogRecord:
     return as_created(item.table, item.key, msgspec.Raw(item.json))
+
+
+async def read_source_item(dynamo: Dynamo, source: TablePlan, key: Key) -> LogRecord:
+    """The item as it is now, with no image if it is gone."""
+    item = await reads.get(dynamo, source.name, encode_key(source, key))
+    if not item:
+        return as_created(source.declared, key, NO_IMAGE)
+    return as_created(source.declared, key, msgspec.Raw(msgspec.json.encode(item)))
 
 
 async def source_record(row: Row) -> LogRecord | None:
