@@ -535,3 +535,25 @@ def test_the_benchmark_notices_a_sink_that_skips_its_updates(monkeypatch):
     monkeypatch.setattr(writing, "_CLAIM", writing._CLAIM.replace(") > (", ") < ("))
     with pytest.raises(Inexact, match=f"{SMOKE.sql_rows} differ"):
         benchmark.measure(SMOKE)
+
+
+@pytest.mark.parametrize("mishap", ["DROP COLUMN words", "ALTER COLUMN words TYPE text"])
+async def test_a_built_in_trigger_that_fails_for_every_row_blames_none(case, mishap):
+    sink = await case.published()
+    case.server.query(
+        f"ALTER TABLE {case.table} ADD COLUMN words tsvector; "
+        f"CREATE TRIGGER indexing BEFORE INSERT ON {case.table} FOR EACH ROW "
+        "EXECUTE FUNCTION tsvector_update_trigger(words, 'pg_catalog.english', title)"
+    )
+    assert not await sink.write(Batch(FIRST, titled("a")))
+    case.server.query(f"ALTER TABLE {case.table} {mishap}")
+    with pytest.raises(SetupError, match="trigger"):
+        await sink.write(Batch(FIRST, titled("b", "c", "d")))
+
+
+async def test_a_login_that_may_only_read_can_read_the_sink_back(case):
+    sink = await case.published()
+    await sink.write(Batch(FIRST, titled("a")))
+    name, url = case.new_user()
+    case.server.query(f"GRANT pg_read_all_data TO {name}")
+    assert len(await read_back(await case.open(url=url))) == 1

@@ -25,6 +25,8 @@ _PASSING = {
 }
 # What no row's values can cause. A trigger may make up a code, so the rest cannot be listed.
 _ABOUT_THE_SETUP = ("0L", "0P", "25", "26", "28", "2B", "3D", "42501", "55", "F0", "XX")
+# A built-in trigger, such as tsvector_update_trigger, gives no context when its column is gone or retyped.
+_ABOUT_A_COLUMN = ("42703", "42804")
 # Mistakes in SQL. A value causes them too, if an index or a constraint parses it, as to_tsquery does.
 _ABOUT_SQL = ("0A", "3F", "42")
 
@@ -85,7 +87,7 @@ class Refused(SetupError):
                 "Grant the sink's user USAGE and CREATE on the schema, and ALL on tailrace's tables there, "
                 "which it must own."
             )
-        elif error.diag.context:
+        elif error.diag.context or (error.sqlstate in _ABOUT_A_COLUMN and not error.diag.statement_position):
             advice = "Correct or drop the trigger or function that failed. Start any rebuild anew after that."
         else:
             advice = "Undo what was changed by hand, or run `tailrace rebuild` for this projection."
@@ -111,7 +113,7 @@ def _may_be_a_rows_fault(error: psycopg.Error) -> bool:
     diagnosis, sqlstate = error.diag, error.sqlstate or ""
     if diagnosis.source_function == "exec_stmt_raise":
         return True
-    if sqlstate.startswith(_ABOUT_THE_SETUP):
+    if sqlstate.startswith(_ABOUT_THE_SETUP + _ABOUT_A_COLUMN):
         return False
     is_in_code = diagnosis.statement_position or diagnosis.context  # in our statement, or in a function
     return not (sqlstate.startswith(_ABOUT_SQL) and is_in_code)

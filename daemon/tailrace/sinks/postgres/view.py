@@ -66,7 +66,8 @@ async def is_as_made(connection: Connection, catalog: Catalog, tables: Tables, c
     if set(fields) != columns.by_field.keys():
         return False
     # Each release of PostgreSQL spells a view's query in its own way, so it is asked to spell the right one.
-    right = identifier(catalog.schema, f"_tr_right_{short_digest(tables.name)}")
+    ((may_create,),) = await fetch(connection, "SELECT has_schema_privilege($1, 'CREATE')", catalog.schema)
+    right = identifier(catalog.schema if may_create else "pg_temp", f"_tr_right_{short_digest(tables.name)}")
     async with connection.transaction(force_rollback=True):
         await connection.execute(_definition(right, None, _query(tables, columns, fields)))
         return await fetch(connection, _ARE_ALIKE, catalog.view, right) == [(True,)]
