@@ -395,6 +395,47 @@ async def test_a_rollback_is_refused_until_a_rebuild(lake, then):
     await lake.assert_right()
 
 
+async def test_maintenance_does_not_end_the_refusal_of_a_rollback(lake):
+    sink = await lake.published()
+    await lake.change(sink, range(4))
+    earlier = lake.table().current_snapshot().snapshot_id
+    await lake.change(sink, [4], deleted=[0])
+    lake.table().manage_snapshots().rollback_to_snapshot(earlier).commit()
+    with pytest.raises(SetupError, match="rolled back"):
+        await lake.change(sink, [1])
+    lake.compact()
+    table = lake.table()
+    older = [one.snapshot_id for one in table.snapshots() if one != table.current_snapshot()]
+    table.maintenance.expire_snapshots().by_ids(older).commit()
+    with pytest.raises(SetupError, match="rolled back"):
+        await lake.change(await lake.open(), [1])
+
+
+async def test_undoing_a_rollback_ends_its_refusal(lake):
+    sink = await lake.published()
+    empty = lake.table().current_snapshot().snapshot_id
+    await lake.change(sink, range(4))
+    ours = lake.table().current_snapshot().snapshot_id
+    lake.table().manage_snapshots().rollback_to_snapshot(empty).commit()
+    with pytest.raises(SetupError, match="rolled back"):
+        await lake.change(sink, [1])
+    lake.table().manage_snapshots().set_current_snapshot(ours).commit()
+    await lake.change(sink, [1])
+    lake.compact()
+    table = lake.table()
+    table.maintenance.expire_snapshots().by_id(table.current_snapshot().parent_snapshot_id).commit()
+    await lake.change(sink, [2])
+    await lake.assert_right()
+
+
+async def test_old_files_go_from_a_warehouse_whose_path_goes_up_a_folder(lake):
+    (lake.tmp_path / "beside").mkdir()
+    sink = await lake.published(keep_snapshots="1", warehouse=f"file://{lake.tmp_path}/beside/..")
+    for _ in range(8):
+        await lake.change(sink, range(8))
+    assert len(list(lake.tmp_path.rglob("*.parquet"))) == 1
+
+
 async def test_a_rollback_may_be_undone_and_may_undo_another_engines_commit(lake):
     sink = await lake.published()
     empty = lake.table().current_snapshot().snapshot_id

@@ -31,7 +31,7 @@ def delete(table: Table, paths: Iterable[str]) -> bool:
     folders = tuple(
         f"{one.rstrip('/')}/" for one in [table.location(), places.data_path, places.metadata_path]
     )
-    inside = [path for path in paths if path.startswith(folders) and "/../" not in path]
+    inside = [path for path in paths if any(_is_within(folder, path) for folder in folders)]
 
     def delete_one(path: str) -> None:
         with suppress(FileNotFoundError):
@@ -44,6 +44,10 @@ def delete(table: Table, paths: Iterable[str]) -> bool:
         warn(table, error)
         return False
     return True
+
+
+def _is_within(folder: str, path: str) -> bool:
+    return path.startswith(folder) and ".." not in path.removeprefix(folder).split("/")
 
 
 def warn(table: Table, error: Exception) -> None:
