@@ -17,6 +17,7 @@ from aiohttp.test_utils import RawTestServer
 from cloudevents.core.bindings.http import HTTPMessage, from_http_event
 from standardwebhooks import Webhook, WebhookVerificationError
 
+from tailrace.errors import UsageError
 from tailrace.sinks import Batch, SetupError, Transient
 from tailrace.sinks.registry import open_sink
 from tests.integration.sinks.cases_events import SECRET, Http
@@ -99,6 +100,12 @@ async def test_a_long_secret_that_openssl_has_wrapped_is_one_secret(case):
     (request,) = case.receiver.requests
     for one in (secret, OTHER_SECRET):
         assert Webhook(one).verify(request.body, request.headers)["subject"]
+
+
+async def test_a_line_break_that_may_or_may_not_end_a_secret_is_refused(case):
+    two = "\n".join(base64.b64encode(bytes([number] * 24)).decode() for number in range(2))
+    with pytest.raises(UsageError, match="line break"):
+        await case.open(secret=two)
 
 
 async def test_the_manuals_receiver_takes_a_change_once_and_a_wrong_secret_pauses(case, capsys):

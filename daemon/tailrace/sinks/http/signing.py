@@ -2,16 +2,21 @@
 
 import base64
 import hmac
+import re
 from collections.abc import Sequence
 
 _PREFIX = "whsec_"
 _FEWEST_BYTES = 16  # most words are base64 too, and one signed request lets anyone try them all
+# openssl wraps a long secret after 64 digits, and base64 after 76.
+_WRAP = re.compile(r"(?<![A-Za-z0-9+/])((?:[A-Za-z0-9+/]{12})?[A-Za-z0-9+/]{64})\r?\n")
+_BREAK_AMID_DIGITS = re.compile(r"[A-Za-z0-9+/]\r?\n[A-Za-z0-9+/]")
 
 
 def keys_in(secrets: str) -> list[bytes]:
     """Returns the keys of one secret, or of several during a rotation. Raises `ValueError` for a bad one."""
-    # openssl and base64 wrap a long secret, so a line break does not end one.
-    unwrapped = "".join(secrets.replace(_PREFIX, f" {_PREFIX}").splitlines())
+    unwrapped = _WRAP.sub(r"\1", secrets.replace(_PREFIX, f" {_PREFIX}"))
+    if _BREAK_AMID_DIGITS.search(unwrapped):
+        raise ValueError("has a line break that may end a secret or not; put a space there, or nothing")
     keys = [_key(secret) for secret in unwrapped.replace(",", " ").split()]
     if not keys or min(map(len, keys)) < _FEWEST_BYTES:
         raise ValueError(
