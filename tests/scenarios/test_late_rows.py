@@ -1,10 +1,15 @@
 """A backfill that delivers rows to a queue or a consumer after another has taken over."""
 
+from decimal import Decimal
+
 import anyio
 import pytest
 from msgspec.structs import replace
+from structlog.testing import capture_logs
 
 import tailrace as tr
+from tailrace import Attr
+from tailrace.backfill.load import Load
 from tailrace.state.generations import raise_generation, read_projection
 from tests.scenarios.models import Sale, sale
 from tests.scenarios.test_events import amounts, held, redrive_all, sales, world_of
@@ -63,7 +68,7 @@ async def test_each_row_that_is_out_of_date_is_a_letter_that_corrects_it(builder
 
 
 @virtual
-async def test_a_correction_undoes_no_later_change():
+async def test_a_correction_ends_at_the_present():
     world = world_of(sales())
     world.put(sale(1, 1))
     first = await freeze_in_mid_send(world)
@@ -71,7 +76,7 @@ async def test_a_correction_undoes_no_later_change():
     await overtake(world, first)
     world.put(sale(1, 3))
     assert await world.catch_up()
-    assert await redrive_all(world) == [False]
+    assert await redrive_all(world) == [True]
     assert amounts(world) == [3]
 
 
@@ -83,34 +88,69 @@ async def test_a_correction_removes_the_elements_that_came_back():
     world.put(cart(1, 20))
     await overtake(world, first)
     assert amounts(world) == [1, 2, 3]
+    world.put(cart(1, 21))
+    assert await world.catch_up()
     assert await redrive_all(world) == [True]
-    assert amounts(world) == [1, 20]
+    assert amounts(world) == [1, 21]
 
 
 @virtual
 async def test_a_row_of_an_earlier_definition_is_out_of_date():
-    def mapping(version):
-        @tr.projector(Sale, sink="memory", name="sales", schema_version=version)
-        def document(sale: Sale) -> dict:
-            return {"version": version}
+    class Narrow(tr.Entity, table=tr.Table("sales", pk="PK", sk="SK"), pk="SALE#{id}", sk="SALE"):
+        id: Attr[str]
+        amount: Attr[Decimal]
 
-        return document
-
-    world = world_of(mapping(1))
-    world.put(sale(1))
+    world = world_of(tr.export(Narrow, sink="memory", name="sales"))
+    world.put({"PK": "SALE#1", "SK": "SALE", "id": "1", "shop": "s", "amount": 1})
     first = await freeze_in_mid_send(world)
-    world.use([mapping(2)])
+    world.use([sales(schema_version=2)])
     await overtake(world, first)
-    assert list(held(world).values()) == [{"version": 1}]
+    assert list(held(world).values()) == [{"id": "1", "amount": 1}]
     assert await redrive_all(world) == [True]
-    assert list(held(world).values()) == [{"version": 2}]
+    assert list(held(world).values()) == [{"id": "1", "shop": "s", "amount": 1}]
 
 
 @virtual
-async def test_a_consumer_is_corrected_by_changes_that_are_no_backfill():
+async def test_a_change_to_what_is_not_declared_is_no_letter():
+    world = world_of(sales())
+    row = {"PK": "SALE#1", "SK": "SALE", "id": "1", "shop": "s", "amount": 1}
+    world.put(row)
+    first = await freeze_in_mid_send(world)
+    world.put(row | {"undeclared": 1})
+    await overtake(world, first)
+    assert await world.letters("sales") == []
+
+
+@virtual
+async def test_a_row_that_was_made_anew_is_corrected_where_updates_are_not_followed():
+    world = world_of(sales(on=("created", "removed")))
+    world.put(sale(1, 1))
+    first = await freeze_in_mid_send(world)
+    world.delete(sale(1))
+    world.put(sale(1, 2))
+    await overtake(world, first)
+    assert await redrive_all(world) == [True]
+    assert amounts(world) == [2]
+
+
+@virtual
+async def test_an_archive_loses_a_row_that_may_have_expired_only_by_force():
+    world = world_of(sales(ignore_ttl=True))
+    world.put(sale(1, 1))
+    first = await freeze_in_mid_send(world)
+    world.expire(sale(1))
+    await overtake(world, first)
+    assert await redrive_all(world) == [False]
+    assert amounts(world) == [1]
+    await world.redrive(*await world.letters("sales"), force=True)
+    assert amounts(world) == []
+
+
+async def overtaken_consumer(**options):
+    """Returns a world whose consumer got three rows late, of which two were out of date, and its calls."""
     begun, told = [], []
 
-    @tr.consumer(Sale, name="sales")
+    @tr.consumer(Sale, name="sales", **options)
     async def consume(change):
         begun.append(change)
         await anyio.sleep(1)
@@ -126,10 +166,78 @@ async def test_a_consumer_is_corrected_by_changes_that_are_no_backfill():
     world.delete(sale("deleted"))
     await overtake(world, first)
     assert sorted(one.new.amount for one in told[-3:]) == [1, 2, 3]
+    return world, told
+
+
+@virtual
+async def test_a_consumer_is_corrected_by_changes_that_are_no_backfill():
+    world, told = await overtaken_consumer()
     told.clear()
     assert await redrive_all(world) == [True, True]
     corrections = {(one.event, one.old.amount, one.new and one.new.amount, one.backfill) for one in told}
     assert corrections == {("updated", 2, 20, False), ("removed", 3, None, False)}
+
+
+@virtual
+async def test_a_consumer_of_creations_is_corrected_under_a_key_that_it_has_seen():
+    world, told = await overtaken_consumer(on="created")
+    seen = {one.idempotency_key for one in told}
+    told.clear()
+    assert await redrive_all(world) == [True, True]
+    assert [(one.new.amount, one.backfill, one.idempotency_key in seen) for one in told] == [(20, True, True)]
+
+
+@pytest.mark.parametrize("builder", ["worker", "command"])
+@virtual
+async def test_a_load_that_was_frozen_before_its_first_row_sends_none(builder, monkeypatch):
+    world = world_of(sales())
+    world.put(sale(1, 1))
+    await anyio.sleep(600)
+    write_rows = Load.write_rows
+    about_to = anyio.Event()
+
+    async def after_a_moment(*args):
+        about_to.set()
+        await anyio.sleep(0.1)
+        await write_rows(*args)
+
+    monkeypatch.setattr(Load, "write_rows", after_a_moment)
+    first = world.start("first") if builder == "worker" else Process("first", world.refusals, "sales")
+    await about_to.wait()
+    first.freeze()
+    world.delete(sale(1))
+    await overtake(world, first)
+    assert amounts(world) == []
+
+
+@virtual
+async def test_a_load_that_wakes_with_no_way_to_dynamodb_looks_once_it_has_one():
+    world = world_of(sales())
+    world.put(sale(1, 1))
+    first = await freeze_in_mid_send(world)
+    world.delete(sale(1))
+    await anyio.sleep(60)
+    assert await world.catch_up()
+    back_at = anyio.current_time() + 40
+    world.intercept = lambda *_: anyio.sleep_until(back_at)
+    first.thaw()
+    await anyio.sleep(120)
+    assert await redrive_all(world) == [True]
+    assert amounts(world) == []
+
+
+@virtual
+async def test_a_stop_ends_in_time_and_says_that_it_could_not_look():
+    world = world_of(sales())
+    world.put(sale(1, 1))
+    await anyio.sleep(600)
+    slow_down(world.sinks["sales"], 100)
+    node = world.start("first")
+    await anyio.sleep(30)
+    world.intercept = lambda *_: anyio.sleep(1000)
+    with anyio.fail_after(20), capture_logs() as logs:
+        await node.stop()
+    assert any("came too late" in line["event"] for line in logs)
 
 
 @virtual

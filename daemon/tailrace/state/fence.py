@@ -1,5 +1,6 @@
 """The fence: a condition that makes the writes of a superseded lane or load do nothing."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -45,7 +46,7 @@ class Fence:
     lane: LaneItem | None = None  # None in a load, which sees each row once and so closes nothing
     may_pause: bool = True  # or else a flood files every letter
     _no_letters: bool = False  # as last seen; only this lane files letters for its rows
-    _confirmed_at: float = field(default_factory=monotonic)
+    _confirmed_at: float = -math.inf  # its maker may have been frozen since it last saw the generation
     _confirming: anyio.Lock = field(default_factory=anyio.Lock)
 
     @property

@@ -13,7 +13,7 @@ from tailrace.operators.comparison import Row
 from tailrace.operators.delivery.consumer_changes import as_change, followed_changes, is_followed
 from tailrace.operators.delivery.element_changes import RowChange
 from tailrace.operators.delivery.following import require_no_later_change, was_sent_by_load
-from tailrace.operators.delivery.handover import Handover
+from tailrace.operators.delivery.handover import SENT_LATE, Handover, correction
 from tailrace.operators.delivery.identity import backfill_key, change_key_in
 from tailrace.operators.delivery.retrying import with_retries
 from tailrace.operators.delivery.source_items import SourceItem, source_record
@@ -76,10 +76,16 @@ class ConsumerCaller:
     async def redrive(
         self, letter: DeadLetterRecord, failed: LogRecord, current: LogRecord, force: bool
     ) -> None:
-        if not force:
-            require_no_later_change(self.projector, failed, current, partial(is_followed, self.projector))
+        follows = partial(is_followed, self.projector)
+        change, key = failed, letter.idempotency_key
+        if letter.reason == SENT_LATE:
+            change = correction(self.projector, failed, current, follows, force)
+            if change is current:
+                key = backfill_key(self.projector.name, current)
+        elif not force:
+            require_no_later_change(self.projector, failed, current, follows)
         try:
-            await self._call(Delivery(failed, letter.version, letter.idempotency_key))
+            await self._call(Delivery(change, letter.version, key))
         except BadRecord as fault:
             raise LetterStays(str(fault)) from None
 

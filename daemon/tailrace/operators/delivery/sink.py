@@ -13,7 +13,7 @@ from tailrace.dynamo.images import NO_IMAGE, images_of, undecoded
 from tailrace.dynamo.weights import value_weight
 from tailrace.operators.comparison import Row
 from tailrace.operators.delivery.following import require_no_later_change, was_sent_by_load
-from tailrace.operators.delivery.handover import SENT_LATE, Handover
+from tailrace.operators.delivery.handover import SENT_LATE, Handover, correction
 from tailrace.operators.delivery.identity import (
     backfill_event_id,
     backfill_key,
@@ -116,15 +116,7 @@ class SinkWriter:
         self, letter: DeadLetterRecord, failed: LogRecord, current: LogRecord, force: bool
     ) -> None:
         version = letter.version + 1  # just above the failed version, and so below any later change
-        projector = self.mapper.projector
-        # A version orders changes only within a log, and a later log begins with rows of version 0.
-        is_unordered = projector.relays or (self.every_change and letter.generation < self.generation.number)
-        if is_unordered and not force:
-            require_no_later_change(projector, failed, current, self._is_followed)
-        change = failed if self.every_change else current
-        if self.every_change and projector.element and not letter.reason.startswith((_REJECTED, SENT_LATE)):
-            # The item was at fault, so all its elements were removed, even those that it had left alone.
-            change = msgspec.structs.replace(undecoded(failed), old=NO_IMAGE)
+        change = self._change_to_redrive(letter, failed, current, force)
         idempotency_key = letter.idempotency_key or backfill_key(self._name, failed)
         records, fault, _ = self.records(change, version, idempotency_key)
         rejected: dict[int, str] = {}
@@ -137,6 +129,23 @@ class SinkWriter:
             raise LetterStays(str(fault))
         if rejected:
             raise LetterStays(next(iter(rejected.values())))
+
+    def _change_to_redrive(
+        self, letter: DeadLetterRecord, failed: LogRecord, current: LogRecord, force: bool
+    ) -> LogRecord:
+        projector = self.mapper.projector
+        if not self.every_change:
+            return current
+        if letter.reason == SENT_LATE:
+            return correction(projector, failed, current, self._is_followed, force)
+        # A version orders changes only within a log, and a later log begins with rows of version 0.
+        is_unordered = projector.relays or letter.generation < self.generation.number
+        if is_unordered and not force:
+            require_no_later_change(projector, failed, current, self._is_followed)
+        if projector.element and not letter.reason.startswith(_REJECTED):
+            # The item was at fault, so all its elements were removed, even those that it had left alone.
+            return msgspec.structs.replace(undecoded(failed), old=NO_IMAGE)
+        return failed
 
     def _is_followed(self, change: LogRecord) -> bool:
         records, fault, _ = self.records(change, 0, "")
