@@ -147,25 +147,32 @@ class ReplayStore(MemoryDynamo):
     def handle(self, operation: str, body: bytes) -> Reply:
         if operation == "Scan" and self._scanned:
             request = msgspec.json.decode(body)
-            if request["TableName"] == TABLE:
-                return Reply(200, _encode(self._scan(request)), int(self.clock()))
+            if request["TableName"] == TABLE and (page := self._scan(request)):
+                return Reply(200, _encode(page), int(self.clock()))
+            body = _encode(request)
         return super().handle(operation, body)
 
-    def _scan(self, request: dict[str, Any]) -> dict[str, Any]:
-        """Returns a page of the generated posts alone, which is all that a first backfill would find."""
+    def _scan(self, request: dict[str, Any]) -> dict[str, Any] | None:
+        """Returns a page of the generated posts. After the last, it leaves a request for the stored rows."""
         step = request["TotalSegments"]  # the segments take the posts in turn
         start = request["Segment"]
         if after := request.get("ExclusiveStartKey"):
+            if not after["SK"]["S"].startswith("POST#"):
+                return None
             start = int(after["SK"]["S"][-NAME_DIGITS:]) + step
         changes = self._scanned[start : start + step * _SCAN_PAGE : step]
+        if not changes:
+            request.pop("ExclusiveStartKey", None)
+            return None
         items = [post(change.row, change.serial, version=0) for change in changes]
         units = read_units(len(items) * ITEM_BYTES, consistent=True)
         self.meter.calls["Scan"] += 1
         self.meter.read_units[TABLE] += units
-        page = {"Items": items, "ConsumedCapacity": {"CapacityUnits": units}}
-        if len(items) == _SCAN_PAGE:
-            page["LastEvaluatedKey"] = key_of(items[-1])
-        return page
+        return {
+            "Items": items,
+            "ConsumedCapacity": {"CapacityUnits": units},
+            "LastEvaluatedKey": key_of(items[-1]),
+        }
 
 
 @click.command()
