@@ -138,7 +138,7 @@ async def test_a_reader_does_not_ask_every_lane_whenever_one_has_news(monkeypatc
 
 @virtual
 async def test_the_more_views_there_are_the_less_often_each_stores_that_it_has_passed_the_others(monkeypatch):
-    monkeypatch.setattr("tailrace.engine.lane._NO_EFFECTS_SECONDS_EACH", 5)  # as if they were 2,000
+    monkeypatch.setattr("tailrace.engine.lane_timers._NO_EFFECTS_SECONDS_EACH", 5)  # as if they were 2,000
     world = World(counters(10))
     node = await world.running()
     await anyio.sleep(5)

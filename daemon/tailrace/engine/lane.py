@@ -1,4 +1,4 @@
-"""A lane in the daemon: the task and the timers that drive a processor."""
+"""A lane in the daemon: the task that drives a processor."""
 
 import math
 from collections.abc import Callable
@@ -7,6 +7,7 @@ import structlog
 
 from tailrace.engine.functions import FunctionRunner
 from tailrace.engine.lag import LagTracker
+from tailrace.engine.lane_timers import IDLE_CHECKPOINT_SECONDS, LaneTimers
 from tailrace.engine.memory import MOST_FOR_A_PAGE, LaneMemory
 from tailrace.engine.processor import LaneProcessor
 from tailrace.engine.projection import ProjectionRuntime
@@ -23,18 +24,12 @@ from tailrace.turns import turn_at
 
 log = structlog.get_logger()
 
-_IDLE_CHECKPOINT_SECONDS = 3600  # keeps a quiet shard's stored time well inside the stream's lifetime
-_NO_EFFECTS_FACTOR = 5  # progress with no effects is cheap to replay, so it is stored less often
-# Each view's writes move every other lane too. Storing all that would cost the square of their number.
-_NO_EFFECTS_SECONDS_EACH = 0.025  # for each projection
-# While more is waiting, gathering costs no freshness, and folds more events into each write.
-_BEHIND_FLUSH_SECONDS = 10
 _RETRY_SECONDS = (2, 5, 15, 60)
 _TAKE_SECONDS = 0.1  # the longest that it keeps the event loop for one page
 
 
 class Lane:
-    """One projection on one shard. It decides when to apply and to checkpoint, and pauses on a failure."""
+    """One projection on one shard. It applies and checkpoints when that is due, and pauses on a failure."""
 
     def __init__(
         self,
@@ -59,10 +54,7 @@ class Lane:
         self._memory = LaneMemory(projection.memory, self._work.send, self._wake_reader)
         self._stopping = False
         self._failure: Exception | None = None  # met in the reader's task, and raised in the lane's own
-        self._behind = False  # the last page said that more is waiting
-        self._pending_since = math.inf
-        self._stored_at = -math.inf
-        self._has_unstored_effects = False
+        self._timers = LaneTimers(worker, projection, self._memory)
 
     # What the reader and the reports ask.
 
@@ -128,13 +120,14 @@ class Lane:
             return
         whole = processor.read.sequence == last
         self._memory.took_page(weight, whole)
-        self._note_pending(processor)
+        self._timers.note_pending(processor)
         self._lag.took(page, processor.read, now)
         if processor.oldest_unapplied == math.inf and self._lag.at_head and not page.records:
             self.pause = None
-        if page.records or page.ended or self._behind or self._checkpoint_due_at(processor) <= monotonic():
+        checkpoint_is_due = self._timers.checkpoint_due_at(processor) <= monotonic()
+        if page.records or page.ended or self._timers.behind or checkpoint_is_due:
             self._work.send()
-        self._behind = page.behind or not whole
+        self._timers.behind = page.behind or not whole
         self._reserve_if_behind()
 
     def fail(self, error: Exception) -> None:
@@ -184,7 +177,7 @@ class Lane:
             processor = await LaneProcessor.open(self.projection, self.shard, self._worker.name)
         self._processor = processor
         self._last_processor = processor
-        self._lag.start_from(processor.read, slack=_IDLE_CHECKPOINT_SECONDS)
+        self._lag.start_from(processor.read, slack=IDLE_CHECKPOINT_SECONDS)
         self._wake_reader()
         try:
             await self._follow(processor)
@@ -202,9 +195,9 @@ class Lane:
             now = monotonic()
             functions = self._functions_due(processor)
             closing = (processor.ended or self._stopping) and not functions
-            if processor.pending.records and (closing or self._apply_due_at(processor) <= now):
+            if processor.pending.records and (closing or self._timers.apply_due_at(processor) <= now):
                 await self._apply(processor)
-            elif functions and self._checkpoint_due_at(processor) > now:
+            elif functions and self._timers.checkpoint_due_at(processor) > now:
                 await self._derive(processor, functions)
             elif processor.ended and not processor.inbox:
                 async with turn_at(self._worker.state_calls):
@@ -215,10 +208,10 @@ class Lane:
             elif closing:
                 await self._checkpoint(processor)
                 return
-            elif self._checkpoint_due_at(processor) <= now:
+            elif self._timers.checkpoint_due_at(processor) <= now:
                 await self._checkpoint(processor)
             else:
-                due_at = min(self._apply_due_at(processor), self._checkpoint_due_at(processor))
+                due_at = min(self._timers.apply_due_at(processor), self._timers.checkpoint_due_at(processor))
                 self._memory.set_gathering(bool(processor.pending.records))
                 await self._work.wait(due_at - now)
 
@@ -235,16 +228,16 @@ class Lane:
             self._memory.hold(processor.weight + room)
             await processor.derive(functions, room)
         self._memory.hold(processor.weight)
-        self._note_pending(processor)
+        self._timers.note_pending(processor)
         self._has_room_again()
 
     async def _apply(self, processor: LaneProcessor) -> None:
         async def checkpoint_if_due() -> None:
-            self._has_unstored_effects = True
-            if self._checkpoint_due_at(processor) <= monotonic():
+            self._timers.note_effects()
+            if self._timers.checkpoint_due_at(processor) <= monotonic():
                 await self._checkpoint(processor)
 
-        self._pending_since = math.inf
+        self._timers.note_applying()
         self._memory.set_gathering(False)
         await processor.apply(on_start=self._has_room_again, on_progress=checkpoint_if_due)
         self._memory.hold(processor.weight)
@@ -252,14 +245,9 @@ class Lane:
         await checkpoint_if_due()
 
     async def _checkpoint(self, processor: LaneProcessor) -> None:
-        self._stored_at = monotonic()
-        self._has_unstored_effects = False
+        self._timers.note_checkpoint()
         async with turn_at(self._worker.state_calls):
             await processor.checkpoint()
-
-    def _note_pending(self, processor: LaneProcessor) -> None:
-        if processor.pending.records and self._pending_since == math.inf:
-            self._pending_since = monotonic()
 
     def _wake_reader(self) -> None:
         self._tell_reader(self)
@@ -269,7 +257,7 @@ class Lane:
         self._wake_reader()
 
     def _reserve_if_behind(self) -> None:
-        if self._behind and self._wants_records():
+        if self._timers.behind and self._wants_records():
             self._memory.reserve()
 
     def _wants_records(self) -> bool:
@@ -279,7 +267,7 @@ class Lane:
         if self.projection.functions:
             inbox = processor.inbox
             return inbox.weight < MOST_FOR_A_PAGE and inbox.records < self._settings.batch_records
-        return not self._is_full(processor)
+        return not self._timers.is_full(processor)
 
     def _pause(self, cause: SetupError) -> None:
         if self.pause is None or str(cause) != str(self.pause):
@@ -297,32 +285,8 @@ class Lane:
         self._memory.release()
         self._processor = None
         self._failure = None
-        self._behind = False
-        self._pending_since = math.inf
+        self._timers.note_dropped()
 
     @property
     def _oldest_unapplied(self) -> float:
         return self._processor.oldest_unapplied if self._processor else math.inf
-
-    def _is_full(self, processor: LaneProcessor) -> bool:
-        return processor.pending.is_full(self._memory.batch_bytes, self._settings.batch_records)
-
-    def _apply_due_at(self, processor: LaneProcessor) -> float:
-        if not processor.pending.records:
-            return math.inf
-        if self._is_full(processor) or self._memory.is_needed:
-            return -math.inf
-        wait = self.projection.flush_seconds
-        if self._behind:
-            wait = max(wait, _BEHIND_FLUSH_SECONDS)
-        return self._pending_since + wait
-
-    def _checkpoint_due_at(self, processor: LaneProcessor) -> float:
-        if processor.applied.token != processor.stored.token:
-            wait = self._settings.checkpoint_seconds
-            if not self._has_unstored_effects:
-                wait = max(wait * _NO_EFFECTS_FACTOR, len(self._worker.counters) * _NO_EFFECTS_SECONDS_EACH)
-            return self._stored_at + wait
-        if processor.applied.complete_to - processor.stored.complete_to > _IDLE_CHECKPOINT_SECONDS:
-            return -math.inf
-        return math.inf

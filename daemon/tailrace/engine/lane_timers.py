@@ -1,0 +1,75 @@
+"""When a lane applies its batch, and when it stores its checkpoint."""
+
+import math
+
+from tailrace.engine.memory import LaneMemory
+from tailrace.engine.processor import LaneProcessor
+from tailrace.engine.projection import ProjectionRuntime
+from tailrace.engine.worker_context import WorkerContext
+from tailrace.tasks import monotonic
+
+IDLE_CHECKPOINT_SECONDS = 3600  # keeps a quiet shard's stored time well inside the stream's lifetime
+_NO_EFFECTS_FACTOR = 5  # progress with no effects is cheap to replay, so it is stored less often
+# Each view's writes move every other lane too. Storing all that would cost the square of their number.
+_NO_EFFECTS_SECONDS_EACH = 0.025  # for each projection
+# While more is waiting, gathering costs no freshness, and folds more events into each write.
+_BEHIND_FLUSH_SECONDS = 10
+
+
+class LaneTimers:
+    """One lane tells it what has happened, and asks it what is due. Times are of the monotonic clock."""
+
+    def __init__(self, worker: WorkerContext, projection: ProjectionRuntime, memory: LaneMemory) -> None:
+        self.behind = False  # the last page said that more is waiting
+        self._worker = worker
+        self._projection = projection
+        self._memory = memory
+        self._pending_since = math.inf
+        self._stored_at = -math.inf
+        self._has_unstored_effects = False
+
+    def note_pending(self, processor: LaneProcessor) -> None:
+        """Call whenever records may have joined the pending batch."""
+        if processor.pending.records and self._pending_since == math.inf:
+            self._pending_since = monotonic()
+
+    def note_applying(self) -> None:
+        """Call as the pending batch is taken in hand."""
+        self._pending_since = math.inf
+
+    def note_effects(self) -> None:
+        """Call when a batch, or a part of one, has been applied."""
+        self._has_unstored_effects = True
+
+    def note_checkpoint(self) -> None:
+        """Call as a checkpoint begins."""
+        self._stored_at = monotonic()
+        self._has_unstored_effects = False
+
+    def note_dropped(self) -> None:
+        """Call when the processor is dropped, with all that it had read."""
+        self.behind = False
+        self._pending_since = math.inf
+
+    def is_full(self, processor: LaneProcessor) -> bool:
+        return processor.pending.is_full(self._memory.batch_bytes, self._worker.settings.batch_records)
+
+    def apply_due_at(self, processor: LaneProcessor) -> float:
+        if not processor.pending.records:
+            return math.inf
+        if self.is_full(processor) or self._memory.is_needed:
+            return -math.inf
+        wait = self._projection.flush_seconds
+        if self.behind:
+            wait = max(wait, _BEHIND_FLUSH_SECONDS)
+        return self._pending_since + wait
+
+    def checkpoint_due_at(self, processor: LaneProcessor) -> float:
+        if processor.applied.token != processor.stored.token:
+            wait = self._worker.settings.checkpoint_seconds
+            if not self._has_unstored_effects:
+                wait = max(wait * _NO_EFFECTS_FACTOR, len(self._worker.counters) * _NO_EFFECTS_SECONDS_EACH)
+            return self._stored_at + wait
+        if processor.applied.complete_to - processor.stored.complete_to > IDLE_CHECKPOINT_SECONDS:
+            return -math.inf
+        return math.inf
