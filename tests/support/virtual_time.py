@@ -9,9 +9,11 @@ import inspect
 import itertools
 import math
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
+from threading import get_ident
 from typing import Any, ClassVar, Self, TypeVar
 from unittest.mock import patch
 
@@ -69,6 +71,7 @@ class _Loop(asyncio.BaseEventLoop):
     """A loop whose clock jumps to the next timer, and that holds back a frozen process's callbacks."""
 
     _ready: deque[asyncio.Handle]
+    _thread_id: int | None  # set while it runs
 
     def __init__(self, time_limit: float) -> None:
         super().__init__()
@@ -293,6 +296,20 @@ class Process:
             self.kill()
 
 
+@contextmanager
+def _found_quickly(loop: _Loop) -> Iterator[None]:
+    """Has asyncio and anyio find the running loop without the system call that Python 3.11 makes for it."""
+    find = asyncio.get_running_loop
+
+    def get_running_loop() -> asyncio.AbstractEventLoop:
+        return loop if loop._thread_id == get_ident() else find()
+
+    with ExitStack() as patches:
+        for module in (asyncio, asyncio.events, anyio_backend):
+            patches.enter_context(patch.object(module, "get_running_loop", get_running_loop))
+        yield
+
+
 def current_process() -> Process | None:
     return _current.get()
 
@@ -314,7 +331,7 @@ def run(function: Callable[..., Awaitable[T]], *args: object, time_limit: float 
     async def main() -> T:
         return await function(*args)
 
-    with patch.object(anyio_backend, "CancelScope", _CancelScope):
+    with patch.object(anyio_backend, "CancelScope", _CancelScope), _found_quickly(loop):
         try:
             return loop.run_until_complete(main())
         finally:

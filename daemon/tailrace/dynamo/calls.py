@@ -93,11 +93,10 @@ class Dynamo:
         if metered:
             request = {**request, "ReturnConsumedCapacity": "TOTAL"}
         body = msgspec.json.encode(request)
-        started = monotonic()
+        started = sent_at = monotonic()
         retries = 0
         with Retries(started) as attempts:
             while True:
-                sent_at = monotonic()
                 try:
                     reply = await self.transport.send(operation, body)
                     _require_unchanged(reply, operation)
@@ -122,6 +121,7 @@ class Dynamo:
                         raise SendFewer from None
                     await stand_aside(_pause(retries, error, request))
                     retries += 1
+                    sent_at = monotonic()
         if metered:
             await self._spend(operation, units)
         return reply.body

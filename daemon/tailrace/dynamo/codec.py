@@ -16,6 +16,7 @@ ITEM_LEVELS = 32
 _MOST_DIGITS = 38
 _LEAST_EXPONENT = -130
 _GREATEST_EXPONENT = 125
+_LONG_INTEGER = 10**_MOST_DIGITS
 _STORABLE = Context(prec=_MOST_DIGITS)
 _CONTAINER_BYTES = 3  # what a list or a map takes beside its elements
 _TAGS = {
@@ -49,15 +50,15 @@ def encode(value: Value) -> Item:
         return {"S": value}
     if isinstance(value, bool):
         return {"BOOL": value}
-    if isinstance(value, int | Decimal):
+    if isinstance(value, (int, Decimal)):
         return {"N": _encode_number(value)}
     if value is None:
         return {"NULL": True}
     if isinstance(value, bytes):
         return {"B": b64encode(value).decode()}
-    if isinstance(value, Mapping):
+    if isinstance(value, (dict, Mapping)):  # the test for an abstract class alone is slow
         return {"M": encode_item(value)}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return {"L": [encode(element) for element in value]}
     if isinstance(value, set | frozenset):
         return _encode_set(value)
@@ -79,6 +80,8 @@ def _encode_set(elements: Set[Value]) -> Item:
 
 
 def _encode_number(value: int | Decimal) -> str:
+    if type(value) is int and abs(value) < _LONG_INTEGER:
+        return str(value)
     number = Decimal(value)
     if number.is_finite() and (not number or _LEAST_EXPONENT <= number.adjusted() <= _GREATEST_EXPONENT):
         rounded = number.normalize(_STORABLE)

@@ -45,7 +45,13 @@ def lacks_data(built: StoredDefinition) -> bool:
 
 
 def _beside(built: StoredDefinition) -> str:
-    return fingerprint([sorted(built.text.items()), built.schema_version])
+    return _text_fingerprint(tuple(built.text.items()), built.schema_version)
+
+
+@lru_cache(maxsize=_CACHED_PROJECTIONS)
+def _text_fingerprint(text: tuple[tuple[str, str], ...], schema_version: int) -> str:
+    """A worker asks for it in every round."""
+    return fingerprint([sorted(text), schema_version])
 
 
 def changed_parts(built: StoredDefinition, projection: Projection) -> dict[str, str]:
@@ -57,6 +63,8 @@ def changed_parts(built: StoredDefinition, projection: Projection) -> dict[str, 
     else:
         stored = built.data["parts"]
         declared = meaning
+    if stored == declared:
+        return {}
     changes = {}
     for part in sorted({*stored, *declared}):
         if part not in declared:

@@ -2,25 +2,26 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from functools import lru_cache
+from hashlib import sha256
+from typing import TypeAlias
 
 import msgspec
 
 from tailrace.dynamo import actions, reads
 from tailrace.dynamo.actions import Expression
 from tailrace.dynamo.errors import ConditionFailed, ServiceError
-from tailrace.dynamo.parsing import attribute_parser
 from tailrace.sources.log_ids import logs_in
 from tailrace.state.heartbeat_items import heartbeat_item
 from tailrace.state.keys import FLEET, FleetItem, heartbeat_key, results_key, split_fleet_key
 from tailrace.state.leases import BuildProgress, Heartbeat
 from tailrace.state.numbering import RegistryHead
-from tailrace.state.projection_items import projection_state_in
+from tailrace.state.projection_items import projection_state
 from tailrace.state.projection_state import ProjectionState
 from tailrace.state.table import Meta, NoStateTable, StateTable, from_item, storable, to_item
 
 _IN_FLEET = Expression("#PK = :partition", partition=FLEET)
-_sort_key_only = attribute_parser({"SK": Any})
+_REMEMBERED_TABLES = 8  # a client may use several
 
 
 class Results(msgspec.Struct, frozen=True):
@@ -75,38 +76,69 @@ class Fleet:
         return builds
 
 
+_Decoded: TypeAlias = tuple[str, ProjectionState | Heartbeat | RegistryHead | Results | Meta | None]
+"""An item's name and its record. It has none if a later release added its kind."""
+
+_SHAPES: dict[str, type[Heartbeat | RegistryHead | Results | Meta]] = {
+    FleetItem.META: Meta,
+    FleetItem.WORKER: Heartbeat,
+    FleetItem.RESULTS: Results,
+    FleetItem.LOG: RegistryHead,
+}
+
+
+@dataclass
+class _LastRead:
+    """What one table's items decoded to, by a digest of their JSON. Most are the same at the next read."""
+
+    items: dict[bytes, _Decoded] = field(default_factory=dict)
+
+
+@lru_cache(maxsize=_REMEMBERED_TABLES)
+def _last_read_of(table: str) -> _LastRead:
+    return _LastRead()
+
+
 async def read_fleet(table: StateTable) -> Fleet:
-    """Reads the FLEET partition.
+    """Reads the FLEET partition. Its records are shared with other reads, so they must not be changed.
 
     It is no snapshot: each item is as it was at some moment of the read. To order two items, read twice.
     """
     # Taken first, so that a slow read never makes a heartbeat look older than it was.
     fleet = Fleet(now=table.now())
+    last_read = _last_read_of(table.name)
+    items = {}
     try:
         async for json in reads.query_raw(table.dynamo, table.name, _IN_FLEET):
-            _add_item(fleet, json)
+            digest = sha256(json).digest()
+            items[digest] = last_read.items.get(digest) or _decode(json)
     except ServiceError as error:
         if error.code == "ResourceNotFoundException":
             raise NoStateTable(table.name) from None
         raise
+    last_read.items = items
+    for name, record in items.values():
+        if isinstance(record, ProjectionState):
+            fleet.projections[name] = record
+        elif isinstance(record, Heartbeat):
+            fleet.workers[name] = record
+        elif isinstance(record, RegistryHead):
+            fleet.logs[record.log] = record
+        elif isinstance(record, Results):
+            fleet.results[name] = record
+        elif isinstance(record, Meta):
+            fleet.epoch = record.epoch
     return fleet
 
 
-def _add_item(fleet: Fleet, json: msgspec.Raw) -> None:
-    kind, name = split_fleet_key(_sort_key_only(json)["SK"]["S"])
-    if kind == FleetItem.PROJECTION:
-        fleet.projections[name] = projection_state_in(json, name)
-        return
+def _decode(json: msgspec.Raw) -> _Decoded:
     item = msgspec.json.decode(json)
-    if kind == FleetItem.META:
-        fleet.epoch = from_item(item, Meta).epoch
-    elif kind == FleetItem.WORKER:
-        fleet.workers[name] = from_item(item, Heartbeat)
-    elif kind == FleetItem.RESULTS:
-        fleet.results[name] = from_item(item, Results)
-    elif kind == FleetItem.LOG:
-        head = from_item(item, RegistryHead)
-        fleet.logs[head.log] = head
+    kind, name = split_fleet_key(item["SK"]["S"])
+    if kind == FleetItem.PROJECTION:
+        return name, projection_state(item)
+    if kind in _SHAPES:
+        return name, from_item(item, _SHAPES[kind])
+    return name, None
 
 
 async def store_results(table: StateTable, name: str, **results: float) -> None:

@@ -1,8 +1,7 @@
 """Decoding a projection's item, which every round reads, and every lane that finishes a shard."""
 
-import hashlib
-from collections.abc import Callable, Hashable
 from functools import lru_cache
+from hashlib import sha256
 
 import msgspec
 
@@ -10,7 +9,7 @@ from tailrace.plan.values import Item
 from tailrace.state.projection_state import ProjectionState
 from tailrace.state.table import from_item
 
-_CACHED_PLACES = 8192  # two for each projection
+_CACHED_PROJECTIONS = 4096
 _PROGRESS = ("floor", "finished")
 
 
@@ -22,31 +21,17 @@ def projection_state(item: Item) -> ProjectionState:
     except (KeyError, ValueError):
         return from_item(item, ProjectionState)  # it was never built, or this says what is wrong with it
     rest = {name: value for name, value in item.items() if name not in _PROGRESS}
-    state = _decoded(
-        ("rest", item["SK"]["S"]), msgspec.json.encode(rest), lambda: from_item(rest, ProjectionState)
-    )
+    digest = sha256(msgspec.json.encode(rest)).digest()
+    known = _latest_of(item["SK"]["S"])
+    state = known.get(digest)
+    if state is None:
+        state = from_item(rest, ProjectionState)
+        known.clear()
+        known[digest] = state
     return msgspec.structs.replace(state, floor=floor, finished=finished)
 
 
-def projection_state_in(json: msgspec.Raw, name: str) -> ProjectionState:
-    """Does the same for an item that is still JSON, and decodes nothing if it is as it last was."""
-    return _decoded(("whole", name), json, lambda: projection_state(msgspec.json.decode(json)))
-
-
-def _decoded(
-    place: Hashable, json: bytes | msgspec.Raw, decode: Callable[[], ProjectionState]
-) -> ProjectionState:
-    """Returns the state that this JSON last gave in this place, or else decodes it."""
-    digest = hashlib.blake2b(json).digest()
-    known = _latest_in(place)
-    state = known.get(digest)
-    if state is None:
-        state = decode()
-        known.clear()
-        known[digest] = state
-    return state
-
-
-@lru_cache(maxsize=_CACHED_PLACES)
-def _latest_in(place: Hashable) -> dict[bytes, ProjectionState]:
+@lru_cache(maxsize=_CACHED_PROJECTIONS)
+def _latest_of(sort_key: str) -> dict[bytes, ProjectionState]:
+    """Returns the place for what a projection's item last held but for its progress, by its digest."""
     return {}
