@@ -1,0 +1,99 @@
+"""The items of one of an export's files, checked against the manifest as they are read."""
+
+import base64
+import hashlib
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from typing import TypeAlias
+
+import anyio
+import msgspec
+
+from tailrace.backfill.export.lines import Gunzip, Malformed, WholeLines
+from tailrace.backfill.export.manifest import Export, ExportFile, damaged
+from tailrace.backfill.export.s3 import S3, NoSuchObject
+from tailrace.dynamo.codec import decode_key
+from tailrace.dynamo.parsing import attribute_parser
+from tailrace.dynamo.reads import ScanPage
+from tailrace.dynamo.weights import json_weight, portions
+from tailrace.plan.entities import TablePlan
+from tailrace.plan.values import Key
+
+ReceivePage: TypeAlias = Callable[[ScanPage], Awaitable[None]]
+
+_PAGE_WEIGHT = 4 << 20
+
+
+class _Line(msgspec.Struct, gc=False):
+    """One line of a file."""
+
+    Item: msgspec.Raw
+
+
+_decode_lines = msgspec.json.Decoder(_Line).decode_lines
+
+
+async def read_file(s3: S3, export: Export, file: ExportFile, table: TablePlan, receive: ReceivePage) -> None:
+    """Hands over a file's items, in pages that are small enough to decode.
+
+    Raises `ExportRefused` if the file is missing or damaged. That may show only at its end, so nothing that
+    was received may be written before this returns.
+    """
+    try:
+        await _read(s3, export.bucket, file, _key_reader(table), receive)
+    except NoSuchObject:
+        raise damaged(export.bucket, file.key, "is missing") from None
+    except Malformed as fault:
+        raise damaged(export.bucket, file.key, str(fault)) from None
+
+
+async def _read(
+    s3: S3, bucket: str, file: ExportFile, key_of: Callable[[msgspec.Raw], Key], receive: ReceivePage
+) -> None:
+    md5 = hashlib.md5(usedforsecurity=False)
+    gunzip = Gunzip()
+    lines = WholeLines()
+
+    async def hand_over(text: bytes) -> int:
+        items = _items_in(text)
+        for page in portions(items, json_weight, _PAGE_WEIGHT):
+            await receive([(key_of(item), item) for item in page])
+        await anyio.lowlevel.checkpoint()
+        return len(items)
+
+    count = 0
+    async with aclosing(s3.ranges(bucket, file.key)) as ranges:
+        async for data in ranges:
+            md5.update(data)
+            for piece in gunzip.pieces(data):
+                count += await hand_over(lines.take(piece))
+    gunzip.finish()
+    if base64.b64encode(md5.digest()).decode() != file.md5:
+        raise Malformed("does not match its MD5 checksum in the manifest")
+    count += await hand_over(lines.rest)
+    if count != file.count:
+        raise Malformed(f"holds {count:,} items, and the manifest counts {file.count:,}")
+
+
+def _items_in(text: bytes) -> list[msgspec.Raw]:
+    try:
+        if not text.isascii():
+            text.decode()  # the decoder does not check the text that it skips
+        return [line.Item for line in _decode_lines(text)]
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise Malformed("has a line that is not an item in DynamoDB's JSON") from None
+
+
+def _key_reader(table: TablePlan) -> Callable[[msgspec.Raw], Key]:
+    key_only = attribute_parser({attribute.name: dict[str, str] for attribute in table.key})
+
+    def key_of(item: msgspec.Raw) -> Key:
+        try:
+            key = key_only(item)
+            if all(key[attribute.name][attribute.type] for attribute in table.key):
+                return decode_key(table, key)
+        except (KeyError, ValueError, ArithmeticError, msgspec.DecodeError):
+            pass
+        raise Malformed(f"has an item without the key of table {table.name}")
+
+    return key_of
