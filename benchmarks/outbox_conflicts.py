@@ -1,68 +1,22 @@
-"""How often outbox writers collide, by bucket count and write rate. See docs/outbox.md.
+"""How often outbox writers in separate processes collide, by bucket count and write rate. See docs/outbox.md.
 
 The real client writes to the in-memory store in virtual time, so the figures are the same on any machine.
 """
 
-import random
 from dataclasses import dataclass, field
 
 import anyio
 import click
 
-import tailrace as tr
-from tailrace import backoff
-from tailrace.app import state_table_of
+from benchmarks.versus_release.outbox_writers import SPREAD, Event, Events
+from benchmarks.versus_release.stage import CALL_SECONDS, TRANSACTION_SECONDS, Stage
 from tailrace.client import Client, Create
-from tailrace.compiler.loading import load_plan
-from tailrace.dynamo.transport import Reply
-from tailrace.settings import Settings
-from tailrace.state.table import state_schema
-from tailrace.testing.memory import MemoryDynamo
-from tailrace.testing.tables import create_tables
 from tests.support import virtual_time
+from tests.support.unqueued import Unqueued
 
 BUCKETS = (1, 4, 16, 64, 256)
 RATES = (10, 50, 200, 1000)
-# Assumed round trips, each varied by half either way. A read acts midway, and a transaction at its end.
-READ_SECONDS = 0.005
-TRANSACTION_SECONDS = 0.015
-ATTEMPT_SECONDS = 2 * READ_SECONDS + TRANSACTION_SECONDS
-
-
-class Event(tr.Entity, table=tr.Table("events", pk="PK"), pk="EVENT#{id}"):
-    """The entity that is written."""
-
-    id: tr.Attr[int]
-
-
-class Events(tr.View, pk="COUNT", source="outbox"):
-    """A view that makes each write go through the outbox."""
-
-    events = tr.count(Event)
-
-
-@dataclass
-class Network:
-    """A transport that delays each call, and counts the transactions."""
-
-    store: MemoryDynamo
-    chance: random.Random
-    sent: int = 0
-    refused: int = 0
-
-    async def send(self, operation: str, body: bytes) -> Reply:
-        spread = self.chance.uniform(0.5, 1.5)
-        if operation == "TransactWriteItems":
-            await anyio.sleep(TRANSACTION_SECONDS * spread)
-            reply = self.store.handle(operation, body)
-            self.sent += 1
-            if reply.status != 200:
-                self.refused += 1
-            return reply
-        await anyio.sleep(READ_SECONDS * spread / 2)
-        reply = self.store.handle(operation, body)
-        await anyio.sleep(READ_SECONDS * spread / 2)
-        return reply
+ATTEMPT_SECONDS = 2 * CALL_SECONDS + TRANSACTION_SECONDS
 
 
 @dataclass
@@ -79,13 +33,9 @@ class Outcome:
 
 async def _measure(buckets: int, rate: float, writes: int) -> Outcome:
     """Creates distinct rows at random times, whether or not earlier writes have finished."""
-    backoff.chance.seed(0)
-    plan = load_plan([Events])
-    settings = Settings(outbox_buckets=buckets)
-    network = Network(MemoryDynamo(virtual_time.wall_clock()), random.Random(0))
+    stage = Stage([Events], SPREAD, outbox_buckets=buckets)
     outcome = Outcome()
-    create_tables(network.store, plan, state_schema(state_table_of(plan, settings)))
-    client = Client(plan, settings, network)
+    client = Client(stage.plan, stage.settings, stage, queues=Unqueued())
     await client.prepare(Create(Event(id=0)))  # creates the outbox
 
     async def write(number: int) -> None:
@@ -96,8 +46,8 @@ async def _measure(buckets: int, rate: float, writes: int) -> Outcome:
     async with anyio.create_task_group() as group:
         for number in range(writes):
             group.start_soon(write, number)
-            await anyio.sleep(network.chance.expovariate(rate))
-    outcome.conflicts = network.refused / network.sent
+            await anyio.sleep(stage.chance.expovariate(rate))
+    outcome.conflicts = stage.refused / stage.transactions
     return outcome
 
 

@@ -1,7 +1,7 @@
 """Taking turns at a kind of call, without letting the calls that keep failing use up the turns."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 
 import anyio
@@ -29,6 +29,7 @@ class _Turn:
 
 
 _current: ContextVar[_Turn | None] = ContextVar("turn", default=None)
+_on_pause: ContextVar[Callable[[], None]] = ContextVar("before_standing_aside", default=lambda: None)
 
 
 @asynccontextmanager
@@ -64,7 +65,18 @@ async def without_turn() -> AsyncIterator[None]:
     await turn.take()
 
 
+@contextmanager
+def before_standing_aside(give_up: Callable[[], None]) -> Iterator[None]:
+    """Has `stand_aside` call a function first. That is for a turn which is not taken again afterwards."""
+    token = _on_pause.set(give_up)
+    try:
+        yield
+    finally:
+        _on_pause.reset(token)
+
+
 async def stand_aside(seconds: float) -> None:
     """Sleeps before a retry, and lets another task have the turn meanwhile."""
+    _on_pause.get()()
     async with without_turn():
         await anyio.sleep(seconds)

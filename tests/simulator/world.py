@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tailrace import backoff
 from tailrace.app import App
 from tailrace.client import Client
+from tailrace.client.bucket_queues import BucketQueues
 from tailrace.compiler.loading import load_plan
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.tables import create_table
@@ -21,6 +22,7 @@ from tests.simulator.link import Link
 from tests.simulator.monitor import WriteMonitor
 from tests.simulator.sink import Documents, MirrorSink
 from tests.simulator.stream_faults import StreamFaults
+from tests.support.unqueued import Unqueued
 from tests.support.virtual_time import Process, Stalled, wall_clock
 
 STATE_TABLE = "sim-tailrace"
@@ -52,6 +54,7 @@ class World:
         models.consumed.clear()
         self.rng = random.Random(seed)
         self.source = self.rng.choice(["streams", "streams", "streams", "outbox"])
+        self.seed = seed
         self.has_several_tables = seed % 5 == 2
         self.plan = (_PLANS_OF_SEVERAL if self.has_several_tables else _PLANS)[self.source]
         self.has_metering = seed % 10 == 0
@@ -66,10 +69,14 @@ class World:
         self.monitor = WriteMonitor(self.store)
         self.application = Application(self.rng, self.store)
         if self.source == "outbox":
-            client = Client(self.plan, self.settings, Link(self.faults, skew=0, mortal=False))
-            self.application = ClientApplication(self.rng, self.store, client)
+            self.application = ClientApplication(self.rng, self.store, self._new_client())
         self.application.has_several_tables = self.has_several_tables
         self._prepare_for_processes()
+
+    def _new_client(self):
+        """For two seeds in three its writes take no turns, and so conflict as those of two processes do."""
+        queues = Unqueued() if self.seed % 3 else BucketQueues()
+        return Client(self.plan, self.settings, Link(self.faults, skew=0, mortal=False), queues=queues)
 
     def _prepare_for_processes(self):
         self.max_skew = self.rng.choice([0, 0.5])

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from model_defs import forum, shop
 from tailrace.client import Client, Delete, Put
+from tailrace.client.bucket_queues import BucketQueues
 from tailrace.compiler.loading import load_plan
 from tailrace.settings import Settings
 from tests.support.world import Link, World
@@ -26,7 +27,9 @@ class ClientWorld(World):
         self._plan = self.plan
 
     def client(self, name="app", patience=30, **settings):
-        return Client(self.plan, Settings(**self.settings | settings), Link(self, name), patience)
+        """Returns a client that queues behind no other, as in a process of its own."""
+        chosen = Settings(**self.settings | settings)
+        return Client(self.plan, chosen, Link(self, name), patience, BucketQueues())
 
     def outbox_rows(self):
         """Returns the outbox's rows, without the buckets' heads."""

@@ -7,6 +7,7 @@ and sends it all on condition that what it read is unchanged. After a conflict i
 - `state_snapshot`, `readiness`, `inspection`, `seen_rows`: whether the mutation members are fit to write.
 - `row_changes`, `derived_writes`, `aggregate_rows`: the writes of those members.
 - `outbox_writes`: the outbox rows. `waiting` waits until a projection has passed them.
+- `bucket_queues`: the turns that a process's writes take at each bucket of the outbox.
 - `transactions`, `limits`, `sending`: putting the transaction together, and sending it exactly once.
 - `reader`, `listing`, `ranges`, `indexes`, `searching`: reads and search.
 - `synchronous`, `loop_thread`: the same calls with no `await`, made on a thread that runs the async client.

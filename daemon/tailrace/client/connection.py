@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, as
 from typing import Any, TypeAlias
 
 from tailrace.app import App, deployed_plan, select_projections, state_table_of
+from tailrace.client.bucket_queues import PROCESS_QUEUES, BucketQueues
 from tailrace.client.items import Fields
 from tailrace.client.reader import Reader
 from tailrace.client.searching import Found, Searcher
@@ -34,7 +35,12 @@ class Client(Reader):
     """
 
     def __init__(
-        self, plan: Plan, settings: Settings, transport: Transport, patience: float = DEFAULT_PATIENCE
+        self,
+        plan: Plan,
+        settings: Settings,
+        transport: Transport,
+        patience: float = DEFAULT_PATIENCE,
+        queues: BucketQueues = PROCESS_QUEUES,
     ) -> None:
         if not 0 < patience <= LONGEST_PATIENCE:
             raise UsageError(
@@ -44,6 +50,7 @@ class Client(Reader):
         super().__init__(plan, Dynamo(transport, patience))
         self._state_table = state_table_of(plan, settings)
         self._planner = Planner(plan, settings, self._dynamo)
+        self._queues = queues
         self._closing = AsyncExitStack()
         self._searcher = Searcher(App(plan, settings, self._dynamo), self._closing)
 
@@ -65,7 +72,7 @@ class Client(Reader):
 
     async def transact(self, *writes: Write) -> Position:
         """Makes all of the writes, or none."""
-        return await commit(self._dynamo, self._planner, writes)
+        return await commit(self._dynamo, self._planner, self._queues, writes)
 
     async def prepare(self, *writes: Write) -> Transaction:
         """Returns the transaction, unsent. If DynamoDB cancels it, prepare it again."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tailrace.client.bucket_queues import Bucket, BucketTurn
 from tailrace.client.limits import require_storable
 from tailrace.client.waiting import Position
 from tailrace.client.writes import ItemChange
@@ -66,15 +67,18 @@ class OutboxConnection:
         self._buckets = buckets
         self._outbox: Outbox | None = None
 
-    async def read_heads(self, keys: Sequence[Key]) -> OutboxHeads:
-        """Returns the heads of the keys' buckets."""
+    async def read_heads(self, keys: Sequence[Key], turn: BucketTurn | None) -> OutboxHeads:
+        """Returns the heads of the keys' buckets, once the turn has those."""
         outbox = self._outbox
         just_opened = outbox is None
         if outbox is None:
             outbox = await open_outbox(self._state_table, self._plan, self._buckets, as_client=True)
             self._outbox = outbox
+        buckets = sorted({outbox_rows.bucket_of(key, outbox.buckets) for key in keys})
+        if turn:
+            await turn.take([Bucket(outbox.id, number) for number in buckets])
         try:
-            heads = await outbox.heads(outbox_rows.bucket_of(key, outbox.buckets) for key in keys)
+            heads = await outbox.heads(buckets)
             if all(_is_as_opened(outbox, head) for head in heads.values()):
                 return OutboxHeads(self._plan, outbox, heads)
         except SetupError:
@@ -84,7 +88,7 @@ class OutboxConnection:
         self._outbox = None
         if just_opened:
             raise Transient("the outbox is being replaced")
-        return await self.read_heads(keys)
+        return await self.read_heads(keys, turn)
 
 
 def _is_as_opened(outbox: Outbox, head: Head) -> bool:

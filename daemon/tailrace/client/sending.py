@@ -9,6 +9,7 @@ from itertools import count
 import anyio
 
 from tailrace import backoff
+from tailrace.client.bucket_queues import BucketQueues, BucketTurn
 from tailrace.client.errors import NotWritten, OutcomeUnknown, TooLarge
 from tailrace.client.transactions import Planner, Transaction
 from tailrace.client.waiting import Position
@@ -17,6 +18,7 @@ from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.errors import ConditionFailed, Declined, ServiceError
 from tailrace.errors import SetupError, TailraceError, Transient
 from tailrace.tasks import for_each
+from tailrace.turns import stand_aside
 
 LONGEST_PATIENCE = 300  # DynamoDB remembers a request's token for ten minutes
 NO_RETRIES = -1  # a patience that has run out before the first attempt
@@ -26,22 +28,26 @@ _LONGEST_BACKOFF_STEP = 4  # or those who have waited longest would ask least of
 _WRITES_AT_ONCE = 16
 
 
-async def commit(dynamo: Dynamo, planner: Planner, writes: Sequence[Write]) -> Position:
+async def commit(dynamo: Dynamo, planner: Planner, queues: BucketQueues, writes: Sequence[Write]) -> Position:
     """Prepares and sends the writes. It prepares anew only once a transaction is known to have failed."""
     deadline = anyio.current_time() + dynamo.patience
     failures = 0
     while True:
         started = anyio.current_time()
+        turn = BucketTurn(queues, deadline)
         try:
-            transaction = await planner.prepare(writes)
-            await _send(dynamo, planner, transaction)
+            with turn.attempting():
+                transaction = await planner.prepare(writes, turn=turn)
+                await _send(dynamo, planner, transaction)
             await _send_remaining_precautions(dynamo, transaction)
             return transaction.position
         except ConditionFailed:
             reason = "other writers kept coming first"
         except Transient as error:
             reason = str(error)
-        await anyio.sleep(_pause_after(failures, attempt_seconds=anyio.current_time() - started))
+        await anyio.sleep(
+            _pause_after(failures, attempt_seconds=anyio.current_time() - started - turn.waited)
+        )
         failures += 1
         if anyio.current_time() > deadline:
             raise NotWritten(f"nothing was written in {dynamo.patience:g} s: {reason}")
@@ -94,7 +100,7 @@ async def _send(dynamo: Dynamo, planner: Planner, transaction: Transaction) -> N
             if may_have_written:
                 raise _unknown_outcome(str(error)) from None
             raise
-        await anyio.sleep(backoff.delay(attempt))
+        await stand_aside(backoff.delay(attempt))
         remaining = started + dynamo.patience - anyio.current_time()
         if remaining < 0:
             raise _unknown_outcome(reason)

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import anyio
-
 from tailrace.app import state_table_of
+from tailrace.client.bucket_queues import BucketTurn
 from tailrace.client.derived_writes import Draft, RowOnHold
 from tailrace.client.errors import InvalidWrite, TooLarge
 from tailrace.client.limits import PARTS_WITH_VALUES, NamedAction, require_sendable, require_storable
@@ -33,6 +32,7 @@ from tailrace.sources.outbox_attributes import attributes_read, outbox_readers
 from tailrace.state.notices import read_guard
 from tailrace.state.table import StateTable
 from tailrace.tasks import monotonic
+from tailrace.turns import stand_aside
 
 _HOLD_POLL_SECONDS = 0.25
 
@@ -98,8 +98,10 @@ class Planner:
         current = await self._snapshots.current()
         return current.outdates(transaction.snapshot)
 
-    async def prepare(self, writes: Sequence[Write], guard: Action | None = None) -> Transaction:
-        """Returns the transaction for these writes.
+    async def prepare(
+        self, writes: Sequence[Write], guard: Action | None = None, turn: BucketTurn | None = None
+    ) -> Transaction:
+        """Returns the transaction for these writes. Given a turn, it first waits for its outbox buckets.
 
         Its reads are no snapshot, so it refuses only on evidence that a second attempt reads too.
         """
@@ -112,11 +114,11 @@ class Planner:
         while True:
             draft = self._new_draft(snapshot)
             try:
-                transaction = await self._attempt(writes, snapshot, draft, guard)
+                transaction = await self._attempt(writes, snapshot, draft, guard, turn)
             except BadRecord as error:
                 raise InvalidWrite(str(error)) from None
             except RowOnHold:
-                await anyio.sleep(_HOLD_POLL_SECONDS)
+                await stand_aside(_HOLD_POLL_SECONDS)
                 snapshot = await self._snapshots.current()
             except SetupError as error:
                 if isinstance(error, ServiceError) or refused_on == draft.what_was_read:
@@ -137,7 +139,12 @@ class Planner:
         return Draft(self._dynamo, state, self._readiness)
 
     async def _attempt(
-        self, writes: Sequence[Write], snapshot: StateSnapshot, draft: Draft, guard: Action | None
+        self,
+        writes: Sequence[Write],
+        snapshot: StateSnapshot,
+        draft: Draft,
+        guard: Action | None,
+        turn: BucketTurn | None,
     ) -> Transaction:
         targets = [locate(self._plan, write) for write in writes]
         keys = list(dict.fromkeys((entity.table, key) for entity, key in targets))
@@ -147,7 +154,7 @@ class Planner:
         # Heads first: while they are unchanged, no client has written the items since they were read.
         heads = None
         if snapshot.uses_outbox:
-            heads = await self._outbox.read_heads([key for _, key in keys])
+            heads = await self._outbox.read_heads([key for _, key in keys], turn)
         changes = await self._read_items(keys)
         for write, (entity, key) in zip(writes, targets, strict=True):
             changes[entity.table, key].apply(entity, write)

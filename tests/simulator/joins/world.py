@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from tailrace import backoff
 from tailrace.app import App
-from tailrace.client import Client
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.tables import create_table
 from tailrace.settings import Settings
@@ -61,6 +60,7 @@ class JoinWorld(World):
 
     def __init__(self, seed):
         backoff.chance.seed(seed)
+        self.seed = seed
         rng = random.Random(f"joins {seed}")
         self.rng = rng
         (self.cast,) = rng.choices(list(CASTS), weights=[cast.weight for cast in CASTS.values()])
@@ -112,8 +112,7 @@ class JoinWorld(World):
     def _draw_application(self, kinds):
         if self.source == "streams":
             return Application(self, kinds)
-        client = Client(self.plan, self.settings, Link(self.faults, skew=0, mortal=False))
-        return ClientApplication(self, kinds, client, models.outbox_entities_in(self.layout))
+        return ClientApplication(self, kinds, self._new_client(), models.outbox_entities_in(self.layout))
 
     async def create_tables(self):
         """Its streams have no past, which the other seeds cover."""
