@@ -31,6 +31,7 @@ class Sizes:
     lake_shards: tuple[int, ...] = (600, 2100)
     lake_commits: int = 110  # in which every shard moves: as many snapshots as a table ever keeps
     sql_rows: int = 200_000
+    outbox_rows: int = 6000
     tiny_cases: tuple[str, ...] = ()  # of memory, in place of all at their sizes
 
 
@@ -60,5 +61,6 @@ SMOKE = Sizes(
     lake_shards=(20,),
     lake_commits=2,
     sql_rows=300,
+    outbox_rows=60,
     tiny_cases=("each", "latest-backfill", "rebuild", "repair", "letters"),
 )
