@@ -85,7 +85,9 @@ class Backfill:
         with open_spill(app, self.memory) as spill:
             context = ScanContext(app, table, catch_up.logs, spill, self.progress)
             stagings = [
-                StagedProjection(projection, state, app.operators(projection, state, table), spill)
+                StagedProjection(
+                    projection, state, app.operators(projection, state, table), spill, to_load=True
+                )
                 for projection, state in buildable
             ]
             scanned = [staged for staged in stagings if self.options.scans(staged.projection, staged.state)]

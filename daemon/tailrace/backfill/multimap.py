@@ -83,6 +83,8 @@ class DiskMultimap:
 
     def get(self, key: Key) -> list[Any]:
         """Returns all of a key's values, where there can be only a few."""
+        if not self.heaviest:
+            return []
         query = "SELECT value FROM entries WHERE multimap = ? AND key = ? ORDER BY serial"
         rows = self._database.execute(query, (self._number, pack(key))).fetchall()
         return [pickle.loads(value) for (value,) in rows]

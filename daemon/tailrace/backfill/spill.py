@@ -27,6 +27,7 @@ class Spill:
 
     def __init__(self, database: sqlite3.Connection, memory: BuildMemory) -> None:
         self.memory = memory
+        self.subtotalers = 0  # how many share the room for subtotals
         self._database = database
         self._numbers = itertools.count()
 
@@ -36,7 +37,9 @@ class Spill:
     def snapshot(self) -> TableSnapshot:
         return TableSnapshot(self._database, f"snapshot{next(self._numbers)}")
 
-    async def store(self, entries: Iterable[Entry], thread: FunctionThread, room: int | None = None) -> None:
+    async def store(
+        self, entries: Iterable[Entry], thread: FunctionThread | None = None, room: int | None = None
+    ) -> None:
         """Stores entries a portion at a time, so a generator's are never all in memory.
 
         A generator that calls users' functions is run on the `thread`, and must not touch the database.
@@ -44,7 +47,7 @@ class Spill:
         remaining = portions(entries, attrgetter("weight"), room or self.memory.page, _ENTRIES_PER_TURN)
         take = partial(next, remaining, None)
         while True:
-            portion = await thread.run(take)
+            portion = await thread.run(take) if thread else take()
             if portion is None:
                 return
             for entry in portion:

@@ -9,6 +9,7 @@ import anyio
 from tailrace.backfill.context import ScanContext
 from tailrace.backfill.multimap import Entry, keys_of, weighed_keys
 from tailrace.backfill.spill import Spill
+from tailrace.backfill.subtotaling import Subtotaling
 from tailrace.dynamo import reads
 from tailrace.dynamo.images import NO_IMAGE, as_created, undecoded
 from tailrace.dynamo.reads import ScanPage
@@ -62,8 +63,15 @@ class StagedProjection:
     """One projection's staged rows by output, with the source items that gave none."""
 
     def __init__(
-        self, projection: Projection, state: ProjectionState, operators: Operators, spill: Spill
+        self,
+        projection: Projection,
+        state: ProjectionState,
+        operators: Operators,
+        spill: Spill,
+        *,
+        to_load: bool = False,
     ) -> None:
+        """Rows that are staged `to_load` lack what only a comparison under traffic needs."""
         self.projection = projection
         self.name = projection.name
         # A load replaces these two with those of the generation that it starts.
@@ -76,6 +84,11 @@ class StagedProjection:
         self.failed = 0
         self.calls_functions = projection.calls_functions
         self._spill = spill
+        self._subtotalings = {
+            output.name: Subtotaling(spill, output.subtotals(not to_load), rows.expected)
+            for output, rows in self.outputs
+            if output.subtotals
+        }
 
     @property
     def outputs(self) -> list[tuple[Output, StagedRows]]:
@@ -114,8 +127,14 @@ class StagedProjection:
             record = undecoded(shared) if self.calls_functions else shared
             contribution = self.operators.contribution(record)
             for name, rows in contribution.rows.items():
+                subtotaling = self._subtotalings.get(name)
                 for key, value in rows.items():
-                    yield (self.parts if name == PARTS else self.rows[name].expected).entry(key, value)
+                    if subtotaling is None:
+                        yield (self.parts if name == PARTS else self.rows[name].expected).entry(key, value)
+                        continue
+                    subtotaling.add(key, value)
+                    if subtotaling.is_full:
+                        yield from subtotaling.make_room()
             if contribution.fault:
                 self.failed += 1
                 yield self.failures.entry(
@@ -133,6 +152,8 @@ class StagedProjection:
 
     async def combine(self) -> None:
         """Stages the rows that several items make together. Call once all sources are added."""
+        for subtotaling in self._subtotalings.values():
+            await subtotaling.finish()
         for combine in self.operators.combiners:
             async for name, key, value in combine(self.parts):
                 self.rows[name].expected.add([(key, value)])

@@ -96,6 +96,21 @@ class Deriver(Protocol):
     def contribution(self, record: LogRecord, side: Side) -> Contribution: ...
 
 
+class Subtotals(Protocol):
+    """Adds up an output's contributions in memory. A subtotal then stands among a row's contributions."""
+
+    @property
+    def weight(self) -> int: ...
+
+    def add(self, key: Key, contribution: Any) -> None: ...
+
+    def merge(self, key: Key, subtotal: Any) -> None:
+        """Adds one that `take` has returned."""
+
+    def take(self) -> dict[Key, Any]:
+        """Returns each row's subtotal, and starts afresh."""
+
+
 class Parts(Protocol):
     """The `PARTS` of all the items of a cut, on disk."""
 
@@ -215,6 +230,7 @@ class Output:
     after_load: Callable[[], Awaitable[None]] | None = None
     rows_at_once: int | None = None  # the most in one chunk of a load, if not that of a view
     contributions_held: int = 1  # how many of one row's are in memory while it is worked out
+    subtotals: Callable[[bool], Subtotals] | None = None  # given whether a verify is to compare them
     past_reader: PastReader | None = None
     sender: Sender | None = None  # only if no later generation can replace what it has sent
     comparer: Comparer | None = None  # None if the rows cannot be read back

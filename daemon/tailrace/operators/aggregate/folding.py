@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from tailrace.operators.aggregate.row_state import ZERO, Partway, Retained, RowState, best, best_by_rank
 from tailrace.operators.aggregate.shares import Share, TopEntry
 from tailrace.operators.aggregate.steps import Step, ValueStep
+from tailrace.operators.aggregate.subtotals import Subtotal
 from tailrace.plan.members import Aggregate, Sum, Top
 from tailrace.plan.values import EXACT, Value
 
@@ -203,11 +204,28 @@ class Tally:
             if not isinstance(part, TopEntry):
                 self._sums[aggregate.attribute] = EXACT.add(self._sums[aggregate.attribute], part)
                 self.item_count += 1
-            elif isinstance(aggregate, Top) and part.identity not in self._ignoring:
-                candidates = self._candidates[aggregate]
-                candidates.append(part)
-                if len(candidates) > _most_candidates(aggregate):
-                    self._candidates[aggregate] = best(aggregate, candidates)
+            else:
+                self._add_entry(aggregate, part)
+
+    def add_subtotal(self, subtotal: Subtotal) -> None:
+        self.fields = subtotal.fields
+        self.proves_row = True
+        self.item_count += subtotal.item_count
+        for place, amount in subtotal.amounts.items():
+            name = self._aggregates[place].attribute
+            self._sums[name] = EXACT.add(self._sums[name], amount)
+        for place, entries in subtotal.entries.items():
+            for entry in entries:
+                self._add_entry(self._aggregates[place], entry)
+
+    def _add_entry(self, top: Aggregate, entry: TopEntry) -> None:
+        assert isinstance(top, Top)
+        if self._ignoring and entry.identity in self._ignoring:
+            return
+        candidates = self._candidates[top]
+        candidates.append(entry)
+        if len(candidates) > _most_candidates(top):
+            self._candidates[top] = best(top, candidates)
 
     def _takes(self, aggregate: Aggregate, share: Share) -> bool:
         """Returns whether an item in the table counts towards it, and notes that the row has one."""
@@ -246,9 +264,12 @@ def shares_held(aggregates: Sequence[Aggregate]) -> int:
 
 
 async def tally_of(
-    aggregates: Sequence[Aggregate], shares: AsyncIterator[Share], ignoring: Collection[str] = ()
+    aggregates: Sequence[Aggregate], shares: AsyncIterator[Share | Subtotal], ignoring: Collection[str] = ()
 ) -> Tally:
     tally = Tally(aggregates, ignoring)
     async for share in shares:
-        tally.add(share)
+        if isinstance(share, Subtotal):
+            tally.add_subtotal(share)
+        else:
+            tally.add(share)
     return tally

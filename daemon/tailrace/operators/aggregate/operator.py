@@ -1,6 +1,7 @@
 """The aggregate operator, put together."""
 
 from collections.abc import Callable
+from functools import partial
 
 from tailrace.operators.aggregate.apply import AggregateApplier
 from tailrace.operators.aggregate.compare import AggregateComparer, blind_spots
@@ -15,6 +16,7 @@ from tailrace.operators.aggregate.permissions import grant_worker
 from tailrace.operators.aggregate.redrive import AggregateRedriver
 from tailrace.operators.aggregate.rows import AggregateRows
 from tailrace.operators.aggregate.sparse import SparseRows
+from tailrace.operators.aggregate.subtotals import RowSubtotals
 from tailrace.operators.aggregate.top_index import TOP_INDEX
 from tailrace.operators.aggregate.value_counts import VALUE_COUNTS, ValueCounts
 from tailrace.operators.expiring import with_expiry
@@ -55,6 +57,7 @@ def _open(view: ViewPlan, context: OperatorContext) -> Operator:
             locator=rows.locator(),
             loader=AggregateLoader(rows),
             contributions_held=shares_held(view.stream_aggregates),
+            subtotals=None if view.retaining else partial(RowSubtotals, view.stream_aggregates),
             past_reader=past_reader,
             comparer=AggregateComparer(rows),
             blind_spots=blind_spots(rows),
