@@ -2,7 +2,7 @@
 
 transport, aws             the seam that every request takes, and the signed HTTP behind it
 endpoints, region          where botocore sends a request, and through what
-credentials                the keys that sign it, kept fresh
+credentials, signing       the keys that sign it, kept fresh, and its signature
 calls, errors              `Dynamo`, which retries and meters a call, and the failures that it raises
 clock, usage               the service's time, and the capacity that calls consume
 actions, edits             building writes and their expressions

@@ -1,4 +1,4 @@
-"""The transport to AWS: the SDK's endpoints, credentials and signing, without its slow shape parser."""
+"""The transport to AWS: the SDK's endpoints and credentials, without its slow shape parser and signer."""
 
 import math
 import time
@@ -14,8 +14,6 @@ from typing import Any
 import aiohttp
 import anyio
 from aiobotocore.session import get_session
-from botocore.auth import SigV4Auth
-from botocore.awsrequest import AWSRequest
 from botocore.credentials import ReadOnlyCredentials
 
 from tailrace.dynamo.credentials import Credentials, FetchFailed, NoCredentials
@@ -52,18 +50,12 @@ class _SignedHttp:
         else:
             endpoint, http = self.tables, self.tables_http
         keys = await self.credentials.current()
-        headers = {
-            "Host": endpoint.url.host_port_subcomponent,  # or the signer parses the URL for it, twice
-            "Content-Type": "application/x-amz-json-1.0",
-            "X-Amz-Target": f"{endpoint.target}.{operation}",
-        }
-        request = AWSRequest("POST", str(endpoint.url), headers, body)
-        SigV4Auth(keys, endpoint.signing_name, endpoint.signing_region).add_auth(request)
+        headers = endpoint.signer.headers(operation, body, keys, time.time())
         try:
             async with http.post(
                 endpoint.url,
                 data=body,
-                headers=request.headers.items(),
+                headers=headers,
                 proxy=endpoint.proxy,
                 allow_redirects=False,
             ) as response:

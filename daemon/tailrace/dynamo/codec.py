@@ -13,11 +13,11 @@ from tailrace.plan.values import EXACT, Item, Key, Value, plain
 
 ITEM_BYTES = 400 * 1024
 ITEM_LEVELS = 32
-_MOST_DIGITS = 38
+MOST_DIGITS = 38
 _LEAST_EXPONENT = -130
 _GREATEST_EXPONENT = 125
-_LONG_INTEGER = 10**_MOST_DIGITS
-_STORABLE = Context(prec=_MOST_DIGITS)
+_LONG_INTEGER = 10**MOST_DIGITS
+_STORABLE = Context(prec=MOST_DIGITS)
 _CONTAINER_BYTES = 3  # what a list or a map takes beside its elements
 _TAGS = {
     "text": ("S",),
@@ -86,7 +86,7 @@ def _encode_number(value: int | Decimal) -> str:
     if number.is_finite() and (not number or _LEAST_EXPONENT <= number.adjusted() <= _GREATEST_EXPONENT):
         rounded = number.normalize(_STORABLE)
         if rounded == value:
-            return plain(rounded) if abs(rounded.adjusted()) < _MOST_DIGITS else str(rounded)
+            return plain(rounded) if abs(rounded.adjusted()) < MOST_DIGITS else str(rounded)
     raise BadRecord("a DynamoDB number has at most 38 digits, between 1E-130 and 1E+126")
 
 
@@ -140,11 +140,13 @@ def encode_key(table: TablePlan, key: Key) -> Item:
 
 
 def decode_key(table: TablePlan, item: Item) -> Key:
-    key: Key = ()
-    for attribute in table.key:
-        wire = item[attribute.name]
-        key += (wire.get("S") or decode(wire),)
-    return key
+    attributes = table.key
+    wire = item[attributes[0].name]
+    partition = wire.get("S") or decode(wire)
+    if len(attributes) == 1:
+        return (partition,)
+    wire = item[attributes[1].name]
+    return partition, wire.get("S") or decode(wire)
 
 
 def item_size(item: Item) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import aiohttp
@@ -19,6 +20,7 @@ from botocore.httpsession import ProxyConfiguration
 from yarl import URL
 
 from tailrace.dynamo.region import region_of
+from tailrace.dynamo.signing import Signer
 from tailrace.errors import UsageError
 
 _PROBES = {"dynamodb": "list_tables", "dynamodbstreams": "list_streams"}
@@ -34,6 +36,10 @@ class Endpoint:
     target: str  # how the X-Amz-Target header begins
     proxy: URL | None
     network: Mapping[str, Any] = field(repr=False)  # what botocore gives its own HTTP client
+
+    @cached_property
+    def signer(self) -> Signer:
+        return Signer(self.url, self.signing_name, self.signing_region, self.target)
 
     async def connector(self, most_connections: int) -> aiohttp.BaseConnector:
         """Returns the pool of connections that aiobotocore would use, with its TLS to endpoint and proxy."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from tailrace.dynamo.codec import decode_as, encode
+from tailrace.dynamo.codec import MOST_DIGITS, decode_as, encode
 from tailrace.dynamo.parsing import attribute_parser
 from tailrace.errors import BadRecord
 from tailrace.plan.changes import LogRecord
@@ -61,7 +61,7 @@ class Image(dict[str, Value]):
     def private_copy(self) -> "Image":
         """Returns a copy for a user's function, which may change the lists and maps that it reads."""
         copy = Image(self.entity, self.key, self._item, self.fault)
-        copy.update({name: value for name, value in self.items() if isinstance(value, (str, Decimal))})
+        copy.update({name: value for name, value in self.items() if isinstance(value, (str, int, Decimal))})
         return copy
 
     def __missing__(self, name: str) -> Value:
@@ -236,15 +236,25 @@ class _Number(msgspec.Struct, gc=False):
     value: Decimal | None = msgspec.field(default=None, name="N")
 
 
+class _Integer(msgspec.Struct, gc=False):
+    """An attribute that should be a whole number. `value` is None unless it is spelled in digits alone."""
+
+    digits: str = msgspec.field(default="", name="N")
+
+    @property
+    def value(self) -> int | None:
+        return int(self.digits) if self.digits.isdecimal() and len(self.digits) <= MOST_DIGITS else None
+
+
 _NO_TEXT = _Text()
-_PARSED_AS = {"text": _Text, "decimal": _Number}
+_PARSED_AS = {"text": _Text, "decimal": _Number, "integer": _Integer}
 
 
 @lru_cache(maxsize=_CACHED_ENTITIES)
 def _reader(entity: EntityPlan) -> Callable[[Key, msgspec.Raw], Image | None]:
     """Returns the function that makes an image from the JSON of an item whose key fits the entity.
 
-    The parser itself decodes the texts and decimals that are as declared. The rest wait to be read.
+    The parser itself decodes the texts and numbers that are as declared. The rest wait to be read.
     """
     tag_attribute = entity.tag[0] if entity.tag else None
     may_be_foreign = bool(tag_attribute) or entity.key.selective  # although its key fits

@@ -5,7 +5,7 @@ everything, the work would grow with the square of the number of views.
 """
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from operator import attrgetter
@@ -22,6 +22,7 @@ T = TypeVar("T")
 _MALFORMED = "malformed"  # the group of records that have no key, which concern everyone
 _NO_TEXT = ("", "")
 _sequence_of = attrgetter("sequence")
+_created_of = attrgetter("created")
 
 
 class _Ends(NamedTuple):
@@ -39,8 +40,14 @@ class _TableShapes:
     """The ends of the keys that matter in one table."""
 
     def __init__(self) -> None:
-        self.by_lengths: defaultdict[tuple[int, ...], set[_Ends]] = defaultdict(set)
+        self.start_lengths: set[int] = set()  # of the partition keys' starts
+        # By the start of the partition key, and then by the lengths of the other three ends.
+        self.by_start: defaultdict[str, dict[tuple[int, ...], set[_Ends]]] = defaultdict(dict)
         self.by_type_attribute: defaultdict[str, set[_Ends]] = defaultdict(set)  # of the tagged entities
+
+    def add(self, ends: _Ends) -> None:
+        self.start_lengths.add(len(ends.partition_start))
+        self.by_start[ends.partition_start].setdefault(tuple(map(len, ends[2:])), set()).add(ends)
 
 
 class PageIndex(NamedTuple):
@@ -55,7 +62,8 @@ class PageIndex(NamedTuple):
         found: set[int] = set()
         for group in self.groups[projection]:
             found.update(self.places.get(group, ()))
-        return sorted(place for place in found if place >= first)
+        places = sorted(found)
+        return places[bisect_left(places, first) :]
 
 
 class Router:
@@ -75,7 +83,7 @@ class Router:
         for place, record in enumerate(records):
             for group in self._groups_of(record):
                 places[group].append(place)
-        oldest = min((record.created for record in records), default=math.inf)
+        oldest = min(map(_created_of, records), default=math.inf)
         return PageIndex(places, self._groups, oldest)
 
     def concerned(self, record: LogRecord) -> set[int]:
@@ -91,7 +99,7 @@ class Router:
         if isinstance(projection, ViewPlan):
             watched.append(_ends_of(projection.table, projection.key))  # its own rows, for damage
         for ends in watched:
-            self._tables[ends.table].by_lengths[tuple(map(len, ends[1:]))].add(ends)
+            self._tables[ends.table].add(ends)
             groups.add(ends)
         for entity in projection.entities:
             if entity.tag:
@@ -112,16 +120,20 @@ class Router:
         partition = key[0] if isinstance(key[0], str) else ""
         sort = key[1] if len(key) > 1 and isinstance(key[1], str) else ""
         groups: list[Hashable] = []
-        for (partition_start, partition_end, sort_start, sort_end), known in shapes.by_lengths.items():
-            ends = (
-                table,
-                partition[:partition_start],
-                partition[len(partition) - partition_end :],
-                sort[:sort_start],
-                sort[len(sort) - sort_end :],
-            )
-            if ends in known:
-                groups.append(ends)
+        for length in shapes.start_lengths:
+            start = partition[:length]
+            if start not in shapes.by_start:
+                continue
+            for (partition_end, sort_start, sort_end), known in shapes.by_start[start].items():
+                ends = (
+                    table,
+                    start,
+                    partition[len(partition) - partition_end :],
+                    sort[:sort_start],
+                    sort[len(sort) - sort_end :],
+                )
+                if ends in known:
+                    groups.append(ends)
         for attribute, of_entities in shapes.by_type_attribute.items():
             if not of_entities.issubset(groups):
                 groups += [(table, attribute, value) for value in tags_of(attribute, record) if value]

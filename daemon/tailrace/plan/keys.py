@@ -16,6 +16,7 @@ from tailrace.plan.values import Key, Scalar, Value, Values, plain
 KeyType = Literal["S", "N", "B"]
 Case = Literal["", "lower", "upper"]
 KEY_BYTES = (2048, 1024)  # DynamoDB's limits for a partition key and a sort key
+_ALWAYS_FITS = min(KEY_BYTES) // 4  # so many characters, of up to four bytes each
 _PYTHON_TYPES: dict[str, type | tuple[type, ...]] = {"S": str, "N": (int, Decimal), "B": bytes}
 _INTEGER = (Step(frozenset("-"), optional=True), Step(frozenset(string.digits)), any_of(string.digits))
 _ANY_TEXT = (any_of("", negated=True),)
@@ -175,18 +176,26 @@ class Template:
             return regex.fullmatch
         return self.untyped._first_split
 
+    @cached_property
+    def _slots_and_literals(self) -> tuple[tuple[Slot, str], ...]:
+        """Each slot, with the text after it."""
+        return tuple(zip(self.slots, self.literals[1:], strict=True))
+
+    @cached_property
+    def may_split_wrongly(self) -> bool:
+        """Whether some values give a key from which `split` takes others."""
+        return len(self.slots) > 1 or any(slot.excludes for slot in self.slots)
+
     def render(self, values: Values) -> Scalar:
         if self.type == "S":
-            text = ""
-            for part in self.parts:
-                if isinstance(part, str):
-                    text += part
-                else:
-                    text += part.text(values[part.field])
+            text = self.prefix
+            for slot, literal in self._slots_and_literals:
+                value = values[slot.field]
+                text += (value if isinstance(value, str) and not slot.case else slot.text(value)) + literal
             return text
         if self.slots:
-            value: Scalar = values[self.slots[0].field]
-            return value
+            whole: Scalar = values[self.slots[0].field]
+            return whole
         if self.type == "N":
             return Decimal(self.prefix)
         return self.prefix.encode()
@@ -387,17 +396,13 @@ class KeyShape:
         key: Key = ()
         for template in self.templates:
             part = template.render(values)
-            limit = KEY_BYTES[len(key)]
-            key += (part,)
-            size = unfit_total((part,), limit)
-            if size is not None:
-                raise BadRecord(f"key {template} would be {size:,} bytes, and DynamoDB takes 1 to {limit:,}")
-            slots = template.slots
-            may_split_wrongly = len(slots) > 1 or (slots and slots[0].excludes)
-            if may_split_wrongly and list(template.split(part)) != [
-                slot.text(values[slot.field]) for slot in slots
+            if not (isinstance(part, str) and 0 < len(part) <= _ALWAYS_FITS):
+                _require_size(template, part, KEY_BYTES[len(key)])
+            if template.may_split_wrongly and list(template.split(part)) != [
+                slot.text(values[slot.field]) for slot in template.slots
             ]:
                 raise _delimiter_held(template, template.parse(part), values)
+            key += (part,)
         if self.unstored:
             self._require_readable(key, values)
         return key
@@ -466,6 +471,12 @@ class KeyShape:
         return " / ".join(map(str, self.templates))
 
 
+def _require_size(template: Template, part: Scalar, limit: int) -> None:
+    size = unfit_total((part,), limit)
+    if size is not None:
+        raise BadRecord(f"key {template} would be {size:,} bytes, and DynamoDB takes 1 to {limit:,}")
+
+
 def _delimiter_held(template: Template, parsed: Values, values: Values) -> BadRecord:
     """Returns the error that names the field whose value keeps the key from being split back."""
     texts = {slot.field: slot.text(values[slot.field]) for slot in template.slots}
@@ -514,7 +525,7 @@ def unfit_total(parts: Sequence[object], limit: int) -> int | None:
     """
     total = 0
     for part in parts:
-        if isinstance(part, str | bytes):
+        if isinstance(part, (str, bytes)):
             if not part:
                 return 0
             total += len(part.encode() if isinstance(part, str) else part)

@@ -44,7 +44,7 @@ class Storage(StrEnum):
     EMBEDDED = "hosted"  # folded in a shadow, and published on the application's own item
     SPARSE = "vanishing"  # folded in a shadow, and published while its `PRESENCE` counts are not all 0
 
-    @property
+    @cached_property
     def owns_items(self) -> bool:
         """Whether each row is an item of its own, and not some attributes on one of the application's."""
         return self is not Storage.EMBEDDED

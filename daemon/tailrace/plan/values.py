@@ -69,7 +69,13 @@ def digest(*parts: Scalar) -> str:
 
 def sortable(*parts: Scalar) -> str:
     """Returns text that sorts as DynamoDB would sort the parts, one after the other."""
-    return "".join([_sortable(part) + _END for part in parts])
+    text = ""
+    for part in parts:
+        if isinstance(part, str) and part.isprintable():
+            text += part + _END
+        else:
+            text += _escaped(part) + _END
+    return text
 
 
 def after_first_part(text: str) -> str:
@@ -77,10 +83,9 @@ def after_first_part(text: str) -> str:
     return text.partition(_END)[2]
 
 
-def _sortable(part: Scalar) -> str:
+def _escaped(part: Scalar) -> str:
+    """Returns the text that stands for a part in `sortable`."""
     if isinstance(part, str):
-        if part.isprintable():
-            return part
         return part.translate(_ESCAPES)
     if isinstance(part, bytes):
         return part.hex()
@@ -100,8 +105,10 @@ def same(left: Value, right: Value) -> bool:
 
 
 def _same_types(left: Value, right: Value) -> bool:
+    if isinstance(left, str):
+        return True
     if isinstance(left, dict):
         return all(_same_types(value, right[name]) for name, value in left.items())
-    if isinstance(left, list | tuple):
+    if isinstance(left, (list, tuple)):
         return all(map(_same_types, left, right))
     return isinstance(left, bool) == isinstance(right, bool)

@@ -14,8 +14,12 @@ def rows_for(view: ViewPlan, feed: Feed, key: Key, image: Values) -> dict[Key, d
     """Returns the rows that an image reaches through a feed, each with its key fields."""
     if feed.where and not feed.where.holds(image):
         return {}
-    fields = {name: image[source] for name, source in feed.binding.items()}
-    if None in fields.values():
+    fields = {}
+    lacks_one = False
+    for name, source in feed.binding.items():  # each is read, since a later one may fail
+        fields[name] = value = image[source]
+        lacks_one |= value is None
+    if lacks_one:
         return {}
     if feed.one_to_one:
         require_own_key(feed.entity, key, image)

@@ -3,14 +3,20 @@
 import hmac
 import json
 import re
+from datetime import UTC, datetime
 from hashlib import sha256
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import ReadOnlyCredentials
+from yarl import URL
 
 from tailrace.dynamo.aws import connect
 from tailrace.dynamo.calls import Dynamo
+from tailrace.dynamo.signing import Signer
 from tailrace.dynamo.transport import Reply
 from tailrace.errors import SetupError, UsageError
 
@@ -74,3 +80,23 @@ async def test_a_credential_that_ends_in_a_line_break_is_named(variable, monkeyp
     with pytest.raises(UsageError, match="line break"):
         async with connect():
             pass
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["https://dynamodb.eu-west-2.amazonaws.com", "https://host:443/", "http://[::1]:8000/a%20b//c/../d/"],
+)
+def test_the_signature_is_botocores_as_days_and_keys_change(url):
+    signer = Signer(URL(url), "dynamodb", "eu-west-2", "DynamoDB_20120810")
+    first = ReadOnlyCredentials("one", SECRET, None)
+    second = ReadOnlyCredentials("two", "another-dummy", "a  dummy token")
+    for keys, now in [(first, 86_399), (first, 86_400), (second, 86_401)]:
+        headers = signer.headers("GetItem", b"{}", keys, now)
+        given = headers.pop("Authorization")
+        assert headers["X-Amz-Date"] == f"{datetime.fromtimestamp(now, UTC):%Y%m%dT%H%M%SZ}"
+        request = AWSRequest("POST", str(URL(url)), headers, b"{}")
+        request.context["timestamp"] = headers["X-Amz-Date"]
+        sdk = SigV4Auth(keys, "dynamodb", "eu-west-2")
+        expected = sdk.signature(sdk.string_to_sign(request, sdk.canonical_request(request)), request)
+        assert re.fullmatch(AUTHORIZATION, given).groups()[2] == expected
+        assert f"Credential={sdk.scope(request)}," in given

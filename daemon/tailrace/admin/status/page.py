@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 from importlib.resources import files
+from typing import TYPE_CHECKING
 
 import anyio
-import jinja2
 
 from tailrace.admin.status.fan_outs import describe_fan_outs
 from tailrace.admin.status.reading import blank_status, read_status
@@ -16,6 +17,9 @@ from tailrace.app import App
 from tailrace.dynamo.calls import Dynamo
 from tailrace.errors import TailraceError
 from tailrace.text import printable
+
+if TYPE_CHECKING:
+    import jinja2
 
 _FRESH_SECONDS = 2
 _WAIT_SECONDS = 5
@@ -29,7 +33,11 @@ def _shown(value: object) -> object:
     return value
 
 
-def _load_template() -> jinja2.Template:
+@cache
+def _template() -> "jinja2.Template":
+    """It is loaded at the first request, since that would be a twentieth of every worker's start-up."""
+    import jinja2
+
     environment = jinja2.Environment(
         autoescape=True,
         finalize=_shown,
@@ -42,9 +50,6 @@ def _load_template() -> jinja2.Template:
     )
     source = files("tailrace.admin.status") / "page.html"
     return environment.from_string(source.read_text("utf-8"))
-
-
-_TEMPLATE = _load_template()
 
 
 class StatusPage:
@@ -94,7 +99,7 @@ def render_status(status: Status) -> str:
     held = {}
     for worker in status.workers:
         held[worker] = len([shard for shard in shards if worker in shard.owners])
-    return _TEMPLATE.render(
+    return _template().render(
         status=status,
         shards=shards[:_LISTED_SHARDS],
         shard_count=len(shards),

@@ -1,7 +1,10 @@
 """From a source image to its shares of aggregate rows, and its items in the top index."""
 
+from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from tailrace.dynamo.codec import encode
 from tailrace.dynamo.images import Image, Side, images_of
@@ -21,7 +24,7 @@ from tailrace.rows.source_items import as_source
 AGGREGATE_ROWS = "aggregate rows"
 
 
-class Derived(NamedTuple):
+class Derived(msgspec.Struct, frozen=True):
     """What one image gives. With a fault it gives nothing, so that a row and its index always agree."""
 
     shares: dict[Key, Share]
@@ -40,25 +43,31 @@ class AggregateDeriver:
         self._view = layout.view
         aggregates = enumerate(layout.view.stream_aggregates)
         self._tops = {place: top for place, top in aggregates if isinstance(top, Top)}
+        self._has_row_rules = bool(layout.view.expiry or layout.index_keys)
 
     def derive(self, image: Image | None) -> Derived:
-        image = as_source(image)
-        if image is None:
+        if image is None or as_source(image) is None:
             return _NOTHING
+        view = self._view
         try:
             image.require_usable()
-            found = shares(self._view, self._view.stream_aggregates, image)
-            index_items: dict[Key, Item] = {}
-            encoders = {place: SharingEncoder() for place in self._tops}
-            for row, share in found.items():
-                time = self._layout.expiry.compute(row) if self._view.expiry else None
-                if self._layout.index_keys:
-                    self._layout.require_indexable(self._top_level_values(share))
-                if self._tops:
-                    index_items |= self._index_items(row, share, encoders, time)
-            return Derived(found, index_items)
+            found = shares(view, view.stream_aggregates, image)
+            if self._has_row_rules or (self._tops and _has_indexed_entry(found)):
+                return Derived(found, self._checked_index_items(found))
+            return Derived(found, {})
         except BadRecord as fault:
             return Derived({}, {}, fault.with_traceback(None))
+
+    def _checked_index_items(self, found: dict[Key, Share]) -> dict[Key, Item]:
+        """Returns the shares' items in the top index. Raises `BadRecord` if a row cannot take its share."""
+        index_items: dict[Key, Item] = {}
+        encoders: defaultdict[int, SharingEncoder] = defaultdict(SharingEncoder)
+        for row, share in found.items():
+            time = self._layout.expiry.compute(row) if self._view.expiry else None
+            if self._layout.index_keys:
+                self._layout.require_indexable(self._top_level_values(share))
+            index_items |= self._index_items(row, share, encoders, time)
+        return index_items
 
     def entries_of(self, top: Top, row: Key, image: Image | None) -> list[TopEntry]:
         """The image's entries in one row's top."""
@@ -111,3 +120,11 @@ class AggregateDeriver:
             if isinstance(entry, TopEntry) and not self._tops[place].is_list:
                 values |= entry.values
         return values
+
+
+def _has_indexed_entry(found: dict[Key, Share]) -> bool:
+    for share in found.values():
+        for _, part in share.all_parts:
+            if isinstance(part, TopEntry) and part.indexed:
+                return True
+    return False

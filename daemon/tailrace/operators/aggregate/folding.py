@@ -5,6 +5,8 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import NamedTuple, TypeVar
 
+import msgspec
+
 from tailrace.operators.aggregate.row_state import ZERO, Partway, Retained, RowState, best, best_by_rank
 from tailrace.operators.aggregate.shares import Share, TopEntry
 from tailrace.operators.aggregate.steps import Step, ValueStep
@@ -18,7 +20,7 @@ T = TypeVar("T")
 _EXTRA_CANDIDATES = 16
 
 
-class Effect(NamedTuple):
+class Effect(msgspec.Struct, frozen=True, gc=False):
     """What one record does to one row."""
 
     sequence: int

@@ -11,7 +11,6 @@ from tailrace.dynamo.codec import encode
 from tailrace.dynamo.elements import source_rows
 from tailrace.dynamo.images import Image
 from tailrace.errors import BadRecord
-from tailrace.plan.keys import Slot
 from tailrace.plan.measures import AVERAGE, COUNT, TOTAL
 from tailrace.plan.members import Aggregate, Feed, Sum, Top
 from tailrace.plan.projections import MAX_ELEMENTS, ViewPlan
@@ -39,6 +38,10 @@ class TopEntry(NamedTuple):
 
 Part: TypeAlias = int | Decimal | TopEntry
 """What one item gives to one aggregate: an amount to a sum, or an entry to a top."""
+
+
+_Order: TypeAlias = tuple[str | None, str]  # a top's `by` and `refill_from`
+_Rank: TypeAlias = tuple[str, bool]  # an entry's `rank` and `indexed`
 
 
 class ValueId(NamedTuple):
@@ -86,28 +89,36 @@ def shares(view: ViewPlan, aggregates: Sequence[Aggregate], image: Image) -> dic
             of_feed = _shares_of_elements(view, aggregates, feed, image)
         else:
             of_feed = _shares_of_row(view, aggregates, feed, image)
-        for row, share in of_feed.items():
-            if earlier := found.get(row):
-                share = Share(
-                    share.fields,
-                    earlier.parts | share.parts,
-                    earlier.elements + share.elements,
-                    {**earlier.values, **share.values},
-                )
-            found[row] = share
+        found = _joined(found, of_feed) if found else of_feed
+    return found
+
+
+def _joined(earlier: dict[Key, Share], later: dict[Key, Share]) -> dict[Key, Share]:
+    """Returns the shares of two feeds, with one for each row."""
+    found = earlier | later
+    for row in earlier.keys() & later.keys():
+        one, other = earlier[row], later[row]
+        found[row] = Share(
+            other.fields,
+            one.parts | other.parts,
+            one.elements + other.elements,
+            {**one.values, **other.values},
+        )
     return found
 
 
 def _shares_of_row(
     view: ViewPlan, aggregates: Sequence[Aggregate], feed: Feed, image: Image
 ) -> dict[Key, Share]:
+    found: dict[Key, Share] = {}
     rows = rows_for(view, feed, image.key, image)
     if not rows:
-        return {}
+        return found
     parts, values = _parts(aggregates, feed, image.key, image)
-    if not parts and not values:
-        return {}
-    return {row: Share(fields, parts, (), values) for row, fields in rows.items()}
+    if parts or values:
+        for row, fields in rows.items():
+            found[row] = Share(fields, parts, (), values)
+    return found
 
 
 def _shares_of_elements(
@@ -159,52 +170,40 @@ def _parts(
 ) -> tuple[dict[int, Part], dict[ValueId, int]]:
     parts: dict[int, Part] = {}
     values = {}
+    ranks: dict[_Order, _Rank] = {}
     for place, aggregate in enumerate(aggregates):
         if aggregate.feed is not feed:
             continue
         if aggregate.where is not None and not aggregate.where.holds(image):
             continue
-        part: Part | None = None
         if isinstance(aggregate, Top):
-            part = _entry(aggregate, key, image)
-        elif not aggregate.is_distinct:
-            part = _amount(aggregate, image)
-        elif value := _value_id(aggregate, image):
-            values[value] = 1
-        if part is not None:
-            parts[place] = part
+            if entry := _entry(aggregate, key, image, ranks):
+                parts[place] = entry
+        elif aggregate.field is None:
+            parts[place] = 1
+        elif (value := image[aggregate.field]) is None:
+            continue
+        elif aggregate.measure is TOTAL or aggregate.measure is AVERAGE:
+            parts[place] = value  # it came from DynamoDB, so it needs no check
+        elif aggregate.measure is COUNT:
+            parts[place] = 1
+        elif aggregate.is_distinct:
+            values[_value_id(aggregate, value)] = 1
+        else:
+            parts[place] = _measured(aggregate, value)
     return parts, values
 
 
-def _value_id(distinct: Sum, image: Values) -> ValueId | None:
-    """Returns None for an item that lacks the field. 1 and 1.0 are one value; "1" and True are others."""
-    assert distinct.field
-    value = image[distinct.field]
-    if value is None:
-        return None
+def _value_id(distinct: Sum, value: Value) -> ValueId:
+    """1 and 1.0 are one value; "1" and True are others."""
     if isinstance(value, bool):
         return ValueId(distinct.attribute, digest("boolean", int(value)))
-    if not isinstance(value, str | int | Decimal | bytes):
+    if not isinstance(value, (str, int, Decimal, bytes)):
         raise BadRecord(
             f"{distinct.feed.rows.name}.{distinct.field} is a {type(value).__name__}, and a distinct count "
             "takes text, a number, bytes or a bool"
         )
     return ValueId(distinct.attribute, digest(value))
-
-
-def _amount(total: Sum, image: Values) -> int | Decimal | None:
-    """Returns what one source item adds to the sum, or None if it adds nothing."""
-    if total.field is None:
-        return 1
-    value = image[total.field]
-    if value is None:
-        return None
-    if total.measure is COUNT:
-        return 1
-    if total.measure is TOTAL or total.measure is AVERAGE:
-        number: int | Decimal = value  # it came from DynamoDB, so it needs no check
-        return number
-    return _measured(total, value)
 
 
 def _measured(total: Sum, value: Value) -> int | Decimal:
@@ -223,8 +222,8 @@ def _measured(total: Sum, value: Value) -> int | Decimal:
     return amount
 
 
-def _entry(top: Top, key: Key, image: Values) -> TopEntry | None:
-    """Returns None for an item that lacks the order field."""
+def _entry(top: Top, key: Key, image: Values, ranks: dict[_Order, _Rank]) -> TopEntry | None:
+    """Returns None for an item that lacks the order field. Tops of one order share its rank in `ranks`."""
     order = image[top.by] if top.by else ""
     if order is None:
         return None
@@ -232,11 +231,15 @@ def _entry(top: Top, key: Key, image: Values) -> TopEntry | None:
     for value in values.values():
         if isinstance(value, (list, dict)) and _depth(value) > _DEEPEST_ENTRY:
             raise BadRecord(f"a member of {top.attribute} is nested more than {_DEEPEST_ENTRY} levels deep")
-    if top.refill_from == "partition":
-        indexed = not _sorts_by_rank(top, key, order, image)
-    else:
-        indexed = top.refill_from == "index"
-    return TopEntry(sortable(order, *key), values, indexed)
+    known = ranks.get((top.by, top.refill_from))
+    if known is None:
+        if top.refill_from == "partition":
+            indexed = not _sorts_by_rank(top, key, order, image)
+        else:
+            indexed = top.refill_from == "index"
+        known = ranks[top.by, top.refill_from] = (sortable(order, *key), indexed)
+    rank, indexed = known
+    return TopEntry(rank, values, indexed)
 
 
 def _depth(value: Value) -> int:
@@ -259,12 +262,9 @@ def _sorts_by_rank(top: Top, key: Key, order: Scalar, image: Values) -> bool:
     text = slot.text(order)
     if slot.width and (len(text) != slot.width or text.startswith("-")):
         return False  # padding puts in order only the numbers that fit, and no negative one
-    following = sort.parts[sort.parts.index(slot) + 1 :]
-    if not following:
+    if sort.parts[-1] is slot and len(sort.slots) == 1:
         return sort_key == sort.prefix + text
-    delimiter = ""
-    if not isinstance(following[0], Slot):
-        delimiter = following[0][0]
+    delimiter = sort.literals[1][:1]
     # A character below the delimiter would sort this text before a shorter one that it starts with.
-    in_order = bool(slot.width) or min(text, default="~") > delimiter
+    in_order = bool(slot.width) or min(text or "~") > delimiter
     return in_order and sort_key.startswith(sort.prefix + text + delimiter)

@@ -8,6 +8,8 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import NamedTuple, TypeAlias
 
+import msgspec
+
 from tailrace.operators.aggregate.folding import retain
 from tailrace.operators.aggregate.row_state import ZERO, Retained, RowState, best_by_rank
 from tailrace.operators.aggregate.shares import Share, TopEntry
@@ -108,7 +110,7 @@ class Split:
         for step in retained_steps(self._aggregates, change.event, change.expired, change.old, change.new):
             aggregate = self._aggregates[step.place]
             if counted_twice and isinstance(step.part, int | Decimal):
-                step = step._replace(part=EXACT.minus(step.part))
+                step = msgspec.structs.replace(step, part=EXACT.minus(step.part))
             if self._correction.has(aggregate.attribute):
                 self._correction = retain(aggregate, self._correction, step)
 

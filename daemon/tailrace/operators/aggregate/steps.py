@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from tailrace.operators.aggregate.shares import Part, Share, TopEntry, ValueId
 from tailrace.plan.changes import Event
 from tailrace.plan.members import Aggregate, Sum
@@ -11,7 +13,7 @@ from tailrace.plan.values import EXACT, same
 _NO_PARTS: dict[int, Part] = {}
 
 
-class Step(NamedTuple):
+class Step(msgspec.Struct, frozen=True, gc=False):
     """A change to one aggregate of a row."""
 
     place: int  # the aggregate's
@@ -34,7 +36,7 @@ def steps_between(old: Share | None, new: Share | None) -> list[Step]:
     before = old.parts if old else _NO_PARTS
     after = new.parts if new else _NO_PARTS
     steps = []
-    for place in before | after:
+    for place in before | after if before else after:
         was = before.get(place)
         now = after.get(place)
         if was is not None and same(was, now):
