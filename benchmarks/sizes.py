@@ -61,6 +61,6 @@ SMOKE = Sizes(
     lake_shards=(20,),
     lake_commits=2,
     sql_rows=300,
-    outbox_rows=60,
+    outbox_rows=156,
     tiny_cases=("each", "latest-backfill", "rebuild", "repair", "letters"),
 )
