@@ -1,6 +1,7 @@
 """Settings: flags override the environment, which overrides the TOML file."""
 
 import os
+import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic_core import PydanticCustomError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from tailrace.errors import UsageError
@@ -25,6 +27,11 @@ _TABLES_PREFIX = f"{PREFIX}TABLES__"
 
 TableName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{3,255}$")]
 _NAME_RULE = "a table's name is 3 to 255 letters, digits, dots, hyphens or underscores, and not an ARN"
+_HOST_AND_PORT = re.compile(r"([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\]):(?P<port>[0-9]{1,5})")
+_RAY_RULE = (
+    "give local, auto, or the head's HOST:PORT, such as 10.0.0.5:6379. Ray's shuffle does not work through "
+    "ray:// or the dashboard, so run tailrace on one of the cluster's nodes, or with `ray job submit`"
+)
 
 
 class Settings(BaseModel):
@@ -66,6 +73,7 @@ class Settings(BaseModel):
     read_units_per_second: float | None = Field(default=None, ge=1e-9)
     write_units_per_second: float | None = Field(default=None, ge=1e-9)
     spill_directory: Path | None = None
+    ray_address: str = ""
     outbox_buckets: int = Field(default=16, ge=1, le=1024)
 
     def state_table_for(self, table: str) -> str:
@@ -77,6 +85,16 @@ class Settings(BaseModel):
         if isinstance(value, str):
             return value.strip().lower()
         return value
+
+    @field_validator("ray_address")
+    @classmethod
+    def _head_of_a_cluster(cls, address: str) -> str:
+        if address.lower() in ("", "local", "auto"):
+            return address.lower()
+        match = _HOST_AND_PORT.fullmatch(address)
+        if not match or not 0 < int(match["port"]) < 2**16:
+            raise PydanticCustomError("ray_address", _RAY_RULE)
+        return address
 
     @field_validator("sinks", mode="before")
     @classmethod

@@ -49,7 +49,7 @@ PLANTS = {
     ),
     "old rows stay after a change of key": Plant(
         Kind.STRAY_ROW,
-        ("backfill/leftovers.py", "in moved_from(view, former):", "in ():"),
+        ("backfill/leftovers.py", "for footprint in moved:", "for footprint in ():"),
     ),
     "a dead letter keeps undeclared attributes": Plant(
         Kind.VALUE_LEFT_BEHIND,

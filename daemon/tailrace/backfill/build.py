@@ -11,7 +11,8 @@ import structlog
 
 from tailrace.app import App
 from tailrace.backfill.catch_up import CatchUp, open_catch_up
-from tailrace.backfill.context import ScanContext
+from tailrace.backfill.cluster import open_stages
+from tailrace.backfill.context import ScanContext, WorkContext
 from tailrace.backfill.cut import Cut, empty_cut, take_cut
 from tailrace.backfill.derive import Derivation
 from tailrace.backfill.generation_start import GenerationStart
@@ -23,7 +24,8 @@ from tailrace.backfill.refusals.checks import refusal_of, require_no_flood
 from tailrace.backfill.refusals.ownership import others_rows, predecessor, require_unclaimed_rows
 from tailrace.backfill.refusals.refusal import Refusal
 from tailrace.backfill.spill import open_spill
-from tailrace.backfill.staged_rows import StagedProjection, find_rows
+from tailrace.backfill.staged_rows import StagedProjection
+from tailrace.backfill.stages import Stages
 from tailrace.backfill.upgrades import excludes_first_release
 from tailrace.dynamo.usage import Usage
 from tailrace.errors import SetupError, Superseded, TailraceError, Transient
@@ -64,6 +66,7 @@ class Backfill:
     _unchecked: set[str] = field(default_factory=set)  # the projections whose sink was slow to answer
     _started_at: float = 0
     _fleet: Fleet = field(default_factory=Fleet)
+    _stages: Stages = field(init=False)
 
     async def run(self) -> Outcomes:
         self._started_at = monotonic()
@@ -81,21 +84,26 @@ class Backfill:
         buildable = await self._buildable(table)
         if not buildable:
             return
-        catch_up = await open_catch_up(app, table, self.projections[0])
         with open_spill(app, self.memory) as spill:
-            context = ScanContext(app, table, catch_up.logs, spill, self.progress)
-            stagings = [
-                StagedProjection(
-                    projection, state, app.operators(projection, state, table), spill, to_load=True
-                )
-                for projection, state in buildable
-            ]
-            scanned = [staged for staged in stagings if self.options.scans(staged.projection, staged.state)]
-            if scanned:
-                cut = await take_cut(context, catch_up, [staged.projection for staged in scanned])
-                await self._derive_and_load(context, catch_up, cut, stagings, scanned)
-            else:
-                await self._check_and_load(context, catch_up, await empty_cut(context, catch_up), stagings)
+            work = WorkContext(app, table, spill, self.progress)
+            scans = any(self.options.scans(projection, state) for projection, state in buildable)
+            async with open_stages(work, self.projections, reads_items=scans) as self._stages:
+                await self._cut_and_load(work, buildable)
+
+    async def _cut_and_load(
+        self, work: WorkContext, buildable: list[tuple[Projection, ProjectionState]]
+    ) -> None:
+        catch_up = await open_catch_up(self.app, work.table, self.projections[0])
+        context = work.following(catch_up.logs)
+        stagings = [self._stages.staged(projection, state, to_load=True) for projection, state in buildable]
+        scanned = [staged for staged in stagings if self.options.scans(staged.projection, staged.state)]
+        if scanned:
+            cut = await take_cut(
+                context, catch_up, [staged.projection for staged in scanned], self._stages.scan
+            )
+            await self._derive_and_load(context, catch_up, cut, stagings, scanned)
+        else:
+            await self._check_and_load(context, catch_up, await empty_cut(context, catch_up), stagings)
 
     async def _derive_and_load(
         self,
@@ -106,7 +114,7 @@ class Backfill:
         scanned: list[StagedProjection],
     ) -> None:
         """Loads in waves, so that a slow function holds up the others only for a while."""
-        derivation = Derivation(context, cut, scanned)
+        derivation = self._stages.derivation(cut, scanned)
 
         async def load(wave: list[StagedProjection]) -> None:
             await self._check_and_load(context, catch_up, cut, wave)
@@ -115,7 +123,7 @@ class Backfill:
         async with task_group() as group:
             await derivation.start(group)
             in_cut = [table.name for table in cut.items]
-            await find_rows(context, _views(stagings), skip=[*in_cut, context.table.name])
+            await self._stages.find_rows(_views(stagings), skip=[*in_cut, context.table.name])
             waiting = stagings
             while waiting:
                 await self._wait_for_a_wave(derivation, waiting)
@@ -141,7 +149,7 @@ class Backfill:
         view = staged.projection
         if not isinstance(view, ViewPlan) or self._fleet.state(staged.name).phase != "new":
             return False
-        return bool(await others_rows(staged, view))
+        return bool(await others_rows(staged))
 
     async def _buildable(self, table: StateTable) -> list[tuple[Projection, ProjectionState]]:
         """Returns those that are worth a scan, each with the state that its build goes on from."""
@@ -242,7 +250,7 @@ class Backfill:
         self, context: ScanContext, catch_up: CatchUp, cut: Cut, stagings: list[StagedProjection]
     ) -> None:
         await catch_up.require_untrimmed()
-        loads = [Load(context, cut, staged, self.options) for staged in stagings]
+        loads = [Load(context, self._stages, cut, staged, self.options) for staged in stagings]
         starts: dict[str, GenerationStart] = {}
 
         async def start_generation(load: Load) -> None:
@@ -256,7 +264,7 @@ class Backfill:
         rebuilt = [load.staged for load in loads if load.staged.state.generation > 1]
         for staged in rebuilt:
             await staged.clear_found()
-        await find_rows(context, rebuilt)
+        await self._stages.find_rows(rebuilt)
         views = [load for load in loads if not isinstance(load.staged.projection, ProjectorPlan)]
         plain_views = [load for load in views if not load.staged.calls_functions]
         views_with_functions = [load for load in views if load.staged.calls_functions]

@@ -10,11 +10,20 @@ from tailrace.state.table import StateTable
 
 
 @dataclass(frozen=True)
-class ScanContext:
-    """One scan of some tables, for projections that read just those, and follow the same logs."""
+class WorkContext:
+    """What any work on items and staged rows needs, in whichever process it runs."""
 
     app: App
     table: StateTable  # all calls go through its connection, which keeps to the rate limits
-    logs: FollowedLogs
     spill: Spill
     progress: BuildProgress
+
+    def following(self, logs: FollowedLogs) -> "ScanContext":
+        return ScanContext(self.app, self.table, self.spill, self.progress, logs)
+
+
+@dataclass(frozen=True)
+class ScanContext(WorkContext):
+    """One scan of some tables, for projections that read just those, and follow the same logs."""
+
+    logs: FollowedLogs

@@ -11,7 +11,6 @@ from tailrace.backfill.catch_up import CatchUp
 from tailrace.backfill.context import ScanContext
 from tailrace.backfill.log_catch_up import Receive
 from tailrace.backfill.snapshot import TableSnapshot
-from tailrace.dynamo import reads
 from tailrace.dynamo.images import as_created
 from tailrace.dynamo.reads import ScanPage
 from tailrace.dynamo.tables import describe_table
@@ -55,6 +54,7 @@ async def take_cut(
     context: ScanContext,
     catch_up: CatchUp,
     projections: Sequence[Projection],
+    scan: Callable[[Sequence[Projection], TablePlan, ReceivePage], Awaitable[None]],
     watch: Receive | None = None,
 ) -> Cut:
     """Scans, and then reads the log until it has settled. `catch_up` must have been opened before.
@@ -65,11 +65,7 @@ async def take_cut(
     descriptions = [await describe_table(dynamo, table.name) or {} for table in projections[0].tables]
     item_count = sum(description.get("ItemCount", 0) for description in descriptions)
     context.progress.begin("scanning", total=item_count)
-
-    async def scan(table: TablePlan, receive: ReceivePage) -> None:
-        await reads.scan(dynamo, table, context.app.settings.scan_segments, receive)
-
-    return await cut_by_reading(context, catch_up, projections, scan, watch)
+    return await cut_by_reading(context, catch_up, projections, partial(scan, projections), watch)
 
 
 async def cut_by_reading(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import anyio
 from anyio.abc import TaskGroup
 
-from tailrace.backfill.context import ScanContext
+from tailrace.backfill.context import WorkContext
 from tailrace.backfill.cut import Cut
 from tailrace.backfill.staged_rows import StagedProjection, Stagings
 from tailrace.dynamo.images import as_created
@@ -20,7 +20,7 @@ class Derivation:
     One that calls users' functions goes through the cut by itself, so that it holds up no other.
     """
 
-    def __init__(self, context: ScanContext, cut: Cut, stagings: Sequence[StagedProjection]) -> None:
+    def __init__(self, context: WorkContext, cut: Cut, stagings: Sequence[StagedProjection]) -> None:
         self.hung: dict[str, FunctionHung] = {}  # these count as finished, and their rows are incomplete
         self._context = context
         self._cut = cut
@@ -33,6 +33,12 @@ class Derivation:
 
     def is_finished(self, staged: StagedProjection) -> bool:
         return staged.name not in self._items_done
+
+    async def run(self) -> dict[str, FunctionHung]:
+        """Stages every projection, and returns those that had to be given up."""
+        async with task_group() as group:
+            await self.start(group)
+        return self.hung
 
     async def start(self, group: TaskGroup) -> None:
         """Returns once all but the projections with functions are staged. Those go on in the group."""
@@ -92,13 +98,3 @@ class Derivation:
             self._items_done[staged.name] += len(page)
             if was_slowest and progress.phase == "deriving":
                 self.show_progress()
-
-
-async def derive(
-    context: ScanContext, cut: Cut, stagings: Sequence[StagedProjection]
-) -> dict[str, FunctionHung]:
-    """Stages every projection, and returns those that had to be given up."""
-    derivation = Derivation(context, cut, stagings)
-    async with task_group() as group:
-        await derivation.start(group)
-    return derivation.hung

@@ -41,13 +41,17 @@ async def remove_old_rows(
     purge: Purge, staged: StagedProjection, view: ViewPlan, former: tuple[Footprint, ...]
 ) -> list[str]:
     """Deletes the rows under the view's earlier keys. Returns a note on each kind that it had to leave."""
+    moved = moved_from(view, former)
+    if not moved:
+        return []
+    copy_rows = await staged.expected_keys(COPY_ROWS)
 
     def still_wanted(table: str, key: Key) -> bool:
         # A copy row is replaced whole, so it can stay until then.
-        return table == view.table.name and staged.expects(COPY_ROWS, key)
+        return table == view.table.name and key in copy_rows
 
     notes = []
-    for footprint in moved_from(view, former):
+    for footprint in moved:
         try:
             await purge.remove(footprint, still_wanted)
         except ServiceError as error:
@@ -82,6 +86,8 @@ async def remove_old_bookkeeping(purge: Purge, staged: StagedProjection, view: V
     if not any(footprint.storage.is_folded or footprint.has_entries for footprint in former):
         return
     moved = bool(moved_from(view, former))
+    top_index = await staged.expected_keys(TOP_INDEX)
+    rows = await staged.expected_keys(AGGREGATE_ROWS) if moved else None
     kept_values = tuple(member_values_prefix(view.name, name) for name in view.distincts)
     if needs_notes(view) and not moved:
         kept_values += (retaining_rows_prefix(view.name),)
@@ -95,9 +101,9 @@ async def remove_old_bookkeeping(purge: Purge, staged: StagedProjection, view: V
         if partition.startswith(values_prefix(view.name)):
             return partition.startswith(kept_values)
         if "of" not in item:
-            return staged.expects(TOP_INDEX, key)
+            return key in top_index
         has_shadows = view.storage.has_shadows and bool(view.stream_aggregates)
-        return has_shadows and (not moved or staged.expects(AGGREGATE_ROWS, shadow_of(item)))
+        return has_shadows and (rows is None or shadow_of(item) in rows)
 
     async def receive(table: TablePlan, items: list[tuple[Key, Item]]) -> None:
         unwanted = [key for key, item in items if not is_wanted(key, item)]

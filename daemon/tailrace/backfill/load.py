@@ -17,12 +17,13 @@ from tailrace.backfill.leftovers import (
     rows_in_former_home,
     rows_in_replaced_table,
 )
-from tailrace.backfill.multimap import KeyChunk, key_chunks, weighed_keys
 from tailrace.backfill.options import BuildOptions
 from tailrace.backfill.redefinition import redefinition
 from tailrace.backfill.refusals.ownership import finder_for, others_rows
 from tailrace.backfill.retained_rows import retained_values
+from tailrace.backfill.row_loading import load_fence
 from tailrace.backfill.staged_rows import StagedProjection
+from tailrace.backfill.stages import Stages
 from tailrace.backfill.waiting import wait_for_old_commits, wait_for_old_lanes
 from tailrace.dynamo.errors import ConditionFailed
 from tailrace.dynamo.guarded import send_each
@@ -30,7 +31,6 @@ from tailrace.dynamo.usage import Usage
 from tailrace.errors import Superseded
 from tailrace.operators.cascade.tombstones import sweep_tombstones
 from tailrace.operators.protocols import Output
-from tailrace.operators.view_rows import ROWS_AT_ONCE
 from tailrace.plan.projections import CascadePlan, ProjectorPlan, ViewPlan
 from tailrace.rows.purging import Purge
 from tailrace.state import generations
@@ -40,19 +40,18 @@ from tailrace.state.fence import Fence
 from tailrace.state.fleet import Fleet
 from tailrace.state.projection_state import EVERYTHING, Halt, ProjectionState
 
-_LETTERS_AT_ONCE = 48  # one transaction, if they are small
-
 
 class Load:
     """The load of one projection. Call `start_generation`, list the rows again, and then `write_rows`."""
 
     def __init__(
-        self, context: ScanContext, cut: Cut, staged: StagedProjection, options: BuildOptions
+        self, context: ScanContext, stages: Stages, cut: Cut, staged: StagedProjection, options: BuildOptions
     ) -> None:
         self.staged = staged
         self._context = context
         self._table = context.table
         self._memory = context.spill.memory
+        self._stages = stages
         self._cut = cut
         self._options = options
         self._name = staged.name
@@ -94,8 +93,7 @@ class Load:
         app = self._context.app
         staged = self.staged
         table = self._table.counted_in(usage)
-        guard = generations.while_loading(table, staged.state)
-        fence = Fence(guard, staged.state.generation, app.dead_letters(self._name, table))
+        fence = load_fence(self._context, staged, table)
         with structlog.contextvars.bound_contextvars(projection=self._name):
             for output in app.operators(staged.projection, staged.state, table).outputs:
                 await self._load_output(output, start, fence)
@@ -162,42 +160,24 @@ class Load:
         """Whether a first build adopts retained values, and no log says where their last writer stopped."""
         if not view.remembers or previous.phase != "new":
             return False
-        others = await others_rows(self.staged, view)
+        others = await others_rows(self.staged)
         rows_are_in_the_log = view.source == "streams" and not view.in_other_table
         return "lost" in others or (bool(others) and not rows_are_in_the_log)
 
     async def _load_output(self, output: Output, start: GenerationStart, fence: Fence) -> None:
         if output.loader is None:
             return
-        rows = self.staged.rows[output.name]
         if output.before_load:
             await output.before_load()
         if output.sender and start.old_lanes and start.state.last_build.scans:
             await Backlog(self._context, self._cut, self.staged, start, output).send(fence)
-        async for chunk in key_chunks(rows.weighed_keys(), self._room, output.rows_at_once or ROWS_AT_ONCE):
-            async with self._room_for(chunk):
-                await output.loader.load([rows.row(key) for key in chunk.keys], fence)
-            self._context.progress.advance(len(chunk.keys))
+        await self._stages.loading(self.staged, fence).write(output)
         if output.after_load:
             await output.after_load()
 
-    def _room(self) -> int:
-        if isinstance(self.staged.projection, ProjectorPlan):
-            return self._memory.delivery
-        return self._memory.chunk
-
-    def _room_for(self, chunk: KeyChunk) -> AbstractAsyncContextManager[None]:
-        """Views take turns with the memory that they share. A projector has its own."""
-        if isinstance(self.staged.projection, ProjectorPlan):
-            return nullcontext()
-        return self._memory.view_loads.borrowed(chunk.weight)
-
     async def _renew_letters(self, fence: Fence) -> None:
         """The cut has derived every item afresh, so a letter outlives a generation only as the only copy."""
-        failures = self.staged.failures
-        async for chunk in key_chunks(weighed_keys(failures), self._room, _LETTERS_AT_ONCE):
-            async with self._room_for(chunk):
-                await fence.file([failures.get(key)[0] for key in chunk.keys])
+        await self._stages.loading(self.staged, fence).file_failures()
         async for letter in fence.letters.letters():
             if letter.generation < fence.generation and not self._is_only_copy(letter):
                 await fence.letters.close(letter)

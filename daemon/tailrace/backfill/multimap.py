@@ -4,10 +4,10 @@ import heapq
 import itertools
 import pickle
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import anyio
 
@@ -22,6 +22,9 @@ SCHEMA = """
 """
 _PAGE = 500
 _KEYS_PER_TURN = 16
+
+StoredEntry: TypeAlias = tuple[bytes, int, bytes]
+"""A value as it stands on disk: its packed key, its weight and its pickle."""
 
 
 class Entry(NamedTuple):
@@ -63,6 +66,26 @@ class DiskMultimap:
     def add(self, values: Iterable[tuple[Key, Any]]) -> None:
         for key, value in values:
             self.insert(self.entry(key, value))
+
+    def insert_stored(self, entries: Sequence[StoredEntry]) -> None:
+        """Takes what `stored_entries` has given, in any process."""
+        self.heaviest = max([self.heaviest, *map(itemgetter(1), entries)])
+        self._database.executemany(f"INSERT INTO entries VALUES (NULL, {self._number}, ?, ?, ?)", entries)
+
+    def stored_entries(self) -> Iterator[StoredEntry]:
+        """Yields every value, those of a key in their order."""
+        query = (
+            "SELECT key, serial, weight, value FROM entries "
+            "WHERE multimap = ? AND (key, serial) > (?, ?) ORDER BY key, serial"
+        )
+        after = (b"", 0)
+        while True:
+            with closing(self._database.execute(query, (self._number, *after))) as rows:
+                page: list[Any] = next(portions(rows, itemgetter(2), self._page_weight, _PAGE), [])
+            if not page:
+                return
+            yield from ((key, weight, value) for key, _, weight, value in page)
+            after = page[-1][:2]
 
     async def clear(self) -> None:
         page = "SELECT serial FROM entries WHERE multimap = ? LIMIT ?"

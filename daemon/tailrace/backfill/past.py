@@ -5,6 +5,7 @@ each has left the table.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import anyio
 
@@ -13,9 +14,9 @@ from tailrace.backfill.context import ScanContext
 from tailrace.backfill.cut import Cut
 from tailrace.backfill.generation_start import GenerationStart
 from tailrace.backfill.multimap import Entry
-from tailrace.backfill.staged_rows import StagedProjection, StagedRows
+from tailrace.backfill.staged_rows import FOUND, StagedProjection
 from tailrace.dynamo.images import undecoded
-from tailrace.operators.protocols import LogPlaces, PastNeeded, PastReader
+from tailrace.operators.protocols import LogPlaces, Output, PastNeeded
 from tailrace.plan.changes import LogRecord
 from tailrace.state.projection_state import Progress
 
@@ -28,20 +29,20 @@ async def read_past(
     It holds the `turn` while it reads the log, if it needs to.
     """
     places = LogPlaces(cut=cut.place, new_lanes=start.new_lanes, old_lanes=start.old_lanes)
-    for output, rows in staged.outputs:
+    for output, _ in staged.outputs:
         if output.past_reader:
-            await _read(context, staged, places, output.past_reader, rows, turn)
+            await _read(context, staged, places, output, turn)
 
 
 async def _read(
-    context: ScanContext,
-    staged: StagedProjection,
-    places: LogPlaces,
-    reader: PastReader,
-    rows: StagedRows,
-    turn: anyio.Lock,
+    context: ScanContext, staged: StagedProjection, places: LogPlaces, output: Output, turn: anyio.Lock
 ) -> None:
-    needed = await _needed(reader, rows)
+    rows = staged.rows[output.name]
+    reader = output.past_reader
+    assert reader
+    needed = max(
+        await staged.over_slices(partial(_needed, output.name), (FOUND,)), default=PastNeeded.NOTHING
+    )
     read_from = places.old_lanes
     if needed is PastNeeded.WHOLE_LOG and context.logs.source == "streams":
         read_from = Progress()  # the outbox keeps nothing that the old lanes had passed
@@ -65,9 +66,11 @@ async def _read(
         await catch_up.read_until(clock.horizon(), receive)
 
 
-async def _needed(reader: PastReader, rows: StagedRows) -> PastNeeded:
+async def _needed(output: str, staged: StagedProjection) -> PastNeeded:
+    reader = staged.output(output).past_reader
+    assert reader
     needed = PastNeeded.NOTHING
-    async for row in rows.found_rows():
+    async for row in staged.rows[output].found_rows():
         needed = max(needed, reader.needs(row))
         if needed is PastNeeded.WHOLE_LOG:
             break

@@ -1,16 +1,15 @@
 """What stands between deriving and loading: each row's contributions, and what was found in its place."""
 
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import anyio
 
-from tailrace.backfill.context import ScanContext
-from tailrace.backfill.multimap import Entry, keys_of, weighed_keys
+from tailrace.backfill.multimap import DiskMultimap, Entry, keys_of, weighed_keys
 from tailrace.backfill.spill import Spill
 from tailrace.backfill.subtotaling import Subtotaling
-from tailrace.dynamo import reads
 from tailrace.dynamo.images import NO_IMAGE, as_created, undecoded
 from tailrace.dynamo.reads import ScanPage
 from tailrace.engine.routing import Router, by_place
@@ -21,21 +20,31 @@ from tailrace.operators.delivery.identity import backfill_key
 from tailrace.operators.protocols import PARTS, Output
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import EntityPlan, TablePlan
-from tailrace.plan.projections import Projection, ProjectorPlan
+from tailrace.plan.projections import Projection, ProjectorPlan, ViewPlan
 from tailrace.plan.values import Key
 from tailrace.state.failures import RecordFailure, detached
 from tailrace.state.keys import view_of_bookkeeping
 from tailrace.state.projection_state import ProjectionState
 from tailrace.user_code.watch import FunctionWatch
 
+T = TypeVar("T")
+
+# With these begin the names of a projection's multimaps, beside `PARTS`.
+EXPECTED = "expected"
+FOUND = "found"
+PAST = "past"
+FAILURES = "failures"
+
+
+def multimaps_of(output: str) -> tuple[str, str, str]:
+    return f"{EXPECTED} {output}", f"{FOUND} {output}", f"{PAST} {output}"
+
 
 class StagedRows:
     """The rows of one output, on disk."""
 
-    def __init__(self, spill: Spill, output: Output) -> None:
-        self.expected = spill.multimap()
-        self.found = spill.multimap()
-        self.past = spill.multimap()
+    def __init__(self, multimap: Callable[[str], DiskMultimap], output: Output) -> None:
+        self.expected, self.found, self.past = map(multimap, multimaps_of(output.name))
         self._held = output.contributions_held
 
     def row(self, key: Key) -> Row:
@@ -62,6 +71,8 @@ class StagedRows:
 class StagedProjection:
     """One projection's staged rows by output, with the source items that gave none."""
 
+    is_on_cluster = False
+
     def __init__(
         self,
         projection: Projection,
@@ -77,22 +88,49 @@ class StagedProjection:
         # A load replaces these two with those of the generation that it starts.
         self.state = state
         self.operators = operators
-        self.rows = {output.name: StagedRows(spill, output) for output in operators.outputs}
-        self.parts = spill.multimap()
-        self.failures = spill.multimap()  # by source table and key
+        self.to_load = to_load
+        self.multimaps: dict[str, DiskMultimap] = {}
+        self.read_by_every_row: set[str] = set()  # the multimaps that are not looked up by a row's own key
+        self._spill = spill
+        self.rows = {output.name: StagedRows(self.multimap, output) for output in operators.outputs}
+        self.parts = self.multimap(PARTS)
+        self.failures = self.multimap(FAILURES)  # by source table and key
         self.passed = 0
         self.failed = 0
         self.calls_functions = projection.calls_functions
-        self._spill = spill
         self._subtotalings = {
             output.name: Subtotaling(spill, output.subtotals(not to_load), rows.expected)
             for output, rows in self.outputs
             if output.subtotals
         }
 
+    def multimap(self, name: str) -> DiskMultimap:
+        """Returns the one of this name, which is new at first. Ray moves its values by that name."""
+        if name not in self.multimaps:
+            self.multimaps[name] = self._spill.multimap()
+        return self.multimaps[name]
+
+    async def over_slices(
+        self, work: Callable[["StagedProjection"], Awaitable[T]], reads: tuple[str, ...]
+    ) -> list[T]:
+        """Reads the rows where they are staged, and returns what `work` makes of each slice of them.
+
+        Here all are one slice. On Ray there are many, so the work and its result must be small and picklable,
+        and it finds only the multimaps whose names begin as one in `reads` does.
+        """
+        return [await work(self)]
+
     @property
     def outputs(self) -> list[tuple[Output, StagedRows]]:
         return [(output, self.rows[output.name]) for output in self.operators.outputs]
+
+    @property
+    def view(self) -> ViewPlan:
+        assert isinstance(self.projection, ViewPlan)
+        return self.projection
+
+    def output(self, name: str) -> Output:
+        return next(output for output in self.operators.outputs if output.name == name)
 
     @property
     def visible_outputs(self) -> list[tuple[Output, StagedRows]]:
@@ -150,12 +188,15 @@ class StagedProjection:
             return replace(failure, kind="change", idempotency_key=backfill_key(self.name, record))
         return failure
 
-    async def combine(self) -> None:
-        """Stages the rows that several items make together. Call once all sources are added."""
+    async def store_subtotals(self) -> None:
         for subtotaling in self._subtotalings.values():
             await subtotaling.finish()
-        for combine in self.operators.combiners:
-            async for name, key, value in combine(self.parts):
+
+    async def combine(self) -> None:
+        """Stages the rows that several items make together. Call once all sources are added."""
+        await self.store_subtotals()
+        for combiner in self.operators.combiners:
+            async for name, key, value in combiner.combine(self.parts):
                 self.rows[name].expected.add([(key, value)])
 
     def add_found(self, table: str, items: ScanPage) -> None:
@@ -176,11 +217,15 @@ class StagedProjection:
                 yield output, row
 
     async def count_expected(self) -> int:
-        return sum([await rows.expected.count_keys() for output, rows in self.outputs if output.loader])
+        return sum(await self.over_slices(_count_expected, (EXPECTED,)))
 
-    def expects(self, output: str, key: Key) -> bool:
-        """Whether it has such an output, and any source item contributes to this row of it."""
-        return output in self.rows and key in self.rows[output].expected
+    async def expected_keys(self, output: str) -> DiskMultimap:
+        """Returns, on this process's disk, the rows of an output that any source item contributes to."""
+        return self.rows[output].expected if output in self.rows else self._spill.multimap()
+
+
+async def _count_expected(staged: StagedProjection) -> int:
+    return sum([await rows.expected.count_keys() for output, rows in staged.outputs if output.loader])
 
 
 def _fits(entity: EntityPlan, record: LogRecord) -> bool:
@@ -193,7 +238,9 @@ class Stagings:
     def __init__(self, stagings: Sequence[StagedProjection]) -> None:
         self._stagings = stagings
         self._by_name = {staged.name: staged for staged in stagings}
-        self._router = Router([staged.projection for staged in stagings])
+        projections = [staged.projection for staged in stagings]
+        self._router = Router(projections)
+        self._row_router = Router(projections, rows_only=True)
 
     async def add_sources(self, table: TablePlan, page: ScanPage) -> None:
         # The records are shared, so that each is decoded once.
@@ -206,7 +253,7 @@ class Stagings:
     async def add_found(self, table: TablePlan, page: ScanPage) -> None:
         """Keeps the rows among the items of any table but the state table."""
         routed = [
-            ((key, item), self._router.concerned(as_created(table.declared, key, NO_IMAGE)))
+            ((key, item), self._row_router.concerned(as_created(table.declared, key, NO_IMAGE)))
             for key, item in page
         ]
         for place, items in by_place(routed):
@@ -218,19 +265,3 @@ class Stagings:
             staged = self._by_name.get(view_of_bookkeeping(str(key[0])))
             if staged:
                 staged.add_found(state_table.name, [(key, item)])
-
-
-async def find_rows(
-    context: ScanContext, stagings: Sequence[StagedProjection], skip: Collection[str] = ()
-) -> None:
-    """Scans, once each, the tables that these projections' rows stand in."""
-    tables: dict[str, TablePlan] = {}
-    for staged in stagings:
-        tables |= {table.name: table for table in staged.tables}
-    everyone = Stagings(stagings)
-    segments = context.app.settings.scan_segments
-    for name, table in tables.items():
-        if name in skip:
-            continue
-        add = everyone.add_bookkeeping if name == context.table.name else everyone.add_found
-        await reads.scan(context.table.dynamo, table, segments, partial(add, table))

@@ -1,6 +1,7 @@
 """Strongly consistent reads, paged to their end."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import lru_cache
 from itertools import count
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -99,23 +100,34 @@ async def scan(
     receive: Callable[[ScanPage], Awaitable[None]],
 ) -> None:
     """Reads segments side by side, and hands over their items in pages that are small enough to decode."""
-    key_only = attribute_parser({attribute.name: Any for attribute in table.key})
-
-    async def read_page(fields: dict[str, Any]) -> Item | None:
-        """Returns where the next starts."""
-        page = _decode_raw_page(await dynamo.call_raw("Scan", fields))
-        for items in portions(page.Items, json_weight, _SCAN_PAGE_WEIGHT):
-            await receive([(decode_key(table, key_only(item)), item) for item in items])
-        return page.LastEvaluatedKey
 
     async def read(segment: int) -> None:
-        fields = {
-            "TableName": table.name,
-            "ConsistentRead": True,
-            "Segment": segment,
-            "TotalSegments": segments,
-        }
-        while start := await read_page(fields):
-            fields["ExclusiveStartKey"] = start
+        start = None
+        while start := await scan_page(dynamo, table, segment, segments, start, receive):
+            pass
 
     await for_each(range(segments), read, segments)
+
+
+async def scan_page(
+    dynamo: Dynamo,
+    table: TablePlan,
+    segment: int,
+    segments: int,
+    start: Item | None,
+    receive: Callable[[ScanPage], Awaitable[None]],
+) -> Item | None:
+    """Makes one call of a scan, and returns where the next starts."""
+    fields = {"TableName": table.name, "ConsistentRead": True, "Segment": segment, "TotalSegments": segments}
+    if start:
+        fields["ExclusiveStartKey"] = start
+    key_only = _key_parser(table)
+    page = _decode_raw_page(await dynamo.call_raw("Scan", fields))
+    for items in portions(page.Items, json_weight, _SCAN_PAGE_WEIGHT):
+        await receive([(decode_key(table, key_only(item)), item) for item in items])
+    return page.LastEvaluatedKey
+
+
+@lru_cache(maxsize=256)
+def _key_parser(table: TablePlan) -> Callable[[msgspec.Raw], Item]:
+    return attribute_parser({attribute.name: Any for attribute in table.key})

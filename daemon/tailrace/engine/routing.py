@@ -7,13 +7,13 @@ everything, the work would grow with the square of the number of views.
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from tailrace.dynamo.images import tags_of
 from tailrace.plan.changes import LogRecord
-from tailrace.plan.entities import TablePlan
+from tailrace.plan.entities import EntityPlan, TablePlan
 from tailrace.plan.keys import KeyShape
 from tailrace.plan.projections import Projection, ViewPlan
 
@@ -69,12 +69,13 @@ class PageIndex(NamedTuple):
 class Router:
     """Sorts records by table, the ends of their keys and type attribute. It errs towards showing one."""
 
-    def __init__(self, projections: Iterable[Projection]) -> None:
+    def __init__(self, projections: Iterable[Projection], *, rows_only: bool = False) -> None:
+        """With `rows_only`, a record concerns a projection only if it may be one of its rows."""
         self._groups: dict[str, set[Hashable]] = {}  # by projection
         self._tables: defaultdict[str, _TableShapes] = defaultdict(_TableShapes)  # by declared name
         self._concerned: defaultdict[Hashable, set[int]] = defaultdict(set)  # by group
         for place, projection in enumerate(projections):
-            self._groups[projection.name] = self._add(projection)
+            self._groups[projection.name] = self._add(projection, () if rows_only else projection.entities)
             for group in self._groups[projection.name]:
                 self._concerned[group].add(place)
 
@@ -93,15 +94,15 @@ class Router:
             places.update(self._concerned.get(group, ()))
         return places
 
-    def _add(self, projection: Projection) -> set[Hashable]:
+    def _add(self, projection: Projection, entities: Sequence[EntityPlan]) -> set[Hashable]:
         groups: set[Hashable] = {_MALFORMED}
-        watched = [_ends_of(entity.table, entity.key) for entity in projection.entities]
+        watched = [_ends_of(entity.table, entity.key) for entity in entities]
         if isinstance(projection, ViewPlan):
             watched.append(_ends_of(projection.table, projection.key))  # its own rows, for damage
         for ends in watched:
             self._tables[ends.table].add(ends)
             groups.add(ends)
-        for entity in projection.entities:
+        for entity in entities:
             if entity.tag:
                 # An item with the entity's tag and another key is a dead letter.
                 ends = _ends_of(entity.table, entity.key)

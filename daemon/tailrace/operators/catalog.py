@@ -39,7 +39,7 @@ class Operators:
         operators = [kind.open(projection, context) for kind in operator_types(projection)]
         self.appliers = [operator.applier for operator in operators if operator.applier]
         self.redrivers = [operator.redriver for operator in operators if operator.redriver]
-        self.combiners = [operator.combine for operator in operators if operator.combine]
+        self.combiners = [operator.combiner for operator in operators if operator.combiner]
         self.outputs: list[Output] = []
         for operator in operators:
             self.outputs += operator.outputs

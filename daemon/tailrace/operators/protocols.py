@@ -124,6 +124,15 @@ class Parts(Protocol):
     def stream(self, key: Key) -> AsyncIterator[Any]: ...
 
 
+class Combiner(Protocol):
+    """Makes rows of several items' `PARTS`, once every item has contributed."""
+
+    def combine(self, parts: Parts) -> AsyncIterator[Combined]: ...
+
+    def groups_of(self, key: Key, part: Any) -> Sequence[Key]:
+        """The groups that a part belongs to. On Ray, `combine` is given only some groups at a time."""
+
+
 class Locator(Protocol):
     """Recognises an output's rows in a scan of DynamoDB."""
 
@@ -249,7 +258,7 @@ class Operator:
     outputs: Sequence[Output]  # in the order in which they are loaded
     applier: Applier | None = None
     redriver: Redriver | None = None
-    combine: Callable[[Parts], AsyncIterator[Combined]] | None = None  # once every item has contributed
+    combiner: Combiner | None = None
 
 
 @dataclass(frozen=True)

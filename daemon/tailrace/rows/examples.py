@@ -1,5 +1,6 @@
 """A count of rows with a few of their keys, for messages."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tailrace.plan.entities import TablePlan
@@ -25,6 +26,12 @@ class Examples:
         if table:
             parts = [f"{attribute.name}={part}" for attribute, part in zip(table.key, parts, strict=True)]
         self.keys.append(f"({', '.join(parts)})")
+
+    @classmethod
+    def together(cls, several: Iterable["Examples"]) -> "Examples":
+        listed = list(several)
+        keys = [key for one in listed for key in one.keys]
+        return cls(sum(one.count for one in listed), keys[:_MOST_EXAMPLES])
 
     @property
     def rows(self) -> str:

@@ -78,9 +78,9 @@ async def _preview_view(
 ) -> RowsPreview:
     result = RowsPreview()
     change = redefinition(view, staged.state)
-    others = await others_rows(staged, view)
+    others = await others_rows(staged)
     if others or change.changed or options.adopt:
-        result.changes = await row_changes(staged, view)
+        result.changes = await row_changes(staged)
     if options.reset:
         result.forgotten = await _forgotten(staged, change, finder, spill)
     if change.moved and change.before:

@@ -1,16 +1,19 @@
 """Comparing one projection with a cut. A first look finds suspects, and a second one decides."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
+from tailrace.admin.verify.listing import Listing
+from tailrace.admin.verify.verdict import Verdict
 from tailrace.backfill.multimap import Entry, key_chunks, keys_of
 from tailrace.backfill.spill import Spill
-from tailrace.backfill.staged_rows import StagedProjection, StagedRows
+from tailrace.backfill.staged_rows import StagedProjection
 from tailrace.dynamo.images import Side, undecoded
+from tailrace.operators.cascade.derive import Standing
 from tailrace.operators.comparison import Difference, LaterChange, Row
 from tailrace.operators.entries.store import ENTRIES
 from tailrace.operators.protocols import PARTS, Contribution, Input, Output, Unreadable
@@ -21,18 +24,27 @@ from tailrace.user_code.patience import FunctionHung
 _ROWS_AT_ONCE = 100
 _IN_FLUX = "what is made of items that changed meanwhile"
 
+# With these begin the names of its multimaps.
+BUSY = "busy"
+SUSPECTS = "suspects"
+LATER = "later"
+MOVED = "moved"
+
+KeepOrphan: TypeAlias = Callable[[Standing], None]
+
 
 class _OutputAudit:
     """The rows of one output that are in doubt, on disk."""
 
-    def __init__(self, output: Output, rows: StagedRows, spill: Spill) -> None:
+    def __init__(self, output: Output, staged: StagedProjection) -> None:
         assert output.comparer, f"{output.name} cannot be read back"
         self.output = output
         self.comparer = output.comparer
-        self.rows = rows
-        self.busy = spill.multimap()  # the rows that were changing during the scan
-        self.suspects = spill.multimap()  # the weights of those that were busy, or differed at the first look
-        self.later = spill.multimap()  # the suspects' changes after the cut
+        self.rows = staged.rows[output.name]
+        self.busy = staged.multimap(f"{BUSY} {output.name}")  # the rows that were changing during the scan
+        # The weights of those that were busy, or differed at the first look.
+        self.suspects = staged.multimap(f"{SUSPECTS} {output.name}")
+        self.later = staged.multimap(f"{LATER} {output.name}")  # the suspects' changes after the cut
 
     async def weighed_suspects(self) -> AsyncIterator[tuple[Key, int]]:
         async for key in keys_of(self.suspects):
@@ -54,7 +66,7 @@ class _OutputAudit:
 class Audit:
     """The comparison of one projection's rows with a cut.
 
-    Call `first_look`, and if it has suspects `read_suspects_again`, before asking for `differences`.
+    Call `list_rows`, `first_look`, and if it has suspects `read_suspects_again`, before asking what differs.
     """
 
     def __init__(self, staged: StagedProjection, spill: Spill) -> None:
@@ -65,8 +77,9 @@ class Audit:
         self.has_suspects = False
         self.failure: FunctionHung | Unreadable | None = None  # nothing more may be asked of it then
         self.caught_up = staged.state.running  # its lanes pass the cut, as far as is known
-        self._moved = spill.multimap()  # each `Input` that changed after the cut, where rows are combined
-        self._audits = [_OutputAudit(output, rows, spill) for output, rows in staged.outputs]
+        self._moved = staged.multimap(MOVED)  # each `Input` that changed after the cut, if rows are combined
+        staged.read_by_every_row.add(MOVED)
+        self._audits = [_OutputAudit(output, staged) for output in staged.operators.outputs]
         for output in staged.operators.outputs:
             self.not_compared.update(dict.fromkeys(output.blind_spots, 0))
 
@@ -88,13 +101,17 @@ class Audit:
 
         await self.staged.store(entries())
 
+    async def list_rows(self) -> None:
+        """Finds the rows that are not in DynamoDB."""
+        for audit in self._audits:
+            if audit.output.lister:
+                await audit.output.lister.list_rows(audit.rows.found.add)
+
     async def first_look(self) -> None:
         """Goes through every row, and keeps those that differ or were busy as suspects."""
         for audit in self._visible_first:
             if audit.output.locator and not audit.output.locator.tables:
                 continue  # bookkeeping, before there is a state table
-            if audit.output.lister:
-                await audit.output.lister.list_rows(audit.rows.found.add)
             async for key, weight in audit.rows.weighed_keys():
                 row = audit.rows.row(key)
                 coverage = await audit.comparer.coverage(row)
@@ -126,6 +143,23 @@ class Audit:
                     yield audit.later.entry(key, change, only_in=audit.suspects)
 
         await self.staged.store(entries())
+
+    async def count_differences(self, verdict: Verdict, listing: Listing, keep: KeepOrphan | None) -> None:
+        async for output, row, difference in self.differences():
+            if difference.kind == "absent":
+                verdict.equal_but_for_absence += 1
+                continue
+            if difference.kind == "rejected":
+                verdict.rejected += 1
+            elif difference.kind == "orphan":
+                verdict.orphans += 1
+                if keep:
+                    keep(await row.only_contribution())
+            else:
+                verdict.counts[difference.kind] += 1
+            listing.add(verdict, difference)
+            if output.loader is None:  # the client keeps it
+                verdict.client_drift += 1
 
     async def differences(self) -> AsyncIterator[tuple[Output, Row, Difference]]:
         """Yields the suspects that match neither the cut nor any later state."""

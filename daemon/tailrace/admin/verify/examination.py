@@ -10,8 +10,7 @@ from tailrace.app import App
 from tailrace.backfill.catch_up import CatchUp
 from tailrace.backfill.context import ScanContext
 from tailrace.backfill.cut import Cut, take_cut
-from tailrace.backfill.derive import derive
-from tailrace.backfill.staged_rows import find_rows
+from tailrace.backfill.stages import Stages
 from tailrace.backfill.waiting import wait_for_lanes
 from tailrace.engine.gaps import require_whole_cut
 from tailrace.engine.routing import Router, by_place
@@ -24,6 +23,7 @@ class Examination:
 
     app: App
     context: ScanContext
+    stages: Stages
     catch_up: CatchUp
     audits: list[Audit]
     _saw_traffic: bool = False  # the table was written to during the scan
@@ -44,12 +44,12 @@ class Examination:
     async def _stage_rows(self) -> Cut:
         """Takes the cut, derives what each row should hold, and finds the rows that stand."""
         projections = [audit.staged.projection for audit in self.audits]
-        cut = await take_cut(self.context, self.catch_up, projections, self._note_busy)
-        hung = await derive(self.context, cut, [audit.staged for audit in self._going_on])
+        cut = await take_cut(self.context, self.catch_up, projections, self.stages.scan, self._note_busy)
+        hung = await self.stages.derivation(cut, [audit.staged for audit in self._going_on]).run()
         for audit in self._going_on:
             audit.failure = hung.get(audit.staged.name)
         in_cut = [table.name for table in cut.items]
-        await find_rows(self.context, [audit.staged for audit in self._going_on], skip=in_cut)
+        await self.stages.find_rows([audit.staged for audit in self._going_on], skip=in_cut)
         return cut
 
     async def _note_busy(self, shard: int, records: list[LogRecord]) -> None:
@@ -75,6 +75,7 @@ class Examination:
             if audit.staged.state.log != self.catch_up.logs.id:
                 audit.caught_up = False
             with audit.failing_alone():
+                await audit.list_rows()
                 await audit.first_look()
 
     async def _second_look(self, suspected: list[Audit]) -> None:

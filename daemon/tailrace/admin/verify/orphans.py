@@ -13,14 +13,15 @@ from tailrace.admin.verify.verdict import Verdict
 from tailrace.app import App
 from tailrace.backfill.multimap import DiskMultimap, keys_of
 from tailrace.backfill.spill import Spill, open_spill
+from tailrace.backfill.staged_rows import EXPECTED, StagedProjection
 from tailrace.dynamo import actions
 from tailrace.dynamo.actions import Action, Expression
 from tailrace.errors import SetupError, Superseded, Transient
 from tailrace.operators.cascade.derive import CHILDREN, Standing, has_any_parent
 from tailrace.operators.cascade.purge import CHILDREN_AT_ONCE, Purge
-from tailrace.operators.comparison import Row
 from tailrace.operators.entries.links import Link
 from tailrace.operators.entries.store import EntryStore
+from tailrace.operators.protocols import PARTS
 from tailrace.plan.definitions import changed_parts
 from tailrace.plan.projections import CascadePlan, Plan
 from tailrace.sources.log_ids import joint_id
@@ -68,8 +69,7 @@ class Orphans:
         """Drops what an earlier look has found."""
         self._found.pop(name, None)
 
-    async def add(self, name: str, row: Row) -> None:
-        child: Standing = await row.only_contribution()
+    def add(self, name: str, child: Standing) -> None:
         if name not in self._found:
             self._found[name] = _Found(self._spill.multimap())
         self._found[name].links.add([(child.parent, child.link)])
@@ -96,14 +96,14 @@ class Orphans:
 
     async def _data_refusal(self, cascade: CascadePlan, audit: Audit, verdict: Verdict, by_key: bool) -> str:
         parent = cascade.parent
-        if not await has_any_parent(audit.staged.parts):
+        if not any(await audit.staged.over_slices(_has_parent, (PARTS,))):
             return (
                 f"table {parent.table.name} holds no {parent.name} at all, so every child looks like an "
                 "orphan; see that it is the right table, and that it is not still being filled"
             )
         if verdict.problem(self._app.settings.flood_rows):
             return "most of its items cannot be read as the models say; `tailrace check --live` shows why"
-        if not by_key and not await _has_child_with_parent(audit):
+        if not by_key and not any(await audit.staged.over_slices(_has_child_with_parent, (EXPECTED,))):
             return (
                 f"no {cascade.child.name} has a {parent.name}, which looks like a wrong `bind` or a wrong "
                 "table; if they are orphans indeed, name them with --key"
@@ -173,8 +173,12 @@ def _state_refusal(cascade: CascadePlan, state: ProjectionState, log: str) -> st
     return ""
 
 
-async def _has_child_with_parent(audit: Audit) -> bool:
-    async for row in audit.staged.rows[CHILDREN].all_rows():
+async def _has_parent(staged: StagedProjection) -> bool:
+    return await has_any_parent(staged.parts)
+
+
+async def _has_child_with_parent(staged: StagedProjection) -> bool:
+    async for row in staged.rows[CHILDREN].all_rows():
         child: Standing = await row.only_contribution()
         if child.has_parent:
             return True

@@ -45,6 +45,15 @@ class Verdict:
         """How many rows are missing, extra or wrong."""
         return sum(self.counts.values())
 
+    def add_differences_of(self, other: "Verdict") -> None:
+        """Adds the counts of a comparison of other rows."""
+        for kind, count in other.counts.items():
+            self.counts[kind] += count
+        self.rejected += other.rejected
+        self.orphans += other.orphans
+        self.equal_but_for_absence += other.equal_but_for_absence
+        self.client_drift += other.client_drift
+
     def problem(self, flood_rows: int) -> Problem | None:
         """Returns the gravest problem, if any. `flood_rows` is the setting of that name."""
         if self.rejected:

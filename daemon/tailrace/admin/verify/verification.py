@@ -4,15 +4,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tailrace.admin.verify.audit import Audit
-from tailrace.admin.verify.conclusion import Listing, conclude
+from tailrace.admin.verify.conclusion import conclude
 from tailrace.admin.verify.examination import Examination
+from tailrace.admin.verify.listing import Listing
 from tailrace.admin.verify.orphans import Orphans
 from tailrace.admin.verify.verdict import Verdict
 from tailrace.app import App
 from tailrace.backfill.catch_up import CatchUp, open_catch_up
-from tailrace.backfill.context import ScanContext
+from tailrace.backfill.cluster import open_stages
+from tailrace.backfill.context import ScanContext, WorkContext
 from tailrace.backfill.spill import Spill, open_spill
 from tailrace.backfill.staged_rows import StagedProjection
+from tailrace.backfill.stages import Stages
 from tailrace.backfill.waiting import wait_for_builds
 from tailrace.engine.gaps import VoidCut
 from tailrace.errors import SetupError, Superseded, TailraceError
@@ -74,35 +77,38 @@ class Verification:
         verdicts = {projection.name: Verdict(projection.name) for projection in self.projections}
         self._forget_orphans(verdicts)
         with open_spill(self.app) as spill:
-            audits = await self._open_audits(table, spill, verdicts)
-            if not audits:
-                return list(verdicts.values())
-            context = await self._examine(table, spill, audits)
-            listing = Listing(spill.memory.differences, sum(audit.has_suspects for audit in audits) or 1)
-            for audit in audits:
-                name = audit.staged.name
-                if not audit.failure:
-                    with audit.failing_alone():
-                        await conclude(audit, verdicts[name], listing, self.orphans)
-                        if self.orphans:
-                            log = context.logs.id
-                            await self.orphans.judge(audit, verdicts[name], log, by_key=self.is_by_key)
-                        await self._after_verdict(context, audit, verdicts[name])
-                if audit.failure:
-                    hung = isinstance(audit.failure, FunctionHung)
-                    verdicts[name] = Verdict(name, skipped=str(audit.failure), hung=hung, unreadable=not hung)
-                    self._forget_orphans([name])
+            work = WorkContext(self.app, table, spill, self.progress)
+            async with open_stages(work, self.projections, reads_items=not self.is_by_key) as stages:
+                if audits := await self._open_audits(stages, verdicts):
+                    await self._conclude(await self._examine(stages, audits), audits, verdicts)
         return list(verdicts.values())
+
+    async def _conclude(
+        self, context: ScanContext, audits: list[Audit], verdicts: dict[str, Verdict]
+    ) -> None:
+        listing = Listing(context.spill.memory.differences, sum(audit.has_suspects for audit in audits) or 1)
+        for audit in audits:
+            name = audit.staged.name
+            if not audit.failure:
+                with audit.failing_alone():
+                    await conclude(audit, verdicts[name], listing, self.orphans)
+                    if self.orphans:
+                        log = context.logs.id
+                        await self.orphans.judge(audit, verdicts[name], log, by_key=self.is_by_key)
+                    await self._after_verdict(context, audit, verdicts[name])
+            if audit.failure:
+                hung = isinstance(audit.failure, FunctionHung)
+                verdicts[name] = Verdict(name, skipped=str(audit.failure), hung=hung, unreadable=not hung)
+                self._forget_orphans([name])
 
     def _forget_orphans(self, names: Iterable[str]) -> None:
         if self.orphans:
             for name in names:
                 self.orphans.forget(name)
 
-    async def _open_audits(
-        self, table: StateTable, spill: Spill, verdicts: dict[str, Verdict]
-    ) -> list[Audit]:
+    async def _open_audits(self, stages: Stages, verdicts: dict[str, Verdict]) -> list[Audit]:
         """Returns an audit for each projection that can be compared. The other verdicts say why not."""
+        table = stages.context.table
         records = {}
         if table.epoch:
             records = await read_records(table)
@@ -112,7 +118,7 @@ class Verification:
         audits = []
         for projection in self.projections:
             state = fleet.state(projection.name)
-            staged = self._stage(projection, state, table, spill)
+            staged = self._stage(stages, projection, state)
             operators = staged.operators
             verdict = verdicts[projection.name]
             verdict.note = _note(projection, state, records.get(projection.name))
@@ -125,7 +131,7 @@ class Verification:
             except _NotComparable as reason:
                 verdict.skipped = str(reason)
             else:
-                audits.append(self._audit(staged, spill))
+                audits.append(self._audit(staged, stages.context.spill))
         return audits
 
     def _with_what_they_read(self) -> set[str]:
@@ -139,11 +145,12 @@ class Verification:
                 waiting += self.app.plan.dependencies.reads(name)
         return names
 
-    async def _examine(self, table: StateTable, spill: Spill, audits: list[Audit]) -> ScanContext:
+    async def _examine(self, stages: Stages, audits: list[Audit]) -> ScanContext:
+        table = stages.context.table
         catch_up = await open_catch_up(self.app, table, self.projections[0])
-        context = ScanContext(self.app, table, catch_up.logs, spill, self.progress)
+        context = stages.context.following(catch_up.logs)
         try:
-            await self._examination(context, catch_up, audits).run()
+            await self._examination(context, stages, catch_up, audits).run()
         except SetupError:
             await _require_same_generations(table, audits)  # a rebuild may be the cause
             raise
@@ -152,16 +159,20 @@ class Verification:
 
     # The steps that a verify by key takes in its own way.
 
-    def _stage(
-        self, projection: Projection, state: ProjectionState, table: StateTable, spill: Spill
-    ) -> StagedProjection:
-        return StagedProjection(projection, state, self.app.operators(projection, state, table), spill)
+    def _stage(self, stages: Stages, projection: Projection, state: ProjectionState) -> StagedProjection:
+        return stages.staged(projection, state)
 
     def _audit(self, staged: StagedProjection, spill: Spill) -> Audit:
-        return Audit(staged, spill)
+        if not staged.is_on_cluster:
+            return Audit(staged, spill)
+        from tailrace.admin.verify.cluster_audit import ClusterAudit  # which imports Ray
 
-    def _examination(self, context: ScanContext, catch_up: CatchUp, audits: list[Audit]) -> Examination:
-        return Examination(self.app, context, catch_up, audits)
+        return ClusterAudit(staged, spill)
+
+    def _examination(
+        self, context: ScanContext, stages: Stages, catch_up: CatchUp, audits: list[Audit]
+    ) -> Examination:
+        return Examination(self.app, context, stages, catch_up, audits)
 
     async def _after_verdict(self, context: ScanContext, audit: Audit, verdict: Verdict) -> None:
         """Called while the audit's rows are still on disk."""

@@ -45,11 +45,11 @@ async def _others_rows_refusal(
     staged: StagedProjection, view: ViewPlan, options: BuildOptions
 ) -> Refusal | None:
     accepted = options.accepts(staged.state)
-    others = await others_rows(staged, view)
+    others = await others_rows(staged)
     if "lost" in others and "lost" not in accepted:
         return Refusal(lost_rows_refusal(view.name, others["lost"]))
     if "foreign" in others and "foreign" not in accepted and not options.is_routine(view, staged.state):
-        return Refusal(foreign_rows_refusal(view.name, others["foreign"], await row_changes(staged, view)))
+        return Refusal(foreign_rows_refusal(view.name, others["foreign"], await row_changes(staged)))
     return None
 
 

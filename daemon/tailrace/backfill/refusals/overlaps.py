@@ -1,9 +1,11 @@
 """Rows of other projections that fit a view's key. A stamp names the state table, but not the projection."""
 
+from functools import partial
+
 from tailrace.backfill.refusals.ownership import rows_belong_to, takes_new_ground
 from tailrace.backfill.refusals.refusal import Refusal
 from tailrace.backfill.retained_rows import retains
-from tailrace.backfill.staged_rows import StagedProjection
+from tailrace.backfill.staged_rows import FOUND, StagedProjection
 from tailrace.operators.view_rows import found_item
 from tailrace.plan.projections import Plan, ViewPlan
 from tailrace.rows.examples import Examples
@@ -55,12 +57,22 @@ async def _found_under(
     staged: StagedProjection, view: ViewPlan, footprint: Footprint, epoch: str, only_retained: bool
 ) -> Examples:
     """Returns the rows at the view's keys that bear this deployment's stamp and fit the footprint too."""
-    found = Examples()
     if not may_share_table(footprint, footprint_of(view)) or not footprint.storage.owns_items:
-        return found
+        return Examples()
+    if footprint.shape(view.table) is None or (only_retained and not footprint.remembers):
+        return Examples()
+    return Examples.together(
+        await staged.over_slices(partial(_fitting, footprint, epoch, only_retained), (FOUND,))
+    )
+
+
+async def _fitting(
+    footprint: Footprint, epoch: str, only_retained: bool, staged: StagedProjection
+) -> Examples:
+    view = staged.view
     shape = footprint.shape(view.table)
-    if shape is None or (only_retained and not footprint.remembers):
-        return found
+    assert shape
+    found = Examples()
     async for _, row in staged.found_rows():
         item = found_item(row) or {}
         if not shape.fits(row.key) or epoch_of(item) != epoch:

@@ -6,7 +6,7 @@ from functools import cache, partial
 from msgspec.structs import replace
 
 from tailrace.app import App
-from tailrace.backfill.staged_rows import StagedProjection
+from tailrace.backfill.staged_rows import EXPECTED, FOUND, StagedProjection
 from tailrace.errors import SetupError
 from tailrace.plan.projections import Plan, Projection, ViewPlan
 from tailrace.rows.examples import Examples
@@ -106,8 +106,18 @@ class RowChanges:
         return [f"to {verb}: {', '.join(one.keys)}" for verb, one in self.by_verb.items() if one.keys]
 
 
-async def row_changes(staged: StagedProjection, view: ViewPlan) -> RowChanges:
+async def row_changes(staged: StagedProjection) -> RowChanges:
     """Compares the staged rows with those that were found."""
+    slices = await staged.over_slices(_row_changes, (EXPECTED, FOUND))
+    return RowChanges(
+        create=Examples.together(one.create for one in slices),
+        change=Examples.together(one.change for one in slices),
+        delete=Examples.together(one.delete for one in slices),
+    )
+
+
+async def _row_changes(staged: StagedProjection) -> RowChanges:
+    view = staged.view
     changes = RowChanges()
     for output, rows in staged.visible_outputs:
         assert output.comparer
@@ -124,17 +134,25 @@ async def row_changes(staged: StagedProjection, view: ViewPlan) -> RowChanges:
     return changes
 
 
-async def others_rows(staged: StagedProjection, view: ViewPlan) -> dict[Origin, Examples]:
+async def others_rows(staged: StagedProjection) -> dict[Origin, Examples]:
     """Returns the rows that were found and that this deployment did not write, by their origin.
 
     One at an expired key is in nobody's way.
     """
+    slices = await staged.over_slices(_others_rows, (FOUND,))
+    origins = dict.fromkeys(origin for found in slices for origin in found)
+    return {
+        origin: Examples.together(found[origin] for found in slices if origin in found) for origin in origins
+    }
+
+
+async def _others_rows(staged: StagedProjection) -> dict[Origin, Examples]:
     found: dict[Origin, Examples] = {}
     async for output, row in staged.found_rows():
         assert output.locator
         origin = output.locator.origin(row)
         if origin and not (output.has_expired and await output.has_expired(row)):
-            found.setdefault(origin, Examples()).add(view.table, row.key)
+            found.setdefault(origin, Examples()).add(staged.view.table, row.key)
     return found
 
 

@@ -5,7 +5,7 @@ from tailrace.backfill.redefinition import Redefinition, redefinition
 from tailrace.backfill.refusals.refusal import Refusal
 from tailrace.backfill.retained_rows import retained_values
 from tailrace.backfill.spill import Spill
-from tailrace.backfill.staged_rows import StagedProjection
+from tailrace.backfill.staged_rows import EXPECTED, FOUND, StagedProjection
 from tailrace.operators.aggregate.encoding import read_row
 from tailrace.operators.copy.derive import COPY_ROWS
 from tailrace.operators.view_rows import found_item
@@ -53,16 +53,17 @@ async def at_risk(
     """Returns the rows whose retained values the new definition does not continue."""
     view = change.view
     if change.before is None:
-        return await _retained_under_other_names(staged, view)
+        return Examples.together(await staged.over_slices(_retained_under_other_names, (FOUND,)))
     if not change.reinterprets_rows:
         return await retained_values(finder, view.name, change.before, change.discarded)
     if change.moved:
         return await _outliving_rows_elsewhere(finder, staged, view, change.before, spill.multimap())
-    return await _outliving_rows(staged, view)
+    return Examples.together(await staged.over_slices(_outliving_rows, (EXPECTED, FOUND)))
 
 
-async def _retained_under_other_names(staged: StagedProjection, view: ViewPlan) -> Examples:
+async def _retained_under_other_names(staged: StagedProjection) -> Examples:
     """Returns the rows that retain what the view does not. With no stored definition, only they can tell."""
+    view = staged.view
     found = Examples()
     names = {aggregate.attribute for aggregate in view.retaining}
     async for _, row in staged.found_rows():
@@ -72,14 +73,15 @@ async def _retained_under_other_names(staged: StagedProjection, view: ViewPlan) 
     return found
 
 
-async def _outliving_rows(staged: StagedProjection, view: ViewPlan) -> Examples:
+async def _outliving_rows(staged: StagedProjection) -> Examples:
     """Returns the copy rows at the view's keys that the table does not give as they are."""
+    view = staged.view
     found = Examples()
     frozen = view.copy is not None and view.remembers and not view.copy.is_current
     async for output, row in staged.found_rows():
         if not read_stamp(found_item(row) or {}):
             continue
-        if frozen or not staged.expects(output.name, row.key):
+        if frozen or row.key not in staged.rows[output.name].expected:
             found.add(view.table, row.key)
     return found
 
@@ -92,7 +94,7 @@ async def _outliving_rows_elsewhere(
     old_key = before.shape(view.table)
     mirrors_table = view.copy is not None and view.copy.is_current
     if old_key and mirrors_table and set(old_key.fields) <= set(view.key.fields):
-        async for key in keys_of(staged.rows[COPY_ROWS].expected):
+        async for key in keys_of(await staged.expected_keys(COPY_ROWS)):
             fields = fields_of_row(view, key)
             if fields is not None:
                 derivable.add([(old_key.render(fields), None)])

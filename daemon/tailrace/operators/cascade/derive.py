@@ -51,6 +51,10 @@ class CascadeDeriver:
                 link = parts.get(key)[-1]
                 yield CHILDREN, link.child, Standing(link, link.parent, (_PARENT, *link.parent) in parts)
 
+    def groups_of(self, key: Key, part: Any) -> list[Key]:
+        """A child belongs with its parent."""
+        return [part.parent if key[0] == _CHILD else key[1:]]
+
     async def parts_behind(self, row: Row) -> list[Input]:
         standing: Standing = await row.only_contribution()
         return [(PARTS, (_CHILD, *row.key)), (PARTS, (_PARENT, *standing.parent))]

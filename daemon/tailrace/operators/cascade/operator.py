@@ -21,7 +21,7 @@ def _open(cascade: CascadePlan, context: OperatorContext) -> Operator:
         deriver,
         [entries_output(context), tombstones_output(family), children],
         CascadeApplier(family),
-        combine=deriver.combine,
+        combiner=deriver,
     )
 
 

@@ -50,6 +50,9 @@ class JoinDeriver:
                         yield UNWRITABLE_PAIRS, pair.key, pair
                 await checkpoint()
 
+    def groups_of(self, key: Key, part: Entry) -> list[Key]:
+        return [key[1:]]  # its join value
+
     async def entries_behind(self, row: Row) -> list[Input]:
         """Returns the entries of the pair that should have this row, and of the one that has it."""
         names = [pair_named_on(found_item(row) or {})]

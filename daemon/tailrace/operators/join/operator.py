@@ -32,7 +32,7 @@ def _open(view: ViewPlan, context: OperatorContext) -> Operator:
         ),
         Output(UNWRITABLE_PAIRS, loader=unwritable, comparer=unwritable, made_from=deriver.entries_behind),
     ]
-    operator = Operator(deriver, outputs, JoinApplier(rows), JoinRedriver(rows), deriver.combine)
+    operator = Operator(deriver, outputs, JoinApplier(rows), JoinRedriver(rows), combiner=deriver)
     return with_expiry(operator, rows.layout)
 
 

@@ -53,9 +53,21 @@ class LookupDeriver:
                 expected.append(Expected(child, lent[-1] if lent else {}))
             yield COPIES, key[1:], expected
 
+    def groups_of(self, key: Key, part: Any) -> list[Key]:
+        """A child belongs with each of its parents."""
+        if key[0] != _CHILD:
+            return [key[1:]]
+        return [child.link.parent or key[1:] for child in part]
+
     async def parts_behind(self, row: Row) -> list[Input]:
-        expected: list[Expected] = await row.only_contribution() or []
+        expected = await expected_of(row)
         parents = [
             (place, *one.child.link.parent) for place, one in enumerate(expected) if one.child.link.parent
         ]
         return [(PARTS, key) for key in [(_CHILD, *row.key), *parents]]
+
+
+async def expected_of(row: Row) -> list[Expected]:
+    """Returns one for each lookup, if the row is a child. On Ray, each parent's group gives a list."""
+    lists: list[list[Expected]] = [one async for one in row.expected()]
+    return [max(of_lookup, key=lambda one: bool(one.lent)) for of_lookup in zip(*lists, strict=True)]

@@ -27,7 +27,7 @@ def _open(view: ViewPlan, context: OperatorContext) -> Operator:
         blind_spots=[f"{', '.join(view.looked_up)}, until the view is built"] if are_unknown else [],
     )
     return Operator(
-        deriver, [entries_output(context), output], LookupApplier(copies), checks, deriver.combine
+        deriver, [entries_output(context), output], LookupApplier(copies), checks, combiner=deriver
     )
 
 

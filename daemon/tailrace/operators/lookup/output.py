@@ -7,7 +7,7 @@ from tailrace.dynamo.actions import Expression
 from tailrace.operators.comparison import Coverage, Difference, Row, difference
 from tailrace.operators.expiring import write_each
 from tailrace.operators.lookup.copies import Copies
-from tailrace.operators.lookup.derive import Expected
+from tailrace.operators.lookup.derive import expected_of
 from tailrace.operators.protocols import LetterStays
 from tailrace.operators.view_rows import Found, ViewLocator, explained_by_letter, found_item, named_key
 from tailrace.plan.changes import LogRecord
@@ -50,7 +50,7 @@ class CopyChecks:
 
     async def load(self, rows: Sequence[Row], fence: Fence) -> None:
         """A copy that agreed with its parent at the cut is kept right by the records that follow."""
-        children: list[list[Expected]] = [one for row in rows if (one := await row.only_contribution())]
+        children = [one for row in rows if (one := await expected_of(row))]
         await self._remove_dropped(rows, fence)
         for place, lookup in enumerate(self._view.lookups):
             differing = [child for child, lent in (one[place] for one in children) if child.copy != lent]
@@ -76,10 +76,10 @@ class CopyChecks:
         return await self._locator.fetch(keys)
 
     async def compare(self, row: Row) -> Difference | None:
-        expected: list[Expected] | None = await row.only_contribution()
+        expected = await expected_of(row)
         found = found_item(row)
         expiry = self._copies.layout.expiry
-        if expected is None or found is None or expiry.is_near(await expiry.time(row.key)):
+        if not expected or found is None or expiry.is_near(await expiry.time(row.key)):
             return None
         lent: Item = {name: wire for one in expected for name, wire in one.lent.items()}
         copy = {name: found[name] for name in self._view.looked_up if name in found}

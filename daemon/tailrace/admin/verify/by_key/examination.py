@@ -10,7 +10,6 @@ from tailrace.admin.verify.by_key.routes import KeyRange, Route, ranges_in
 from tailrace.admin.verify.by_key.staging import StagedSelection, bookkeeping_partitions
 from tailrace.admin.verify.examination import Examination
 from tailrace.backfill.cut import Cut, ReceivePage, cut_by_reading
-from tailrace.backfill.derive import derive
 from tailrace.backfill.multimap import keys_of
 from tailrace.backfill.spill import Spill
 from tailrace.dynamo import reads
@@ -92,7 +91,7 @@ class SelectionExamination(Examination):
 
     async def _stage_rows(self) -> Cut:
         cut = await self._take_cut()
-        hung = await derive(self.context, cut, [audit.staged for audit in self._going_on])
+        hung = await self.stages.derivation(cut, [audit.staged for audit in self._going_on]).run()
         for audit in self._going_on:
             audit.failure = hung.get(audit.staged.name)
         view = self.staged.projection

@@ -25,6 +25,7 @@ from tailrace.backfill.context import ScanContext
 from tailrace.backfill.heartbeat import BuildHeartbeat
 from tailrace.backfill.spill import Spill
 from tailrace.backfill.staged_rows import StagedProjection
+from tailrace.backfill.stages import Stages
 from tailrace.plan.projections import Projection
 from tailrace.state.leases import BuildProgress
 from tailrace.state.projection_state import ProjectionState
@@ -117,20 +118,23 @@ class _Look(Verification):
         self.report = KeyReport(self.selection, Verdict(self.selection.projection.name), self.routes)
         return await super()._attempt(table)
 
-    def _stage(
-        self, projection: Projection, state: ProjectionState, table: StateTable, spill: Spill
-    ) -> StagedProjection:
-        return StagedSelection(self.selection, self.app.operator_context(projection, state, table), spill)
+    def _stage(self, stages: Stages, projection: Projection, state: ProjectionState) -> StagedProjection:
+        work = stages.context
+        return StagedSelection(
+            self.selection, self.app.operator_context(projection, state, work.table), work.spill
+        )
 
     def _audit(self, staged: StagedProjection, spill: Spill) -> Audit:
         assert isinstance(staged, StagedSelection)
         return SelectionAudit(staged, spill)
 
-    def _examination(self, context: ScanContext, catch_up: CatchUp, audits: list[Audit]) -> Examination:
+    def _examination(
+        self, context: ScanContext, stages: Stages, catch_up: CatchUp, audits: list[Audit]
+    ) -> Examination:
         (audit,) = audits
         assert isinstance(audit, SelectionAudit)
         return SelectionExamination(
-            self.app, context, catch_up, audits, staged=audit.selected, routes=self.routes
+            self.app, context, stages, catch_up, audits, staged=audit.selected, routes=self.routes
         )
 
     async def _after_verdict(self, context: ScanContext, audit: Audit, verdict: Verdict) -> None:

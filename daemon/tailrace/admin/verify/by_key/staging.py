@@ -162,8 +162,8 @@ class StagedSelection(StagedProjection):
 
     async def combine(self) -> None:
         outputs = {output.name: output for output in self._operators.outputs}
-        for combine in self._operators.combiners:
-            async for name, key, value in combine(self.parts):
+        for combiner in self._operators.combiners:
+            async for name, key, value in combiner.combine(self.parts):
                 if self.selection.has_key(key):
                     self.rows[name].expected.add([(key, value)])
                     await self._note_inputs(outputs[name], key)
