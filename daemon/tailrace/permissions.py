@@ -15,6 +15,7 @@ _KEY_ACTIONS = {
     "sns": ["kms:Decrypt", "kms:GenerateDataKey"],
     "sqs": ["kms:Decrypt", "kms:GenerateDataKey"],
 }
+_S3_READS = {"s3:GetObject", "s3:ListBucket"}
 _VIA = {"s3express": "s3*"}  # under whichever of S3's two names a directory bucket calls KMS
 
 
@@ -67,11 +68,15 @@ class Policy:
     def _key_statements(self) -> Iterator[dict[str, Any]]:
         """Yields the use of the keys, which only a service that the policy names may make for the caller."""
         services = {arn.split(":")[2] for arn in self._actions}
+        allowed_of_s3 = {
+            one for actions in self._actions.values() for one in actions if one.startswith("s3:")
+        }
         for service, actions in _KEY_ACTIONS.items():
             if self.kms_keys and service in services:
+                only_reads = service == "s3" and allowed_of_s3 <= _S3_READS
                 yield {
                     "Effect": "Allow",
-                    "Action": actions,
+                    "Action": ["kms:Decrypt"] if only_reads else actions,
                     "Resource": list(self.kms_keys),
                     "Condition": {"StringLike": {"kms:ViaService": _VIA.get(service, f"{service}.*")}},
                 }

@@ -6,6 +6,7 @@ from collections import Counter
 
 import click
 
+from tests.simulator import exports as export_runs
 from tests.simulator import runs as main_runs
 from tests.simulator.joins import runs as join_runs
 from tests.support.seeds import print_counts, relax_garbage_collector
@@ -23,8 +24,11 @@ from tests.support.seeds import print_counts, relax_garbage_collector
 @click.option("--replay", type=int, help="Run this one seed, with its logs.")
 @click.option("--most-failures", default=10, help="Stop after this many.")
 @click.option("--joins", is_flag=True, help="Take the seeds of joins, lookups and cascades.")
-def main(seeds, first, step, jobs, replay, most_failures, joins):
+@click.option("--exports", is_flag=True, help="Take the seeds that rebuild or verify from exports.")
+def main(seeds, first, step, jobs, replay, most_failures, joins, exports):
     run_seed = join_runs.run_seed if joins else main_runs.run_seed
+    if exports:
+        run_seed = export_runs.run_seed
     if replay is None:
         failed = run_many(run_seed, range(first, first + seeds * step, step), jobs, most_failures)
     else:

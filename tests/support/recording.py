@@ -95,6 +95,8 @@ def needs(operation, request, stream):
         for action in request["TransactItems"]:
             ((verb, inner),) = action.items()
             yield f"{verb}Item", table_arn(inner["TableName"])
+    elif "ExportArn" in request:
+        yield operation, request["ExportArn"]
     elif "IndexName" in request:
         yield operation, table_arn(f"{request['TableName']}/index/{request['IndexName']}")
     else:

@@ -10,6 +10,8 @@ from tailrace.admin.verify.verdict import Verdict
 from tailrace.admin.verify.verification import Verification
 from tailrace.app import App
 from tailrace.backfill.build import Backfill, Outcomes, scan_groups
+from tailrace.backfill.export.exports import Exports
+from tailrace.backfill.export.manifest import ExportRefused
 from tailrace.backfill.heartbeat import BuildHeartbeat
 from tailrace.backfill.mutation.build import rebuild_mutation_members
 from tailrace.backfill.options import BuildOptions
@@ -41,12 +43,17 @@ class Command:
     progress: BuildProgress = field(default_factory=lambda: BuildProgress(()))
     name: str = field(default_factory=lambda: f"command-{backoff.token()}")  # in its heartbeat
     orphans: Orphans | None = None  # where a verify keeps those that it finds
+    exports: Exports | None = None  # they take the place of scans
 
     @property
     def options(self) -> BuildOptions:
         """What its builds are allowed."""
         return BuildOptions(
-            by_command=True, adopt=self.adopt, reset=self.reset, named=frozenset(self.app.only)
+            by_command=True,
+            adopt=self.adopt,
+            reset=self.reset,
+            named=frozenset(self.app.only),
+            exports=self.exports,
         )
 
     async def chosen(self) -> list[Projection]:
@@ -72,8 +79,7 @@ class Command:
         streamed = [projection for projection in projections if projection.streamed]
         outcomes: Outcomes = dict.fromkeys(projection.name for projection in projections)
         async with self._heartbeat(table).beating():
-            for group in build_order(self.app.plan, streamed):
-                outcomes |= await self._backfill(table, group)
+            outcomes |= await self._backfill_in_turn(table, streamed)
             kept = [view for view in projections if client_keeps(view) and not outcomes[view.name]]
             if kept:
                 self.progress.phase = "scanning"  # so that the outbox keeps its rows for this build
@@ -95,7 +101,9 @@ class Command:
         refused: Outcomes = {}
         if any(isinstance(projection, CascadePlan) for projection in projections):
             refused |= disabled_cascades(projections, await read_fleet(await self.app.state()))
-            projections = [projection for projection in projections if projection.name not in refused]
+        if self.exports:
+            refused |= beyond_an_export(projections)
+        projections = [projection for projection in projections if projection.name not in refused]
         if not projections:
             return refused
         return refused | await self.rebuild(projections)
@@ -113,12 +121,31 @@ class Command:
         fail_alone = len({projection.tables for projection in projections}) > 1
         for group in scan_groups(projections):
             try:
-                verdicts += await Verification(self.app, group, self.progress, orphans=self.orphans).run()
+                verdicts += await Verification(
+                    self.app, group, self.progress, orphans=self.orphans, exports=self.exports
+                ).run()
             except SetupError as error:
-                if not fail_alone:
+                if not fail_alone or isinstance(error, ExportRefused):
                     raise
                 verdicts += [Verdict(one.name, skipped=str(error), unreadable=True) for one in group]
         return verdicts
+
+    async def _backfill_in_turn(self, table: StateTable, projections: list[Projection]) -> Outcomes:
+        """Raises `ExportRefused` if that comes before anything is built. The first cut checks all exports."""
+        groups = build_order(self.app.plan, projections)
+        if self.exports:
+            # Those that take no cut must not come first. Nothing reads them.
+            fleet = await read_fleet(table)
+            groups.sort(
+                key=lambda group: not any(self.options.scans(one, fleet.state(one.name)) for one in group)
+            )
+        outcomes: Outcomes = {}
+        for group in groups:
+            outcomes |= await self._backfill(table, group)
+            refusals = [error for error in outcomes.values() if isinstance(error, ExportRefused)]
+            if refusals and self.exports and self.exports.unproven:
+                raise refusals[0]
+        return outcomes
 
     async def _backfill(self, table: StateTable, projections: list[Projection]) -> Outcomes:
         """Builds projections from one scan, and tries again for any that another build took over."""
@@ -155,6 +182,18 @@ def disabled_cascades(projections: Iterable[Projection], fleet: Fleet) -> dict[s
         )
         for one in projections
         if isinstance(one, CascadePlan) and fleet.state(one.name).disabled
+    }
+
+
+def beyond_an_export(projections: Iterable[Projection]) -> dict[str, SetupError]:
+    """Returns why each of them is not repaired from an export."""
+    return {
+        one.name: SetupError(
+            f"{one.name} has mutation members, which only a scan can rebuild; "
+            f"run `tailrace verify {one.name} --repair` without --from-export"
+        )
+        for one in projections
+        if client_keeps(one)
     }
 
 

@@ -14,13 +14,20 @@ from botocore.loaders import create_loader
 from botocore.regions import EndpointResolver
 
 from tailrace.admin.sink_settings import require_valid_sink_settings
-from tailrace.admin.table_roles import streamed_tables, tables_of_read_views, tables_sampled, tables_used
+from tailrace.admin.table_roles import (
+    streamed_tables,
+    tables_needed,
+    tables_of_read_views,
+    tables_sampled,
+    tables_used,
+)
 from tailrace.admin.ttl import expiry_attributes
 from tailrace.app import select_projections, sink_is_off, state_table_of
+from tailrace.backfill.export.uri import EXPORTS_FOLDER, Folder
 from tailrace.dynamo.region import region_of
 from tailrace.errors import UsageError
 from tailrace.operators.catalog import operator_types
-from tailrace.permissions import Policy
+from tailrace.permissions import Policy, literal
 from tailrace.plan.projections import CascadePlan, Plan, Projection, ProjectorPlan, ViewPlan
 from tailrace.rows.permissions import ITEM_READS, ITEM_WRITES
 from tailrace.settings import Settings
@@ -31,6 +38,7 @@ from tailrace.sources.outbox_attributes import outbox_readers
 ANY = "*"
 """Stands for any region or any account."""
 
+_STREAM_READS = ("DescribeStream", "GetShardIterator", "GetRecords")
 _ACCOUNT = re.compile(r"[0-9]{12}")
 _KMS_KEY = re.compile(r"arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:key/[a-z0-9-]+")
 
@@ -60,11 +68,13 @@ async def least_privilege_policy(
     for_client: bool = False,
     create_table: bool = False,
     kms_keys: Collection[str] = (),
+    exports: Collection[Folder] = (),
 ) -> PolicyReport:
     """Returns the policy for the workers and every command, or for an application that uses the client.
 
-    `create_table` also allows `tailrace init --create-table`. It needs no credentials and no network, and
-    raises `UsageError` for a mistake in the account, the region, a key or the sinks' settings.
+    `create_table` also allows `tailrace init --create-table`, and `exports` allow `--from-export` with these
+    folders. It needs no credentials and no network, and raises `UsageError` for a mistake in the account, the
+    region, a key or the sinks' settings.
     """
     policy = empty_policy(region, account, kms_keys)
     await require_valid_sink_settings(plan, settings, only)
@@ -83,6 +93,8 @@ async def least_privilege_policy(
         notes += _consumer_notes(projections) + _cascade_notes(projections)
     if create_table:
         _grant_table_creation(policy, plan, projections, only)
+    if exports:
+        _grant_exports(policy, plan, projections, exports)
     for sink in sinks:
         notes += _grant_sink(policy, sink, for_client)
     return PolicyReport(policy, list(dict.fromkeys(notes)))
@@ -137,7 +149,7 @@ def _grant_daemon(
     for projector in searched:
         policy.allow_on_table(projector.entity.table.name, "BatchGetItem")
     for table in streamed_tables(projections):
-        policy.allow_on_table(f"{table.name}/stream/*", "DescribeStream", "GetShardIterator", "GetRecords")
+        policy.allow_on_table(f"{table.name}/stream/*", *_STREAM_READS)
     for projection in projections:
         for operator in operator_types(projection):
             operator.grant_worker(policy, projection)
@@ -183,6 +195,22 @@ def _grant_table_creation(
             policy.allow_on_table(table.name, "DescribeTimeToLive", "UpdateTimeToLive")
     for table in tables_of_read_views(plan, projections):
         policy.allow_on_table(table.name, "UpdateTable")  # to turn its stream on
+
+
+def _grant_exports(
+    policy: Policy, plan: Plan, projections: Sequence[Projection], exports: Collection[Folder]
+) -> None:
+    """Grants reading these exports, and later ones to the same prefixes."""
+    for bucket, prefix in exports:
+        before, folder, _ = prefix.rpartition(EXPORTS_FOLDER)
+        # On the whole bucket: without it S3 answers 403, not 404, for a missing object.
+        policy.allow("s3", bucket, "ListBucket")
+        policy.allow("s3", f"{bucket}/{literal(before + folder or prefix)}*", "GetObject")
+    touched = tables_needed(plan, [one for one in projections if one.source == "streams"])
+    for table in plan.tables:
+        if table in touched:  # a view's own table may have an export too
+            policy.allow_on_table(f"{table.name}/export/*", "DescribeExport")
+            policy.allow_on_table(f"{table.name}/stream/*", *_STREAM_READS)
 
 
 def _grant_sink(policy: Policy, sink: _ConfiguredSink, for_client: bool) -> list[str]:

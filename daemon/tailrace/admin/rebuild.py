@@ -8,6 +8,7 @@ from tailrace.admin.preview.results import Forgotten, RebuildEstimate
 from tailrace.admin.table_roles import streamed_tables
 from tailrace.app import App
 from tailrace.backfill.build import Outcomes
+from tailrace.backfill.export.exports import Exports
 from tailrace.errors import SetupError
 from tailrace.plan.projections import Projection
 from tailrace.state.fleet import read_fleet
@@ -23,6 +24,7 @@ class PreparedRebuild:
     adopt: bool
     reset: bool
     forgets: list[Forgotten]
+    exports: Exports | None = None
 
 
 @dataclass(frozen=True)
@@ -37,27 +39,37 @@ class RebuildResult:
         return not any(self.outcomes.values())
 
 
-async def dry_run_rebuild(app: App, *, adopt: bool = False, reset: bool = False) -> RebuildEstimate:
+async def dry_run_rebuild(
+    app: App, *, adopt: bool = False, reset: bool = False, exports: Exports | None = None
+) -> RebuildEstimate:
     """Returns what rebuilding the selected projections would do and cost."""
-    command = Command(app, adopt=adopt, reset=reset)
+    command = Command(app, adopt=adopt, reset=reset, exports=exports)
     return await preview_rebuild(app, await command.chosen(), command.options)
 
 
-async def prepare_rebuild(app: App, *, adopt: bool = False, reset: bool = False) -> PreparedRebuild:
+async def prepare_rebuild(
+    app: App, *, adopt: bool = False, reset: bool = False, exports: Exports | None = None
+) -> PreparedRebuild:
     """Chooses the projections for `run_rebuild`, and finds what `reset` would make them forget."""
     projections = await Command(app).chosen()
     await _require_some_stream(app, projections)
     forgets = []
     if reset:
-        forgets = await preview_reset(app, projections)
-    return PreparedRebuild(projections, adopt=adopt, reset=reset, forgets=forgets)
+        forgets = await preview_reset(app, projections, exports)
+    return PreparedRebuild(projections, adopt=adopt, reset=reset, forgets=forgets, exports=exports)
 
 
 async def run_rebuild(
     app: App, prepared: PreparedRebuild, progress: BuildProgress | None = None
 ) -> RebuildResult:
     """Rebuilds beside live traffic, and updates `progress` on the way. It creates a missing state table."""
-    command = Command(app, adopt=prepared.adopt, reset=prepared.reset, progress=progress or BuildProgress(()))
+    command = Command(
+        app,
+        adopt=prepared.adopt,
+        reset=prepared.reset,
+        progress=progress or BuildProgress(()),
+        exports=prepared.exports,
+    )
     outcomes = await command.rebuild(prepared.projections)
     rebuilt = [name for name, error in outcomes.items() if not error]
     return RebuildResult(outcomes, await _read_notes(app, rebuilt))

@@ -15,6 +15,7 @@ from tailrace.backfill.cluster import open_stages
 from tailrace.backfill.context import ScanContext, WorkContext
 from tailrace.backfill.cut import Cut, empty_cut, take_cut
 from tailrace.backfill.derive import Derivation
+from tailrace.backfill.export.row_listing import RowListing
 from tailrace.backfill.generation_start import GenerationStart
 from tailrace.backfill.load import Load
 from tailrace.backfill.memory import BuildMemory
@@ -85,7 +86,7 @@ class Backfill:
         if not buildable:
             return
         with open_spill(app, self.memory) as spill:
-            work = WorkContext(app, table, spill, self.progress)
+            work = WorkContext(app, table, spill, self.progress, exports=self.options.exports)
             scans = any(self.options.scans(projection, state) for projection, state in buildable)
             async with open_stages(work, self.projections, reads_items=scans) as self._stages:
                 await self._cut_and_load(work, buildable)
@@ -264,7 +265,8 @@ class Backfill:
         rebuilt = [load.staged for load in loads if load.staged.state.generation > 1]
         for staged in rebuilt:
             await staged.clear_found()
-        await self._stages.find_rows(rebuilt)
+        listing = RowListing.after_cut(context, catch_up, cut)
+        await self._stages.find_rows(rebuilt, listing=listing)
         views = [load for load in loads if not isinstance(load.staged.projection, ProjectorPlan)]
         plain_views = [load for load in views if not load.staged.calls_functions]
         views_with_functions = [load for load in views if load.staged.calls_functions]
@@ -287,6 +289,7 @@ class Backfill:
                 # A function may be slow over the log's past too.
                 group.start_soon(for_each, views_with_functions, read_past_and_write_rows, _VIEWS_AT_ONCE)
                 await for_each(plain_views, write_rows, _VIEWS_AT_ONCE)
+        await listing.void_if_incomplete()
 
     async def _write_rows(self, table: StateTable, starts: Mapping[str, GenerationStart], load: Load) -> None:
         name = load.staged.name

@@ -1,7 +1,10 @@
 """Reading all the logs that some projections follow, as one: each by its own `LogCatchUp`."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
+
+import anyio
 
 from tailrace.app import App
 from tailrace.backfill.log_catch_up import LogCatchUp, Receive
@@ -16,6 +19,9 @@ from tailrace.state.notices import wait_for_clients
 from tailrace.state.projection_state import Progress
 from tailrace.state.registry import ShardRegistry
 from tailrace.state.table import StateTable
+from tailrace.tasks import task_group
+
+_KEEPING_UP_SECONDS = 900
 
 
 class CatchUp:
@@ -23,8 +29,14 @@ class CatchUp:
 
     def __init__(self, logs: FollowedLogs, clock: ServiceClock, settings: Settings) -> None:
         self.logs = logs
+        self._clock = clock
         self._parts = {log.id: LogCatchUp(log, registry, clock, settings) for log, registry in logs.parts}
         self._first = next(iter(self._parts.values()))  # it is opened first, and all are of one source
+
+    @property
+    def readers(self) -> list[LogCatchUp]:
+        """That of each log. Streams are in the order of the projections' tables."""
+        return list(self._parts.values())
 
     @property
     def exact(self) -> bool:
@@ -34,7 +46,7 @@ class CatchUp:
     @property
     def scanned_before(self) -> float:
         """The time before which the scan is sure to have seen every write."""
-        return self._first.scanned_before
+        return min(reader.scanned_before for reader in self.readers)
 
     def void_before(self, horizon: float) -> float:
         """Returns the time before which a record that turns up later may have been seen by the scan."""
@@ -85,6 +97,30 @@ class CatchUp:
             await part.read_until(horizon, partial(self._pass_on, receive, log_id))
         # A shard that was read and got its number only later would be read again.
         await self.logs.number_new_shards()
+
+    @asynccontextmanager
+    async def keeping_up(self, receive: Receive) -> AsyncIterator[None]:
+        """Around the reading of exports: reads the logs up to the present first, and now and then meanwhile.
+
+        So no download is too long for the stream. Around a scan it does nothing.
+        """
+        if not self._first.follows_export:
+            yield
+            return
+        done = anyio.Event()
+
+        async def keep_up() -> None:
+            while True:
+                with anyio.move_on_after(_KEEPING_UP_SECONDS):
+                    await done.wait()
+                    return  # it is never cancelled in mid-read, which would lose a page
+                await self.read_until(self._clock.now(), receive)
+
+        await self.read_until(self._clock.horizon(), receive)
+        async with task_group() as group:
+            group.start_soon(keep_up)
+            yield
+            done.set()
 
     async def require_untrimmed(self) -> None:
         """Raises `Superseded` if the outbox has deleted rows beyond what was read."""

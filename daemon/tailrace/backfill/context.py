@@ -1,8 +1,9 @@
 """What the stages of one backfill or verify share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tailrace.app import App
+from tailrace.backfill.export.exports import Exports
 from tailrace.backfill.spill import Spill
 from tailrace.state.followed_logs import FollowedLogs
 from tailrace.state.leases import BuildProgress
@@ -17,9 +18,10 @@ class WorkContext:
     table: StateTable  # all calls go through its connection, which keeps to the rate limits
     spill: Spill
     progress: BuildProgress
+    exports: Exports | None = field(default=None, kw_only=True)  # they take the place of scans
 
     def following(self, logs: FollowedLogs) -> "ScanContext":
-        return ScanContext(self.app, self.table, self.spill, self.progress, logs)
+        return ScanContext(self.app, self.table, self.spill, self.progress, logs, exports=self.exports)
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,13 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeAlias
 
 import anyio
 
 from tailrace.backfill.catch_up import CatchUp
 from tailrace.backfill.context import ScanContext
+from tailrace.backfill.export.exports import Exports
+from tailrace.backfill.export.files import ReceivePage as ReceivePage
 from tailrace.backfill.log_catch_up import Receive
 from tailrace.backfill.snapshot import TableSnapshot
 from tailrace.dynamo.images import as_created
@@ -19,8 +20,6 @@ from tailrace.plan.changes import LogRecord
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import Projection
 from tailrace.state.projection_state import Progress
-
-ReceivePage: TypeAlias = Callable[[ScanPage], Awaitable[None]]
 
 
 @dataclass(frozen=True)
@@ -59,13 +58,44 @@ async def take_cut(
 ) -> Cut:
     """Scans, and then reads the log until it has settled. `catch_up` must have been opened before.
 
-    `watch` gets the records that were written meanwhile.
+    `watch` gets the records that were written meanwhile. With exports, `scan` reads those.
     """
+    if context.exports:
+        return await _cut_from_exports(
+            context, context.exports, catch_up, projections, partial(scan, projections), watch
+        )
     dynamo = context.table.dynamo
     descriptions = [await describe_table(dynamo, table.name) or {} for table in projections[0].tables]
     item_count = sum(description.get("ItemCount", 0) for description in descriptions)
     context.progress.begin("scanning", total=item_count)
     return await cut_by_reading(context, catch_up, projections, partial(scan, projections), watch)
+
+
+async def _cut_from_exports(
+    context: ScanContext,
+    exports: Exports,
+    catch_up: CatchUp,
+    projections: Sequence[Projection],
+    read_export: Callable[[TablePlan, ReceivePage], Awaitable[None]],
+    watch: Receive | None,
+) -> Cut:
+    tables = projections[0].tables
+    context.progress.begin("scanning", total=sum(exports.of(table).count for table in tables))
+    began = catch_up.scanned_before
+    for table, reader in zip(tables, catch_up.readers, strict=True):
+        await exports.rewind(reader, table)
+
+    async def read(table: TablePlan, receive: ReceivePage) -> None:
+        await read_export(table, receive)
+        exports.unproven.discard(table)
+        if table == tables[-1]:
+            await exports.prove_the_rest(read_export)
+
+    async def watch_the_present(shard: int, records: list[LogRecord]) -> None:
+        if watch:
+            await watch(shard, [record for record in records if record.created >= began])
+
+    return await cut_by_reading(context, catch_up, projections, read, watch_the_present)
 
 
 async def cut_by_reading(
@@ -97,8 +127,9 @@ async def cut_by_reading(
         if watch:
             await watch(shard, records)
 
-    for table in items:
-        await read(table, partial(scanned, table))
+    async with catch_up.keeping_up(changed):
+        for table in items:
+            await read(table, partial(scanned, table))
     horizon = context.table.dynamo.clock.horizon()
     progress.phase = "settling"
     progress.total = progress.done

@@ -136,7 +136,7 @@ class Load:
     async def _remove_leftovers(self, view: ViewPlan, previous: ProjectionState, fleet: Fleet) -> None:
         """Removes what earlier definitions left, and notes what the view may lack from now on."""
         staged = self.staged
-        finder = finder_for(self._context.app, self._table, fleet, view.name)
+        finder = finder_for(self._context.app, self._table, fleet, view.name, self._options.exports)
         change = redefinition(view, previous)
         notes = {}
         if not self._options.reset and await self._takes_over_after_a_gap(view, previous):

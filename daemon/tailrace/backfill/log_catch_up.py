@@ -1,10 +1,13 @@
 """Reading the whole log, parents first, from before a scan until it has settled after it."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from copy import copy
 from typing import TypeAlias
 
 import anyio
 
+from tailrace.backfill.export.manifest import Export
+from tailrace.backfill.export.whole_read import WholeRead
 from tailrace.dynamo.clock import ServiceClock
 from tailrace.engine.reader import CROSSING_SECONDS
 from tailrace.errors import Gap, SetupError, Superseded
@@ -44,6 +47,7 @@ class LogCatchUp:
         self._seen_open: set[int] = set()  # shards that were listed as open before the scan
         self._skips_gone_shards = False
         self._opened_at = 0.0
+        self._since_export: WholeRead | None = None
 
     @property
     def exact(self) -> bool:
@@ -53,7 +57,13 @@ class LogCatchUp:
     @property
     def scanned_before(self) -> float:
         """The time before which the scan is sure to have seen every write."""
+        if self._since_export:
+            return self._since_export.since
         return self._opened_at - _CLOCK_MARGIN_SECONDS
+
+    @property
+    def follows_export(self) -> bool:
+        return self._since_export is not None
 
     def void_before(self, horizon: float) -> float:
         """Returns the time before which a record that turns up later may have been seen by the scan."""
@@ -100,6 +110,26 @@ class LogCatchUp:
         self._finished = {number for number in self.registry.shards if start.has_finished(number)}
         self._positions = dict(start.positions)
 
+    async def open_since(self, export: Export) -> None:
+        """Starts, or starts again, where an export may end. Reading then fails rather than miss a record."""
+        listing = await self._whole_listing()
+        past = WholeRead(export, self.registry, listing.shards, self.log.lifetime)
+        self._since_export = past
+        self._finished = {
+            number for number, entry in self.registry.shards.items() if past.has_ended_before(entry)
+        }
+        self._positions = {}
+        self._before_scan = {entry.number for entry in self._readable(self.registry.shards)}
+
+    def fork(self) -> "LogCatchUp":
+        """Returns a second reader that goes on from the same place."""
+        other = copy(self)
+        other._finished = set(self._finished)
+        other._positions = dict(self._positions)
+        other._before_scan = set(self._before_scan)
+        other._since_export = self._since_export and self._since_export.fork()
+        return other
+
     async def read_until(self, horizon: float, receive: Receive) -> None:
         """Passes on every record written before the horizon, and maybe some later ones."""
         if not self.exact:
@@ -122,7 +152,8 @@ class LogCatchUp:
                 await wait.pause(listing.lacks)
             else:
                 break
-        if self._clock.now() - self._opened_at > self.log.lifetime - _CLOCK_MARGIN_SECONDS:
+        outlasted = self._clock.now() - self._opened_at > self.log.lifetime - _CLOCK_MARGIN_SECONDS
+        if outlasted and not self._since_export:  # which has checked each page
             raise SetupError(
                 "the scan outlasted the stream's 24 hours; raise the rate limits or the segments"
             )
@@ -186,13 +217,13 @@ class LogCatchUp:
 
         async def read(entry: ShardEntry) -> None:
             if entry.after_child and not self._skips_gone_shards:
-                raise SetupError(f"the stream listed shard {entry.id} only after its child; try again")
+                misplaced = SetupError(f"the stream listed shard {entry.id} only after its child; try again")
+                self._pass_unread(entry, misplaced)
+                return
             try:
                 await self._read_shard(entry, horizon, receive)
-            except ShardGone:
-                if not self._skips_gone_shards:
-                    raise
-                self._finished.add(entry.number)
+            except ShardGone as gone:
+                self._pass_unread(entry, gone)
 
         while due:
             await for_each(due, read, _SHARDS_AT_ONCE)
@@ -205,6 +236,20 @@ class LogCatchUp:
             due = self._readable(sorted(children))
         return current
 
+    def _pass_unread(self, entry: ShardEntry, cause: SetupError) -> None:
+        """Finishes a shard that cannot be read, or raises if it is needed."""
+        if self._since_export:
+            self._since_export.pass_unread(entry)
+        elif not self._skips_gone_shards:
+            raise cause
+        self._finish(entry.number)
+
+    def _finish(self, number: int) -> None:
+        self._finished.add(number)
+        if self._since_export and number in self._before_scan:
+            # A child's old records are dropped too, since newer ones may have been trimmed from after them.
+            self._before_scan.update(self.registry.tree.children.get(number, ()))
+
     async def _read_shard(self, entry: ShardEntry, horizon: float, receive: Receive) -> None:
         """Reads to the shard's head if the log has one, and otherwise to its end or to the horizon."""
         number = entry.number
@@ -214,6 +259,8 @@ class LogCatchUp:
         closed = number in self.registry.parents
         while head is None or position.sequence < int(head):
             page = await self._read_page(iterator)
+            if self._since_export:
+                self._since_export.check_page(entry, position, page)
             if page.trimmed:  # the checkpoint that it started from is no place for a new lane
                 position = Position()
                 self._positions[number] = position
@@ -222,7 +269,7 @@ class LogCatchUp:
                 self._positions[number] = position
                 await receive(number, self._usable(number, page.records))
             if page.ended:
-                self._finished.add(number)
+                self._finish(number)
                 return
             # A closed shard has an end to read to, which beats presuming.
             if head is None and page.complete_to >= horizon and not closed:

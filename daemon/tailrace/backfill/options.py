@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tailrace.backfill.export.exports import Exports
 from tailrace.backfill.refusals.ownership import takes_new_ground
 from tailrace.plan.projections import Projection, ProjectorPlan, ViewPlan
 from tailrace.state.projection_state import Origin, ProjectionState
@@ -15,6 +16,7 @@ class BuildOptions:
     adopt: bool = False  # it may take over rows that tailrace did not write
     reset: bool = False  # views give up what they retain
     named: frozenset[str] = frozenset()  # the projections that the command named
+    exports: Exports | None = None  # they take the place of scans
 
     def accepts(self, state: ProjectionState) -> frozenset[Origin]:
         """Returns whose rows it may replace. It finishes what an interrupted load was allowed to begin."""

@@ -10,6 +10,8 @@ from functools import partial
 from tailrace.backfill.context import WorkContext
 from tailrace.backfill.cut import Cut, ReceivePage
 from tailrace.backfill.derive import Derivation
+from tailrace.backfill.export.current_items import CurrentItems
+from tailrace.backfill.export.row_listing import RowListing
 from tailrace.backfill.row_loading import RowLoading
 from tailrace.backfill.staged_rows import StagedProjection, Stagings
 from tailrace.dynamo import reads
@@ -33,18 +35,37 @@ class Stages:
         return StagedProjection(projection, state, operators, context.spill, to_load=to_load)
 
     async def scan(self, projections: Sequence[Projection], table: TablePlan, receive: ReceivePage) -> None:
-        """Reads one table of these projections' cut."""
-        await reads.scan(self.context.table.dynamo, table, self.context.app.settings.scan_segments, receive)
+        """Reads one table of these projections' cut, or its export."""
+        context = self.context
+        if context.exports:
+            await context.exports.read(table, receive)
+        else:
+            await reads.scan(context.table.dynamo, table, context.app.settings.scan_segments, receive)
 
     def derivation(self, cut: Cut, stagings: Sequence[StagedProjection]) -> Derivation:
         return Derivation(self.context, cut, stagings)
 
-    async def find_rows(self, stagings: Sequence[StagedProjection], skip: Collection[str] = ()) -> None:
-        """Scans, once each, the tables that these projections' rows stand in."""
+    async def find_rows(
+        self,
+        stagings: Sequence[StagedProjection],
+        skip: Collection[str] = (),
+        listing: RowListing | None = None,
+    ) -> None:
+        """Reads, once each, the tables that these projections' rows stand in, or else their exports."""
+        exports = self.context.exports
+        listing = listing or RowListing(self.context)
         tables = {table.name: table for staged in stagings for table in staged.tables}
         for name, table in tables.items():
-            if name not in skip:
+            if name in skip:
+                continue
+            if exports and table in exports:
+                async with listing.rows_in(exports, table, stagings) as rows:
+                    await self._find_exported_rows(rows, stagings)
+            else:
                 await self._find_rows_in(table, stagings)
+
+    async def _find_exported_rows(self, rows: CurrentItems, stagings: Sequence[StagedProjection]) -> None:
+        await rows.read(partial(Stagings(stagings).add_found, rows.table))
 
     async def _find_rows_in(self, table: TablePlan, stagings: Sequence[StagedProjection]) -> None:
         context = self.context

@@ -8,6 +8,8 @@ import click
 
 from tailrace.admin.iam import ANY, least_privilege_policy
 from tailrace.admin.selftest.policy import selftest_policy
+from tailrace.backfill.export.uri import Folder
+from tailrace.cli.export_flag import from_export_option
 from tailrace.cli.flags import given_flags, global_options
 from tailrace.cli.invocation import load_invocation
 from tailrace.errors import UsageError
@@ -21,12 +23,21 @@ from tailrace.errors import UsageError
 @click.option(
     "--kms-key", multiple=True, metavar="ARN", help="A customer-managed key of a table or a bucket."
 )
+@from_export_option("Also allow rebuild and verify from the exports under this prefix. Repeatable.")
 @click.option("--selftest", is_flag=True, help="For `tailrace selftest`, which needs no models.")
 @global_options
 def iam(
-    region: str, account: str, client: bool, create_table: bool, kms_key: tuple[str, ...], selftest: bool
+    region: str,
+    account: str,
+    client: bool,
+    create_table: bool,
+    kms_key: tuple[str, ...],
+    folders: tuple[Folder, ...],
+    selftest: bool,
 ) -> None:
     """Print the IAM policy that these models and settings need, as JSON."""
+    if folders and (client or selftest):
+        raise UsageError("--from-export is for rebuild and verify; leave out --client and --selftest")
     if selftest:
         if client or create_table or kms_key:
             raise UsageError(
@@ -45,6 +56,7 @@ def iam(
         for_client=client,
         create_table=create_table,
         kms_keys=kms_key,
+        exports=folders,
     )
     report = anyio.run(make_policy)
     for note in report.notes:

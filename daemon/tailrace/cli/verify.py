@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import click
 
+from tailrace.admin.exports import describe_exports, opened_exports
 from tailrace.admin.verify.by_key.operations import verify_selection
 from tailrace.admin.verify.by_key.selection import Selection, describe_key_fields, parse_selection
 from tailrace.admin.verify.operations import all_is_right, repair_drift, repair_obstacles, verify_projections
@@ -14,6 +15,8 @@ from tailrace.admin.verify.verdict import SHOWN_DIFFERENCES, Problem, Verdict
 from tailrace.admin.wording import counted
 from tailrace.app import select_projections
 from tailrace.backfill.build import Outcomes
+from tailrace.backfill.export.uri import Folder
+from tailrace.cli.export_flag import from_export_option
 from tailrace.cli.invocation import IF_INTERRUPTED, Invocation, run_to_end, with_invocation
 from tailrace.cli.progress import show_progress
 from tailrace.cli.rebuild import IF_REBUILD_IS_INTERRUPTED, outcome_lines
@@ -37,6 +40,7 @@ class _Asked(NamedTuple):
     adopt: bool
     delete_orphans: bool
     json: bool
+    folders: tuple[Folder, ...] = ()  # of exports
 
 
 @click.command()
@@ -55,6 +59,7 @@ class _Asked(NamedTuple):
     is_flag=True,
     help="With --repair: delete for good the children that a cascade's verify finds with no parent.",
 )
+@from_export_option()
 @click.option("--json", "json", is_flag=True, help="Print one JSON object.")
 @with_invocation
 def verify(
@@ -64,6 +69,7 @@ def verify(
     repair: bool,
     adopt: bool,
     delete_orphans: bool,
+    folders: tuple[Folder, ...],
     json: bool,
 ) -> None:
     """Compare derived data with its definition. Exit 1 if rows differ."""
@@ -71,7 +77,9 @@ def verify(
         raise click.UsageError("--adopt goes with --repair; a plain verify changes nothing")
     if delete_orphans and not repair:
         raise click.UsageError("--delete-orphans goes with --repair; a plain verify lists the orphans")
-    asked = _Asked(repair, adopt, delete_orphans, json)
+    if keys and folders:
+        raise click.UsageError("--key reads its few rows from the table itself; leave out --from-export")
+    asked = _Asked(repair, adopt, delete_orphans, json, folders)
     invocation.require_sinks(names)
     relax_garbage_collector()
     if keys:
@@ -138,17 +146,24 @@ async def _verify(invocation: Invocation, names: tuple[str, ...], asked: _Asked)
     progress = BuildProgress(())
     repairs = None
     obstacles = []
-    async with invocation.opened_patiently(names) as app:
+    async with (
+        invocation.opened_patiently(names) as app,
+        opened_exports(app, asked.folders, "verify") as exports,
+    ):
+        for line in describe_exports(exports):
+            say(f"note: {line}", err=True)
         with kept_orphans(app, wanted=asked.delete_orphans) as orphans:
             async with show_progress(progress):
-                verdicts = await verify_projections(app, progress, orphans)
+                verdicts = await verify_projections(app, progress, orphans, exports)
             if not asked.json:
                 _print_verdicts(app.plan, verdicts, flood_rows)
             if asked.repair:
                 async with show_progress(progress):
-                    repairs = await repair_drift(app, verdicts, adopt=asked.adopt, progress=progress)
+                    repairs = await repair_drift(
+                        app, verdicts, adopt=asked.adopt, progress=progress, exports=exports
+                    )
             else:
-                obstacles = await repair_obstacles(app, verdicts)
+                obstacles = await repair_obstacles(app, verdicts, exports)
             deletions = await orphans.delete() if orphans else {}
         ok = all_is_right(app, verdicts, repairs=repairs, named=names) and _all_deleted(deletions)
 

@@ -28,6 +28,10 @@ from tailrace.state.table import StateTable
 from tailrace.state.value_keys import expiry_partition, values_prefix
 
 Receive: TypeAlias = Callable[[TablePlan, list[tuple[Key, Item]]], Awaitable[None]]
+ReadTable: TypeAlias = Callable[
+    [TablePlan, Callable[[ScanPage], Awaitable[None]], Callable[[Key], bool]], Awaitable[None]
+]
+"""Hands over a table's items: at least those whose key passes the test."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class RowFinder:
     state: StateTable
     table_of: Callable[[InTable], str]  # gives the real name of a footprint's table
     segments: int
+    read_table: ReadTable  # scans one of the application's tables, or reads its export
     # Gives where other projections keep their rows. Most finders never need to know.
     others: Callable[[], Sequence[Footprint]] = tuple
 
@@ -54,7 +59,7 @@ class RowFinder:
             items = [(key, msgspec.json.decode(raw)) for key, raw in page if shape.fits(key)]
             await receive(table, [(key, item) for key, item in items if _is_row_of(footprint, item)])
 
-        await reads.scan(self.state.dynamo, table, self.segments, receive_page)
+        await self.read_table(table, receive_page, shape.fits)
 
     async def scan_bookkeeping(self, name: str, receive: Receive) -> None:
         """Passes on a view's shadows, value counts, expiry marks, entries and top index."""

@@ -163,3 +163,25 @@ def test_the_library_call_returns_the_policy_with_its_notes(for_client, flags, c
     assert "put that in place of domain/*" in note
     printed = iam(*flags, **sink)
     assert report.policy.document() == json.loads(printed.stdout)
+
+
+@pytest.mark.parametrize(
+    ("uri", "objects"),
+    [
+        ("s3://dumps", "dumps/*"),
+        ("s3://dumps/a*", "dumps/a${*}/*"),
+        ("s3://dumps/daily/AWSDynamoDB/0123-abc/manifest-summary.json", "dumps/daily/AWSDynamoDB/*"),
+    ],
+)
+def test_an_export_may_be_read_and_so_may_the_next_to_its_prefix(uri, objects):
+    statements = json.loads(iam(f"--from-export={uri}", f"--kms-key={KEY}").stdout)["Statement"]
+
+    granted = {statement["Resource"][0]: statement["Action"] for statement in statements}
+    assert granted["arn:aws:s3:::dumps"] == ["s3:ListBucket"]
+    assert granted[f"arn:aws:s3:::{objects}"] == ["s3:GetObject"]
+    assert granted["arn:aws:dynamodb:*:*:table/app/export/*"] == ["dynamodb:DescribeExport"]
+    on_the_key = [statement for statement in statements if statement["Resource"] == [KEY]]
+    assert {s["Condition"]["StringLike"]["kms:ViaService"]: s["Action"] for s in on_the_key} == {
+        "dynamodb.*": ["kms:Decrypt"],
+        "s3.*": ["kms:Decrypt"],
+    }

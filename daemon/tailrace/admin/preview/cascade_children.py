@@ -7,6 +7,8 @@ import msgspec
 
 from tailrace.admin.preview.results import ChildrenPreview
 from tailrace.app import App
+from tailrace.backfill.export.current_items import scan_or_export
+from tailrace.backfill.export.exports import Exports
 from tailrace.backfill.spill import open_spill
 from tailrace.backfill.staged_rows import StagedProjection, Stagings
 from tailrace.dynamo import reads
@@ -24,7 +26,9 @@ from tailrace.tasks import chunked
 _CHILDREN_AT_ONCE = 100
 
 
-async def preview_children(app: App, fleet: Fleet, cascade: CascadePlan, is_small: bool) -> ChildrenPreview:
+async def preview_children(
+    app: App, fleet: Fleet, cascade: CascadePlan, is_small: bool, exports: Exports | None
+) -> ChildrenPreview:
     """Scans its tables whole if they are small, or if it has seen a removal and so could take a child."""
     table = app.rate_limited(app.unopened_state(fleet.epoch))
     preview = ChildrenPreview(cascade)
@@ -38,7 +42,7 @@ async def preview_children(app: App, fleet: Fleet, cascade: CascadePlan, is_smal
         staged = StagedProjection(cascade, state, app.operators(cascade, state, table), spill)
         for scanned in cascade.tables:
             add = partial(Stagings([staged]).add_sources, scanned)
-            await reads.scan(table.dynamo, scanned, app.settings.scan_segments, add)
+            await scan_or_export(app, table.dynamo, exports, scanned, add)
         await staged.combine()
         tombstones = Family(cascade, app.operator_context(cascade, state, table)).tombstones
         async for children in chunked(_without_parent(staged), _CHILDREN_AT_ONCE):

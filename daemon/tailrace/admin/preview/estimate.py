@@ -20,6 +20,7 @@ from tailrace.admin.preview.sample import Samples, take_sample
 from tailrace.admin.preview.stream_rows import preview_stream_rows
 from tailrace.admin.table_roles import tables_read
 from tailrace.app import App
+from tailrace.backfill.export.exports import Exports
 from tailrace.backfill.options import BuildOptions
 from tailrace.backfill.redefinition import redefinition
 from tailrace.backfill.versions import require_versions
@@ -62,7 +63,7 @@ async def preview_rebuild(
         children = None
         if isinstance(projection, CascadePlan):
             is_small = all(samples[table].is_whole_table for table in projection.tables)
-            children = await preview_children(app, fleet, projection, is_small)
+            children = await preview_children(app, fleet, projection, is_small, options.exports)
             purging = children.taken.count * CascadeCosts(projection).child_purged().write
             loads[name] = replace(loads[name], write_units=loads[name].write_units + purging)
         estimates.append(ProjectionEstimate(name, loads[name], previews, children))
@@ -76,14 +77,16 @@ async def preview_rebuild(
             for table, sample in samples.items()
         ],
         projections=estimates,
-        scans=[_estimate_scan(group, app.settings, fleet, samples, loads) for group in groups],
+        scans=[_estimate_scan(group, app.settings, fleet, samples, loads, options) for group in groups],
         pace=_pace(app.settings),
     )
 
 
-async def preview_reset(app: App, projections: Sequence[Projection]) -> list[Forgotten]:
+async def preview_reset(
+    app: App, projections: Sequence[Projection], exports: Exports | None = None
+) -> list[Forgotten]:
     """Returns what a rebuild with `reset` would forget. A view with members of both modes comes twice."""
-    options = BuildOptions(by_command=True, reset=True)
+    options = BuildOptions(by_command=True, reset=True, exports=exports)
     fleet = await _read_fleet_without_writing(app)
     require_versions(projections, fleet)
     stream_parts = await preview_stream_rows(app, fleet, _streamed_views(projections), options)
@@ -118,12 +121,17 @@ def _needs_scan(view: ViewPlan, fleet: Fleet, samples: Samples, options: BuildOp
 
 
 def _estimate_scan(
-    group: Sequence[Projection], settings: Settings, fleet: Fleet, samples: Samples, loads: Mapping[str, Load]
+    group: Sequence[Projection],
+    settings: Settings,
+    fleet: Fleet,
+    samples: Samples,
+    loads: Mapping[str, Load],
+    options: BuildOptions,
 ) -> ScanEstimate:
     pace = _pace(settings)
     scans = _count_scans(group, fleet)
     scanned = [samples[table] for table in group[0].tables]
-    read_units = scans * sum(sample.scan_units for sample in scanned)
+    read_units = 0 if options.exports else scans * sum(sample.scan_units for sample in scanned)
     write_units = sum(loads[projection.name].write_units for projection in group)
 
     seconds = settings.settle_seconds

@@ -6,6 +6,7 @@ from functools import partial
 
 from tailrace.admin.preview.results import RowsPreview
 from tailrace.app import App
+from tailrace.backfill.export.current_items import scan_or_export
 from tailrace.backfill.leftovers import remove_old_rows
 from tailrace.backfill.options import BuildOptions
 from tailrace.backfill.redefinition import Redefinition, redefinition
@@ -42,11 +43,11 @@ async def preview_stream_rows(
             if dropped := predecessor(view, fleet):
                 state = as_successor(state, dropped)
             stagings.append(StagedProjection(view, state, app.operators(view, state, table), spill))
-        await _scan_tables(app, table, views, stagings)
+        await _scan_tables(app, table, views, stagings, options)
 
         previews = {}
         for staged, view in zip(stagings, views, strict=True):
-            finder = finder_for(app, table, fleet, view.name)
+            finder = finder_for(app, table, fleet, view.name, options.exports)
             previews[view.name] = await _preview_view(staged, view, options, finder, spill)
             if refusal := await refusal_of(app, table, fleet, staged, options, spill):
                 previews[view.name].refusal = Refusal(without_examples(str(refusal)))
@@ -54,7 +55,11 @@ async def preview_stream_rows(
 
 
 async def _scan_tables(
-    app: App, table: StateTable, views: Sequence[ViewPlan], stagings: list[StagedProjection]
+    app: App,
+    table: StateTable,
+    views: Sequence[ViewPlan],
+    stagings: list[StagedProjection],
+    options: BuildOptions,
 ) -> None:
     """Stages the source items, the rows that stand in the views' tables, and their bookkeeping."""
     everyone = Stagings(stagings)
@@ -64,7 +69,7 @@ async def _scan_tables(
         await everyone.add_found(scanned, page)
 
     for scanned in dict.fromkeys(one for view in views for one in (*view.tables, view.table)):
-        await reads.scan(table.dynamo, scanned, app.settings.scan_segments, partial(stage, scanned))
+        await scan_or_export(app, table.dynamo, options.exports, scanned, partial(stage, scanned))
     for staged in stagings:
         await staged.combine()
     # Without its shadow, what a row retains would look like a difference.

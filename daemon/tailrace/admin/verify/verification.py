@@ -13,6 +13,7 @@ from tailrace.app import App
 from tailrace.backfill.catch_up import CatchUp, open_catch_up
 from tailrace.backfill.cluster import open_stages
 from tailrace.backfill.context import ScanContext, WorkContext
+from tailrace.backfill.export.exports import Exports
 from tailrace.backfill.spill import Spill, open_spill
 from tailrace.backfill.staged_rows import StagedProjection
 from tailrace.backfill.stages import Stages
@@ -47,6 +48,7 @@ class Verification:
     projections: Sequence[Projection]
     progress: BuildProgress
     orphans: Orphans | None = field(default=None, kw_only=True)  # where to keep them, if they are to go
+    exports: Exports | None = field(default=None, kw_only=True)  # they take the place of scans
 
     is_by_key = False
 
@@ -77,7 +79,7 @@ class Verification:
         verdicts = {projection.name: Verdict(projection.name) for projection in self.projections}
         self._forget_orphans(verdicts)
         with open_spill(self.app) as spill:
-            work = WorkContext(self.app, table, spill, self.progress)
+            work = WorkContext(self.app, table, spill, self.progress, exports=self.exports)
             async with open_stages(work, self.projections, reads_items=not self.is_by_key) as stages:
                 if audits := await self._open_audits(stages, verdicts):
                     await self._conclude(await self._examine(stages, audits), audits, verdicts)

@@ -9,12 +9,13 @@ from tailrace.backfill.cluster import items
 from tailrace.backfill.cluster.cluster import Cluster, cpus
 from tailrace.backfill.cluster.connection import connected
 from tailrace.backfill.cluster.derive import ClusterDerivation, Input, stage
-from tailrace.backfill.cluster.items import TASK_BYTES, ChangedKeys, StoredItems, Wanted
+from tailrace.backfill.cluster.items import TASK_BYTES, ChangedKeys, StoredItems, Wanted, hand_over_changes
 from tailrace.backfill.cluster.job import job_for
 from tailrace.backfill.cluster.loading import ClusterLoading
 from tailrace.backfill.cluster.staged import ClusterStaged
 from tailrace.backfill.context import WorkContext
 from tailrace.backfill.cut import Cut, ReceivePage
+from tailrace.backfill.export.current_items import CurrentItems
 from tailrace.backfill.staged_rows import StagedProjection
 from tailrace.backfill.stages import Stages
 from tailrace.plan.entities import TablePlan
@@ -42,7 +43,10 @@ class ClusterStages(Stages):
     async def scan(self, projections: Sequence[Projection], table: TablePlan, receive: ReceivePage) -> None:
         """`receive` gets nothing, since the items never come to this process."""
         wanted = Wanted(tuple(projection.name for projection in projections), table)
-        self._scanned[table] = await items.scan(self.cluster, wanted)
+        if exports := self.context.exports:
+            self._scanned[table] = await items.read_export(self.cluster, wanted, exports.of(table))
+        else:
+            self._scanned[table] = await items.scan(self.cluster, wanted)
 
     def derivation(self, cut: Cut, stagings: Sequence[StagedProjection]) -> ClusterDerivation:
         size = sum(stored.size for of_table in self._scanned.values() for stored in of_table)
@@ -53,6 +57,18 @@ class ClusterStages(Stages):
     async def _find_rows_in(self, table: TablePlan, stagings: Sequence[StagedProjection]) -> None:
         wanted = Wanted(tuple(staged.name for staged in stagings), table, rows_only=True)
         inputs = [Input(table, stored, ChangedKeys()) for stored in await items.scan(self.cluster, wanted)]
+        await stage(self.cluster, _on_cluster(stagings), inputs, sources=False)
+
+    async def _find_exported_rows(self, rows: CurrentItems, stagings: Sequence[StagedProjection]) -> None:
+        table = rows.table
+        if rows.in_cut:
+            exported = self._scanned[table]
+        else:
+            wanted = Wanted(tuple(staged.name for staged in stagings), table, rows_only=True)
+            exported = await items.read_export(self.cluster, wanted, rows.exports.of(table))
+        keys, last_images = await hand_over_changes(self.cluster, rows.changed)
+        inputs = [Input(table, stored, keys) for stored in exported]
+        inputs += [Input(table, stored, ChangedKeys()) for stored in last_images]
         await stage(self.cluster, _on_cluster(stagings), inputs, sources=False)
 
     def loading(self, staged: StagedProjection, fence: Fence) -> ClusterLoading:

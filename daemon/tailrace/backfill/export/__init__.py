@@ -1,6 +1,12 @@
-"""DynamoDB's export to S3, in place of a scan.
+"""DynamoDB's export to S3, in place of a scan. The stream gives what has changed since.
 
-s3         reading from a bucket, with retries
-manifest   an `Export`: what its manifests say, once they are checked
-files      the items of one of its files, which `lines` unpacks
+uri, s3            where an export is, and reading from there with retries
+finding            the export of each table, from the URIs that a command was given
+summary, checks    reading its manifests, and whether it can stand in for the table
+manifest           an `Export`: what those say, once they are checked
+files, lines       the items of one of its files
+exports            the `Exports` of one command
+whole_read         making sure that the stream has lost nothing since
+current_items      an export joined with the stream: what a scan would give now
+row_listing        finding derived rows in that way, once the old generation is fenced
 """

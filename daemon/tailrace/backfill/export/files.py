@@ -13,7 +13,6 @@ from tailrace.backfill.export.lines import Gunzip, Malformed, WholeLines
 from tailrace.backfill.export.manifest import Export, ExportFile, damaged
 from tailrace.backfill.export.s3 import S3, NoSuchObject
 from tailrace.dynamo.codec import decode_key
-from tailrace.dynamo.parsing import attribute_parser
 from tailrace.dynamo.reads import ScanPage
 from tailrace.dynamo.weights import json_weight, portions
 from tailrace.plan.entities import TablePlan
@@ -22,6 +21,8 @@ from tailrace.plan.values import Key
 ReceivePage: TypeAlias = Callable[[ScanPage], Awaitable[None]]
 
 _PAGE_WEIGHT = 4 << 20
+_NOTHING = msgspec.Raw()
+_NO_ITEM = "has a line that is not an item in DynamoDB's JSON"
 
 
 class _Line(msgspec.Struct, gc=False):
@@ -30,7 +31,23 @@ class _Line(msgspec.Struct, gc=False):
     Item: msgspec.Raw
 
 
+class _Value(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """An attribute in DynamoDB's JSON. What a map or a list holds is left undecoded."""
+
+    S: str | None = None
+    N: str | None = None
+    B: str | None = None
+    BOOL: bool | None = None
+    NULL: bool | None = None
+    M: msgspec.Raw = _NOTHING
+    L: msgspec.Raw = _NOTHING
+    SS: msgspec.Raw = _NOTHING
+    NS: msgspec.Raw = _NOTHING
+    BS: msgspec.Raw = _NOTHING
+
+
 _decode_lines = msgspec.json.Decoder(_Line).decode_lines
+_decode_attributes = msgspec.json.Decoder(dict[str, _Value]).decode
 
 
 async def read_file(s3: S3, export: Export, file: ExportFile, table: TablePlan, receive: ReceivePage) -> None:
@@ -40,16 +57,14 @@ async def read_file(s3: S3, export: Export, file: ExportFile, table: TablePlan, 
     was received may be written before this returns.
     """
     try:
-        await _read(s3, export.bucket, file, _key_reader(table), receive)
+        await _read(s3, export.bucket, file, table, receive)
     except NoSuchObject:
         raise damaged(export.bucket, file.key, "is missing") from None
     except Malformed as fault:
         raise damaged(export.bucket, file.key, str(fault)) from None
 
 
-async def _read(
-    s3: S3, bucket: str, file: ExportFile, key_of: Callable[[msgspec.Raw], Key], receive: ReceivePage
-) -> None:
+async def _read(s3: S3, bucket: str, file: ExportFile, table: TablePlan, receive: ReceivePage) -> None:
     md5 = hashlib.md5(usedforsecurity=False)
     gunzip = Gunzip()
     lines = WholeLines()
@@ -57,7 +72,7 @@ async def _read(
     async def hand_over(text: bytes) -> int:
         items = _items_in(text)
         for page in portions(items, json_weight, _PAGE_WEIGHT):
-            await receive([(key_of(item), item) for item in page])
+            await receive([(_key_of(table, item), item) for item in page])
         await anyio.lowlevel.checkpoint()
         return len(items)
 
@@ -81,19 +96,17 @@ def _items_in(text: bytes) -> list[msgspec.Raw]:
             text.decode()  # the decoder does not check the text that it skips
         return [line.Item for line in _decode_lines(text)]
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        raise Malformed("has a line that is not an item in DynamoDB's JSON") from None
+        raise Malformed(_NO_ITEM) from None
 
 
-def _key_reader(table: TablePlan) -> Callable[[msgspec.Raw], Key]:
-    key_only = attribute_parser({attribute.name: dict[str, str] for attribute in table.key})
-
-    def key_of(item: msgspec.Raw) -> Key:
-        try:
-            key = key_only(item)
-            if all(key[attribute.name][attribute.type] for attribute in table.key):
-                return decode_key(table, key)
-        except (KeyError, ValueError, ArithmeticError, msgspec.DecodeError):
-            pass
-        raise Malformed(f"has an item without the key of table {table.name}")
-
-    return key_of
+def _key_of(table: TablePlan, item: msgspec.Raw) -> Key:
+    try:
+        attributes = _decode_attributes(item)
+        key = {part.name: {part.type: getattr(attributes[part.name], part.type)} for part in table.key}
+        if all(key[part.name][part.type] for part in table.key):
+            return decode_key(table, key)
+    except msgspec.DecodeError:
+        raise Malformed(_NO_ITEM) from None
+    except (KeyError, ValueError, ArithmeticError):
+        pass
+    raise Malformed(f"has an item without the key of table {table.name}")

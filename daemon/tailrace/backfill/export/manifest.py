@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tailrace.errors import SetupError
 
 # An export may be a minute off its time either way. The second minute is for the clocks.
-_OVERLAP_SECONDS = 120
+OVERLAP_SECONDS = 120
 
 
 class ExportRefused(SetupError):
@@ -30,6 +30,7 @@ class Export:
     bucket: str
     folder: str  # that of its manifests, with its last slash
     files: tuple[ExportFile, ...]
+    stream: str = ""  # the ARN of the one that reaches back to it
 
     @property
     def uri(self) -> str:
@@ -42,7 +43,7 @@ class Export:
     @property
     def complete_to(self) -> float:
         """The time before which it is sure to hold every write. The stream gives the rest."""
-        return self.time - _OVERLAP_SECONDS
+        return self.time - OVERLAP_SECONDS
 
 
 def damaged(bucket: str, key: str, fault: str) -> ExportRefused:

@@ -35,7 +35,8 @@ async def refusal_of(
     if options.reset:
         return refusal
     if refusal is None:
-        refusal = await retained_refusal(staged, view, finder_for(app, table, fleet, view.name), spill)
+        finder = finder_for(app, table, fleet, view.name, options.exports)
+        refusal = await retained_refusal(staged, view, finder, spill)
     if table.epoch and await lost_by_handover(app, table, view):
         return Refusal(loses_retained(view.name, "what the client has kept beyond the table"))
     return refusal

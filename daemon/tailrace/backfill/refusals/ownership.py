@@ -6,6 +6,8 @@ from functools import cache, partial
 from msgspec.structs import replace
 
 from tailrace.app import App
+from tailrace.backfill.export.current_items import scan_or_export
+from tailrace.backfill.export.exports import Exports
 from tailrace.backfill.staged_rows import EXPECTED, FOUND, StagedProjection
 from tailrace.errors import SetupError
 from tailrace.plan.projections import Plan, Projection, ViewPlan
@@ -177,7 +179,9 @@ def foreign_rows_refusal(name: str, foreign: Examples, changes: RowChanges) -> s
     )
 
 
-def finder_for(app: App, table: StateTable, fleet: Fleet, name: str) -> RowFinder:
+def finder_for(
+    app: App, table: StateTable, fleet: Fleet, name: str, exports: Exports | None = None
+) -> RowFinder:
     """Returns a finder of one projection's rows, which leaves those of all others alone."""
 
     def table_of(footprint: InTable) -> str:
@@ -191,4 +195,5 @@ def finder_for(app: App, table: StateTable, fleet: Fleet, name: str) -> RowFinde
         )
 
     others = cache(partial(others_footprints, app.plan, fleet, name))
-    return RowFinder(table, table_of, app.settings.scan_segments, others)
+    read_table = partial(scan_or_export, app, table.dynamo, exports)
+    return RowFinder(table, table_of, app.settings.scan_segments, read_table, others)

@@ -1,5 +1,7 @@
 """Operations on tables. A change takes effect at once: no table is ever CREATING."""
 
+from uuid import NAMESPACE_URL, uuid5
+
 from tailrace.testing.memory.database import Database
 from tailrace.testing.memory.errors import Json, constraint_violated, invalid, invalid_parameter
 from tailrace.testing.memory.limits import MAX_LISTING
@@ -15,6 +17,7 @@ def _description(database: Database, table: Table) -> Json:
     description: Json = {
         "TableName": table.name,
         "TableArn": arn,
+        "TableId": str(uuid5(NAMESPACE_URL, f"{arn} {table.created}")),
         "TableStatus": "ACTIVE",
         "CreationDateTime": table.created,
         "KeySchema": definition["KeySchema"],
