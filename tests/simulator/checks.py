@@ -139,10 +139,15 @@ def _require_notifications(world, lossless):
     for serials, _, key in models.consumed:
         assert idempotency_keys.setdefault(serials, key) == key, f"change {serials} came under two keys"
     assert len(set(idempotency_keys.values())) == len(idempotency_keys), "two changes shared a key"
+    first_came = {serials: place for place, serials in enumerate(idempotency_keys)}
+    latest_of_item = {}
     for old, new, after_backfill in world.monitor.changes:
         if lossless and after_backfill and is_entry(old or new):
             serials = tuple(row and row["serial"] for row in (old, new))
             assert serials in idempotency_keys, f"change {serials} never came"
+            item = (old or new)["PK"], (old or new)["SK"]
+            assert first_came[serials] >= latest_of_item.get(item, 0), f"change {serials} came too soon"
+            latest_of_item[item] = first_came[serials]
 
 
 def _require_lifetime(world, oracle):

@@ -3,6 +3,8 @@
 from decimal import Decimal
 from typing import TypedDict
 
+import anyio
+
 import tailrace as tr
 from tailrace import Attr
 
@@ -165,10 +167,13 @@ def mirror(entry: Entry) -> Mirrored:
 
 
 consumed = []
+_CALL_SECONDS = (0, 0.01, 0, 0.3, 0.01, 0, 2)
 
 
 @tr.consumer(Entry)
 async def notifier(change: tr.Change[Entry]) -> None:
+    """A change counts only once its call has ended, and some calls are slow, so that others pass them."""
     if not change.backfill:
         serials = tuple(image and image.serial for image in (change.old, change.new))
+        await anyio.sleep(_CALL_SECONDS[sum(filter(None, serials)) % len(_CALL_SECONDS)])
         consumed.append((serials, change.expired, change.idempotency_key))

@@ -14,10 +14,11 @@ from tailrace.engine.projection import ProjectionRuntime
 from tailrace.engine.routing import PageIndex
 from tailrace.engine.worker_context import WorkerContext
 from tailrace.errors import Gap, SetupError, Superseded
+from tailrace.operators.delivery.window import CallWindow
 from tailrace.sources.log import Page, Position
 from tailrace.state.registry import ShardEntry
 from tailrace.state.table import ahead_of_state
-from tailrace.tasks import Signal, monotonic
+from tailrace.tasks import Signal, monotonic, task_group
 from tailrace.telemetry.logs import error_origin
 from tailrace.telemetry.retries import FailingCall, RetryWatch
 from tailrace.turns import turn_at
@@ -53,7 +54,7 @@ class Lane:
         self._work = Signal()
         self._memory = LaneMemory(projection.memory, self._work.send, self._wake_reader)
         self._stopping = False
-        self._failure: Exception | None = None  # met in the reader's task, and raised in the lane's own
+        self._failure: Exception | None = None  # met by the reader or the window, and raised in its own task
         self._timers = LaneTimers(worker, projection, self._memory)
 
     # What the reader and the reports ask.
@@ -180,7 +181,10 @@ class Lane:
         self._lag.start_from(processor.read, slack=IDLE_CHECKPOINT_SECONDS)
         self._wake_reader()
         try:
-            await self._follow(processor)
+            if processor.window:
+                await self._follow_beside(processor, processor.window)
+            else:
+                await self._follow(processor)
         except Gap as gap:
             await processor.halt(gap)
             self._worker.wake()
@@ -188,8 +192,25 @@ class Lane:
             if await processor.is_current():
                 raise ahead_of_state(self.projection.name) from None
 
+    async def _follow_beside(self, processor: LaneProcessor, window: CallWindow) -> None:
+        """Follows the shard while another task makes a consumer's calls."""
+
+        async def make_calls() -> None:
+            try:
+                await window.run()
+            except Exception as error:
+                self.fail(error)
+
+        window.on_progress = self._work.send
+        async with task_group() as group:
+            group.start_soon(make_calls)
+            await self._follow(processor)
+            group.cancel_scope.cancel()
+
     async def _follow(self, processor: LaneProcessor) -> None:
         while True:
+            if processor.window:
+                await self._keep_up_with(processor, processor.window)
             if self._failure:
                 raise self._failure
             now = monotonic()
@@ -197,15 +218,15 @@ class Lane:
             closing = (processor.ended or self._stopping) and not functions
             if processor.pending.records and (closing or self._timers.apply_due_at(processor) <= now):
                 await self._apply(processor)
-            elif functions and self._timers.checkpoint_due_at(processor) > now:
+            elif functions and self._may_derive(processor, now):
                 await self._derive(processor, functions)
-            elif processor.ended and not processor.inbox:
+            elif processor.ended and not processor.inbox and not processor.is_calling:
                 async with turn_at(self._worker.state_calls):
                     await processor.finish()
                     self._worker.wake()
                     await processor.raise_floor()
                 return
-            elif closing:
+            elif closing and not processor.is_calling:
                 await self._checkpoint(processor)
                 return
             elif self._timers.checkpoint_due_at(processor) <= now:
@@ -214,6 +235,33 @@ class Lane:
                 due_at = min(self._timers.apply_due_at(processor), self._timers.checkpoint_due_at(processor))
                 self._memory.set_gathering(bool(processor.pending.records))
                 await self._work.wait(due_at - now)
+
+    async def _keep_up_with(self, processor: LaneProcessor, window: CallWindow) -> None:
+        """Passes the calls that have been made. After a failure, it saves all that it can from a repeat."""
+        self._pass_calls(processor)
+        if not self._failure:
+            return
+        while processor.is_calling and not window.has_failed:  # it was the reader that failed
+            due_in = self._timers.checkpoint_due_at(processor) - monotonic()
+            if due_in > 0:
+                await self._work.wait(due_in)
+            else:
+                await self._checkpoint(processor)
+            self._pass_calls(processor)
+        await self._checkpoint(processor)
+
+    def _pass_calls(self, processor: LaneProcessor) -> None:
+        if processor.pass_calls():
+            self._timers.note_effects()
+            self.pause = None
+        if self._memory.held != processor.weight:
+            self._memory.hold(processor.weight)
+            self._has_room_again()
+
+    def _may_derive(self, processor: LaneProcessor, now: float) -> bool:
+        if processor.window and self._timers.is_full(processor):
+            return False
+        return self._timers.checkpoint_due_at(processor) > now
 
     def _functions_due(self, processor: LaneProcessor) -> FunctionRunner | None:
         """What is to derive the records in the inbox, if any wait. Slow ones do not delay a stop."""
@@ -241,8 +289,9 @@ class Lane:
         self._memory.set_gathering(False)
         await processor.apply(on_start=self._has_room_again, on_progress=checkpoint_if_due)
         self._memory.hold(processor.weight)
-        self.pause = None
-        await checkpoint_if_due()
+        if not processor.is_calling:
+            self.pause = None
+            await checkpoint_if_due()
 
     async def _checkpoint(self, processor: LaneProcessor) -> None:
         self._timers.note_checkpoint()

@@ -52,7 +52,12 @@ class LaneTimers:
         self._pending_since = math.inf
 
     def is_full(self, processor: LaneProcessor) -> bool:
-        return processor.pending.is_full(self._memory.batch_bytes, self._worker.settings.batch_records)
+        most_bytes = self._memory.batch_bytes
+        most_records = self._worker.settings.batch_records
+        if processor.window:  # it takes each batch at once, so the two share the room of one
+            most_bytes -= processor.window.weight
+            most_records -= processor.window.calls
+        return processor.pending.is_full(most_bytes, most_records)
 
     def apply_due_at(self, processor: LaneProcessor) -> float:
         if not processor.pending.records:
@@ -60,7 +65,7 @@ class LaneTimers:
         if self.is_full(processor) or self._memory.is_needed:
             return -math.inf
         wait = self._projection.flush_seconds
-        if self.behind:
+        if self.behind and not processor.window:
             wait = max(wait, _BEHIND_FLUSH_SECONDS)
         return self._pending_since + wait
 

@@ -91,6 +91,10 @@ class LaneMemory:
         return worker.budget.batch_bytes(worker.lanes)
 
     @property
+    def held(self) -> int:
+        return self._held.size
+
+    @property
     def room(self) -> int:
         """The bytes of effects that it may take now."""
         return min(MOST_FOR_A_PAGE, self._reserved.size + self._allowance.free)

@@ -13,6 +13,8 @@ from tailrace.engine.pending_batch import PendingBatch
 from tailrace.engine.projection import ProjectionRuntime
 from tailrace.engine.routing import PageIndex, place_after
 from tailrace.errors import Damaged, Gap
+from tailrace.operators.delivery.consumer import ConsumerCaller
+from tailrace.operators.delivery.window import CallWindow
 from tailrace.plan.changes import LogRecord
 from tailrace.sources.log import Page, Position
 from tailrace.sources.log_ids import table_in
@@ -29,7 +31,7 @@ class LaneProcessor:
 
     It keeps three positions, with `stored <= applied <= read`. After any failure it must be dropped, and
     another opened from the checkpoint. Where a user's function must run, records wait in an inbox between
-    `take` and `derive`.
+    `take` and `derive`. A consumer's calls outlive `apply`, in a `window` that the driver runs.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class LaneProcessor:
             cut=int(checkpoint.cut or 0),
         )
         self.pending = PendingBatch(projection.appliers, self._lane, start)
+        self.window = _window_of(projection, self._lane)
         self.inbox = Inbox()
         self._derived = start  # how far the pending batch reaches
         self._oldest_in_hand = math.inf
@@ -76,12 +79,19 @@ class LaneProcessor:
     @property
     def oldest_unapplied(self) -> float:
         """When the oldest record that is read but not applied was written. Infinite if there is none."""
-        return min(self._oldest_in_hand, self.pending.oldest, self.inbox.oldest)
+        calling = self.window.oldest if self.window else math.inf
+        return min(self._oldest_in_hand, self.pending.oldest, self.inbox.oldest, calling)
 
     @property
     def weight(self) -> int:
         """Roughly the bytes that it holds."""
-        return self.inbox.weight + self.pending.weight + self._weight_in_hand
+        calls = self.window.weight if self.window else 0
+        return self.inbox.weight + self.pending.weight + self._weight_in_hand + calls
+
+    @property
+    def is_calling(self) -> bool:
+        """Whether its window has calls that it has yet to pass."""
+        return self.window is not None and self.window.calls > 0
 
     def unread_records(self, page: Page, index: PageIndex) -> list[LogRecord]:
         """Returns the page's records that it has yet to take, and that may concern it."""
@@ -147,18 +157,31 @@ class LaneProcessor:
         self._lane.floor = projection.state.floor
         self._lane.on_progress = passed_partway
         await batch.apply(self.applied, last)
-        projection.counters.bad_records += projection.dead_letters.filed
-        projection.dead_letters.filed = 0
+        self._count_letters()
         self._oldest_in_hand = math.inf
         self._weight_in_hand = 0
+        if self.is_calling:
+            return
         if self.pending.records:
             self._pass(last)
         else:
             self._pass(self._derived)  # what was read meanwhile has no effect
 
+    def pass_calls(self) -> bool:
+        """Moves `applied` up to the window's first unfinished calls, and returns whether it moved."""
+        end = self.window.take_done() if self.window else None
+        self._count_letters()
+        if end is None:
+            return False
+        self._pass(_not_before(self.applied, end))
+        self._derived_up_to(self._derived)
+        return True
+
     def discard_pending(self) -> None:
         """Frees the memory of a processor that is kept only for its positions."""
+        self.window = None
         self.inbox = Inbox()
+        self._lane.kept.clear()
         self.pending = PendingBatch(self._projection.appliers, self._lane, self.read)
 
     async def checkpoint(self) -> None:
@@ -211,12 +234,24 @@ class LaneProcessor:
 
     def _derived_up_to(self, position: Position) -> None:
         self._derived = position
-        if self._oldest_in_hand == math.inf and not self.pending.records:
+        if self._oldest_in_hand == math.inf and not self.pending.records and not self.is_calling:
             self._pass(position)
+
+    def _count_letters(self) -> None:
+        letters = self._projection.dead_letters
+        self._projection.counters.bad_records += letters.filed
+        letters.filed = 0
 
     def _pass(self, position: Position) -> None:
         self._projection.counters.records += position.ordinal - self.applied.ordinal
         self.applied = position
+
+
+def _window_of(projection: ProjectionRuntime, lane: LaneContext) -> CallWindow | None:
+    for applier in projection.appliers:
+        if isinstance(applier, ConsumerCaller):
+            return applier.window(lane)
+    return None
 
 
 def _not_before(earlier: Position, position: Position) -> Position:

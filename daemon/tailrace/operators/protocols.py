@@ -77,7 +77,10 @@ class OperatorBatch(Protocol):
     def add(self, record: LogRecord, version: int) -> None: ...
 
     async def apply(self, after: Position, last: Position) -> None:
-        """Returns once every effect is durable or a stored dead letter. Safe to repeat."""
+        """Returns once every effect is durable or a stored dead letter. Safe to repeat.
+
+        A consumer's batch returns sooner, once its calls are in the lane's `CallWindow`.
+        """
 
 
 class Applier(Protocol):

@@ -104,6 +104,9 @@ class ManualLane:
         self._failed = True
         processor.take(page, self._router.index(page.records), now=self._app.dynamo.clock.now())
         await processor.apply()
+        if processor.window:
+            await processor.window.run(until_done=True)
+            processor.pass_calls()
         self._failed = False
         return True
 

@@ -16,9 +16,12 @@ from tailrace.user_code.guarded_tasks import current_projection
 
 T = TypeVar("T")
 
+# asyncio's own size is at most this. On a small host it is less than the calls that one lane has in flight.
+_THREADS = 32
+
 
 async def split_thread_pools() -> None:
-    """Gives each projection on this loop an asyncio pool of its own, of the usual size."""
+    """Gives each projection on this loop an asyncio pool of its own."""
     asyncio.get_running_loop().set_default_executor(_Executors())
     # anyio's pool cannot be divided, so it gets no limit. A projection's concurrency bounds its share.
     anyio.to_thread.current_default_thread_limiter().total_tokens = math.inf
@@ -29,7 +32,9 @@ class _Executors(ThreadPoolExecutor):
 
     def __init__(self) -> None:
         super().__init__()
-        self._by_projection: defaultdict[str, ThreadPoolExecutor] = defaultdict(ThreadPoolExecutor)
+        self._by_projection: defaultdict[str, ThreadPoolExecutor] = defaultdict(
+            lambda: ThreadPoolExecutor(_THREADS)
+        )
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         return self._by_projection[current_projection()].submit(function, *args, **kwargs)

@@ -8,6 +8,7 @@ import anyio.to_thread
 import pytest
 
 from tailrace.runtime.hosting.loops import run_hosted
+from tailrace.settings import Settings
 from tailrace.user_code.calls import UserTask, call_async
 
 CALLS = 100  # more than either pool has threads
@@ -53,6 +54,18 @@ def test_a_full_pool_holds_up_only_the_projection_that_filled_it(in_thread):
 
     assert hosted(work) is False
     assert len(began) == CALLS
+
+
+@in_each_pool
+def test_all_of_a_lanes_calls_can_block_at_once_however_few_cores_there_are(in_thread):
+    calls = Settings().write_concurrency
+    together = threading.Barrier(calls, timeout=HUNG_SECONDS / 2)
+
+    async def work():
+        tasks = [UserTask("blocking", lambda: in_thread(together.wait)) for _ in range(calls)]
+        return {await task.result() for task in tasks}
+
+    assert hosted(work) == set(range(calls))
 
 
 def test_consumers_share_a_lock_and_the_thread_that_imported_them():

@@ -17,8 +17,9 @@ from tailrace.operators.delivery.handover import SENT_LATE, Handover, correction
 from tailrace.operators.delivery.identity import backfill_key, change_key_in
 from tailrace.operators.delivery.retrying import with_retries
 from tailrace.operators.delivery.source_items import SourceItem, source_record
+from tailrace.operators.delivery.window import CallWindow, weight_of_call
 from tailrace.operators.protocols import Contribution, Delivery, LetterStays, OperatorContext
-from tailrace.plan.changes import LogRecord, ordinal_of
+from tailrace.plan.changes import LogRecord
 from tailrace.plan.projections import ProjectorPlan
 from tailrace.plan.values import Key
 from tailrace.sources.log import Position
@@ -26,7 +27,7 @@ from tailrace.state.dead_letters import DeadLetterRecord
 from tailrace.state.failures import BatchFailures, detached
 from tailrace.state.fence import Fence
 from tailrace.state.lane_context import LaneContext
-from tailrace.tasks import batched, for_each
+from tailrace.tasks import for_each
 from tailrace.user_code.calls import call_async
 from tailrace.user_code.failures import as_bad_record
 from tailrace.user_code.guarded_tasks import Raised
@@ -35,10 +36,6 @@ from tailrace.user_code.judgement import judge
 CALLS = "calls"
 
 _SUBJECT = "the function"
-# Roughly the bytes that Python spends on a call, and on each byte of its images.
-_CHANGE_WEIGHT = 500
-_IMAGE_FACTOR = 3
-_CALLS_PER_TASK = 3  # between chances to checkpoint
 
 
 class ConsumerCaller:
@@ -46,7 +43,7 @@ class ConsumerCaller:
 
     def __init__(self, projector: ProjectorPlan, context: OperatorContext) -> None:
         self.projector = projector
-        self.concurrency = context.settings.write_concurrency
+        self._concurrency = context.settings.write_concurrency
         self.flush_seconds = context.settings.flush_seconds
         self._context = context
         self._dynamo = context.table.dynamo
@@ -54,6 +51,13 @@ class ConsumerCaller:
 
     def batch(self, lane: LaneContext) -> "ConsumerBatch":
         return ConsumerBatch(self, lane)
+
+    def window(self, lane: LaneContext) -> CallWindow:
+        if CallWindow not in lane.kept:
+            call = partial(self._call, fence=lane.fence)
+            lane.kept[CallWindow] = CallWindow(call, lane.fence, self._concurrency)
+        window: CallWindow = lane.kept[CallWindow]
+        return window
 
     def contribution(self, record: LogRecord, side: Side) -> Contribution:
         if not is_followed(self.projector, record):
@@ -65,13 +69,13 @@ class ConsumerCaller:
         for row in rows:
             if record := await source_record(row):
                 calls.append(Delivery(record, 0, backfill_key(self.projector.name, record)))
-        await self.deliver(calls, fence)
+        await self._deliver(calls, fence)
 
     async def send(self, deliveries: Sequence[Delivery], fence: Fence) -> None:
         def followed() -> list[Delivery]:
             return [one for one in deliveries if is_followed(self.projector, one.record)]
 
-        await self.deliver(await self._context.derive(followed), fence)
+        await self._deliver(await self._context.derive(followed), fence)
 
     async def redrive(
         self, letter: DeadLetterRecord, failed: LogRecord, current: LogRecord, force: bool
@@ -89,8 +93,8 @@ class ConsumerCaller:
         except BadRecord as fault:
             raise LetterStays(str(fault)) from None
 
-    async def deliver(self, calls: Sequence[Delivery], fence: Fence) -> None:
-        """Calls for different items run side by side."""
+    async def _deliver(self, calls: Sequence[Delivery], fence: Fence) -> None:
+        """Makes a load's calls. Those for different items run side by side."""
         failures = BatchFailures()
         by_item: dict[Key, list[Delivery]] = {}
         for call in calls:
@@ -105,7 +109,7 @@ class ConsumerCaller:
                 else:
                     failures.good_records += 1
 
-        await for_each(by_item.values(), call_in_order, self.concurrency)
+        await for_each(by_item.values(), call_in_order, self._concurrency)
         await fence.report(failures)
 
     async def _call(self, call: Delivery, fence: Fence | None = None) -> None:
@@ -163,15 +167,8 @@ class ConsumerBatch:
         projector = self._caller.projector
         if not was_sent_by_load(self._lane, record) and is_followed(projector, record):
             self._calls.append(Delivery(detached(record), version, change_key_in(self._lane, record)))
-            self.weight += _CHANGE_WEIGHT + _IMAGE_FACTOR * (len(record.old) + len(record.new))
+            self.weight += weight_of_call(record)
 
     async def apply(self, after: Position, last: Position) -> None:
-        """Reports its progress on the way, so that a restart need not repeat all of a slow batch."""
-        lane = self._lane
-        reached = None
-        for calls in batched(self._calls, _CALLS_PER_TASK * self._caller.concurrency):
-            if reached and lane.on_progress:
-                await lane.on_progress(reached)
-            await self._caller.deliver(calls, lane.fence)
-            record, version, _ = calls[-1]
-            reached = Position(record.token, ordinal_of(version), record.created, after.complete_to)
+        """Only hands the calls to the lane's window, which tells the lane when they have been made."""
+        self._caller.window(self._lane).add(self._calls, last)
