@@ -239,3 +239,36 @@ async def test_a_stream_that_is_trimmed_during_the_load_is_a_gap(early):
     await world.refusals("sales")
     assert not await world.catch_up()
     assert "gap" in (await world.status("sales")).reason
+
+
+@pytest.mark.parametrize(("megabytes", "pages"), [(108, 2), (10, 1)])
+@virtual
+async def test_a_backlog_holds_no_more_pages_than_its_room_takes(megabytes, pages):
+    world = world_of(sales(), shards=16, buffer_megabytes=megabytes)
+    assert await world.catch_up()
+    world.put(*(sale(n, 1) for n in range(200)))
+    sink = world.sinks["sales"]
+    write = sink.write
+    sending = anyio.Event()
+
+    async def hang(batch):
+        sending.set()
+        await anyio.sleep(60)
+        sink.write = write
+        return await write(batch)
+
+    sink.write = hang
+    reads = []
+
+    async def note_reads(name, operation, body):
+        if operation == "GetRecords":
+            reads.append(anyio.current_time())
+
+    world.intercept = note_reads
+    command = Process("command", world.rebuild, "sales")
+    await sending.wait()
+    began = anyio.current_time()
+    await anyio.sleep(30)
+    assert sum(at > began - 1 for at in reads) == pages
+    await command.wait()
+    assert amounts(world) == [1] * 200

@@ -179,6 +179,41 @@ async def test_a_consumer_is_corrected_by_changes_that_are_no_backfill():
 
 
 @virtual
+async def test_a_late_row_is_known_by_its_kind_and_stored_as_one_that_the_release_keeps():
+    world, told = await overtaken_consumer()
+    assert [letter.kind for letter in await world.letters("sales")] == ["late", "late"]
+    for head in world.state_rows("LETTER"):
+        assert head["kind"] == "change"
+        world.put_state(head | {"reason": "in other words"})
+    world.put(sale("changed", 200))
+    assert await world.catch_up()
+    told.clear()
+    assert await redrive_all(world) == [True, True]
+    assert {one.new and one.new.amount for one in told} == {200, None}
+
+
+@virtual
+async def test_one_look_serves_all_the_slow_calls_that_end_together_and_the_next():
+    ended = []
+    looks = []
+
+    @tr.consumer(Sale, name="sales")
+    async def consume(change):
+        await anyio.sleep(10)
+        ended.append(change)
+
+    async def count_looks(name, operation, body):
+        if operation == "GetItem" and b"PROJECTION#sales" in body and 0 < len(ended) < 32:
+            looks.append(body)
+
+    world = World([consume])
+    world.put(*map(sale, range(32)))
+    world.intercept = count_looks
+    await world.rebuild()
+    assert len(looks) == 1
+
+
+@virtual
 async def test_a_consumer_of_creations_is_corrected_under_a_key_that_it_has_seen():
     world, told = await overtaken_consumer(on="created")
     seen = {one.idempotency_key for one in told}

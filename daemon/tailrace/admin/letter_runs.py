@@ -7,7 +7,6 @@ from tailrace.app import App
 from tailrace.backfill.multimap import DiskMultimap
 from tailrace.backfill.spill import Spill
 from tailrace.operators.delivery.following import has_changed_between
-from tailrace.operators.delivery.handover import SENT_LATE
 from tailrace.operators.delivery.source_items import read_source_item
 from tailrace.plan.changes import LogRecord
 from tailrace.plan.projections import ProjectorPlan
@@ -45,7 +44,7 @@ class LetterRuns:
         if projector.name not in self._by_item:
             self._by_item[projector.name] = self._spill.multimap()
             async for letter in queue.letters():
-                if letter.reason == SENT_LATE:
+                if letter.kind == "late":
                     continue  # it stands for changes that were delivered
                 place = padded(letter.generation), padded(letter.version), letter.id
                 self._by_item[projector.name].add([((letter.key,), place)])

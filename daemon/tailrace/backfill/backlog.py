@@ -20,6 +20,7 @@ from tailrace.backfill.log_catch_up import OutboxMovedOn
 from tailrace.backfill.multimap import Entry
 from tailrace.backfill.staged_rows import StagedProjection
 from tailrace.backfill.waiting import wait_for_old_lanes
+from tailrace.budget import MEGABYTE
 from tailrace.dynamo.images import as_created
 from tailrace.engine.gaps import first_since_projection_start
 from tailrace.errors import Gap
@@ -33,6 +34,8 @@ from tailrace.state.fence import CONFIRMED_SECONDS, Fence
 from tailrace.state.fleet import read_fleet
 from tailrace.state.leases import older_workers
 from tailrace.state.projection_state import Progress
+
+_PAGE_WEIGHT = 2 * MEGABYTE  # a full reply, with its records
 
 
 class Backlog:
@@ -68,10 +71,12 @@ class Backlog:
 
         await self._wait_for_last_deliveries()
         clock = context.table.dynamo.clock
+        # Pages get half of the projector's room, and what is made of the one in hand gets the rest.
+        pages = max(1, context.spill.memory.delivery // 2 // _PAGE_WEIGHT)
         catch_up = CatchUp(context.logs, clock, context.app.settings)
         catch_up.open_at(self._start)
         try:
-            await catch_up.read_until(clock.horizon(), receive)
+            await catch_up.read_until(clock.horizon(), receive, pages)
         except (Gap, OutboxMovedOn):
             return
         if self._has_reached_the_cut(catch_up.progress):

@@ -91,10 +91,10 @@ class CatchUp:
                     positions[origin.number] = start.positions[number]
             part.open_at(Progress(finished=frozenset(finished), positions=positions))
 
-    async def read_until(self, horizon: float, receive: Receive) -> None:
+    async def read_until(self, horizon: float, receive: Receive, pages_at_once: int | None = None) -> None:
         """Passes on every record written before the horizon, and maybe some later ones."""
         for log_id, part in self._parts.items():
-            await part.read_until(horizon, partial(self._pass_on, receive, log_id))
+            await part.read_until(horizon, partial(self._pass_on, receive, log_id), pages_at_once)
         # A shard that was read and got its number only later would be read again.
         await self.logs.number_new_shards()
 

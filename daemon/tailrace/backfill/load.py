@@ -36,6 +36,7 @@ from tailrace.rows.purging import Purge
 from tailrace.state import generations
 from tailrace.state.checkpoints import LaneItem, retire_lanes
 from tailrace.state.dead_letters import DeadLetterRecord
+from tailrace.state.failures import CHANGE_KINDS
 from tailrace.state.fence import Fence
 from tailrace.state.fleet import Fleet
 from tailrace.state.projection_state import EVERYTHING, Halt, ProjectionState
@@ -189,4 +190,4 @@ class Load:
             return not self.staged.state.last_build.forgets(EVERYTHING, letter.generation)
         if letter.version == 0 and self.staged.state.last_build.scans_since:
             return False  # that row has been offered to the queue again, under a new id
-        return letter.kind == "change"
+        return letter.kind in CHANGE_KINDS

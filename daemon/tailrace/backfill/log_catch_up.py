@@ -130,8 +130,12 @@ class LogCatchUp:
         other._since_export = self._since_export and self._since_export.fork()
         return other
 
-    async def read_until(self, horizon: float, receive: Receive) -> None:
-        """Passes on every record written before the horizon, and maybe some later ones."""
+    async def read_until(self, horizon: float, receive: Receive, pages_at_once: int | None = None) -> None:
+        """Passes on every record written before the horizon, and maybe some later ones.
+
+        `pages_at_once` limits those that are being read or received, which is otherwise one a shard.
+        """
+        pages = anyio.Semaphore(pages_at_once or _SHARDS_AT_ONCE, fast_acquire=True)
         if not self.exact:
             await anyio.sleep(max(0, horizon + self._settings.settle_seconds - self._clock.now()))
         current: set[int] = set()  # the open shards that have been read to the horizon
@@ -140,7 +144,7 @@ class LogCatchUp:
             listing = await self.registry.discover(self.log)
             due = [entry for entry in self._readable(self.registry.shards) if entry.number not in current]
             if due:
-                current |= await self._read_lines(due, horizon, receive)
+                current |= await self._read_lines(due, horizon, receive, pages)
                 wait.reset()
                 continue
             if self._awaiting_children():
@@ -211,7 +215,9 @@ class LogCatchUp:
                 return listing
             await wait.pause(listing.lacks)
 
-    async def _read_lines(self, due: list[ShardEntry], horizon: float, receive: Receive) -> set[int]:
+    async def _read_lines(
+        self, due: list[ShardEntry], horizon: float, receive: Receive, pages: anyio.Semaphore
+    ) -> set[int]:
         """Reads these shards and their known descendants. Returns those that it left open, at the horizon."""
         current = set()
 
@@ -221,7 +227,7 @@ class LogCatchUp:
                 self._pass_unread(entry, misplaced)
                 return
             try:
-                await self._read_shard(entry, horizon, receive)
+                await self._read_shard(entry, horizon, receive, pages)
             except ShardGone as gone:
                 self._pass_unread(entry, gone)
 
@@ -250,7 +256,9 @@ class LogCatchUp:
             # A child's old records are dropped too, since newer ones may have been trimmed from after them.
             self._before_scan.update(self.registry.tree.children.get(number, ()))
 
-    async def _read_shard(self, entry: ShardEntry, horizon: float, receive: Receive) -> None:
+    async def _read_shard(
+        self, entry: ShardEntry, horizon: float, receive: Receive, pages: anyio.Semaphore
+    ) -> None:
         """Reads to the shard's head if the log has one, and otherwise to its end or to the horizon."""
         number = entry.number
         position = self._positions.get(number, Position())
@@ -258,16 +266,17 @@ class LogCatchUp:
         head = await self.log.head(entry.id)
         closed = number in self.registry.parents
         while head is None or position.sequence < int(head):
-            page = await self._read_page(iterator)
-            if self._since_export:
-                self._since_export.check_page(entry, position, page)
-            if page.trimmed:  # the checkpoint that it started from is no place for a new lane
-                position = Position()
-                self._positions[number] = position
-            if page.records:
-                position = self._position_after(page.records[-1])
-                self._positions[number] = position
-                await receive(number, self._usable(number, page.records))
+            async with pages:
+                page = await self._read_page(iterator)
+                if self._since_export:
+                    self._since_export.check_page(entry, position, page)
+                if page.trimmed:  # the checkpoint that it started from is no place for a new lane
+                    position = Position()
+                    self._positions[number] = position
+                if page.records:
+                    position = self._position_after(page.records[-1])
+                    self._positions[number] = position
+                    await receive(number, self._usable(number, page.records))
             if page.ended:
                 self._finish(number)
                 return

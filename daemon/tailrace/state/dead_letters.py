@@ -34,6 +34,11 @@ _ID_LENGTH = 16
 _CLOSED_AT_ONCE = 8
 _FEW_LETTERS = 20  # so many are counted by reading them
 _OTHER_ACTIONS = 2  # in a transaction that files letters: its guard and its tally
+# A worker of an earlier release dies on a kind that it does not know.
+_STORED_AS: dict[LetterKind, LetterKind] = {
+    "blocked": "malformed",  # which it never redrives
+    "late": "change",  # which its rebuild keeps
+}
 
 
 class DeadLetterRecord(msgspec.Struct, frozen=True):
@@ -391,9 +396,8 @@ def _has_at_most(parts: int) -> str:
 
 def _item_of(key: Item, letter: DeadLetterRecord) -> Item:
     item = to_item(key, letter)
-    if letter.kind == "blocked":
-        # A worker of an earlier release dies on a kind that it does not know, and never redrives this one.
-        item |= {"kind": {"S": "malformed"}, "true_kind": item["kind"]}
+    if letter.kind in _STORED_AS:
+        item |= {"kind": {"S": _STORED_AS[letter.kind]}, "true_kind": item["kind"]}
     return item
 
 

@@ -14,8 +14,12 @@ _RESOLVED_ROW_BYTES = 200  # roughly, in memory, beside its key
 _NOT_SEEN = -1  # lower than any version
 
 
-LetterKind = Literal["row", "change", "too_big", "blocked", "malformed"]
+LetterKind = Literal["row", "change", "late", "too_big", "blocked", "malformed"]
 """What a letter is about. A source row keeps only its latest. Where each change matters, each has its own."""
+
+
+CHANGE_KINDS: tuple[LetterKind, ...] = ("change", "late")
+"""The kinds that hold a change which is still to be delivered. A late one corrects a backfill's row."""
 
 
 DERIVED_KINDS: tuple[LetterKind, ...] = ("too_big", "blocked")
@@ -51,7 +55,7 @@ class RecordFailure:
 
     @property
     def identity(self) -> LetterIdentity:
-        if self.kind == "change":
+        if self.kind in CHANGE_KINDS:
             return LetterIdentity(self.kind, self.row, self.idempotency_key)
         return LetterIdentity(self.kind, self.row)
 

@@ -13,7 +13,7 @@ from tailrace.operators.comparison import Row
 from tailrace.operators.delivery.consumer_changes import as_change, followed_changes, is_followed
 from tailrace.operators.delivery.element_changes import RowChange
 from tailrace.operators.delivery.following import require_no_later_change, was_sent_by_load
-from tailrace.operators.delivery.handover import SENT_LATE, Handover, correction
+from tailrace.operators.delivery.handover import Handover, correction
 from tailrace.operators.delivery.identity import backfill_key, change_key_in
 from tailrace.operators.delivery.retrying import with_retries
 from tailrace.operators.delivery.source_items import SourceItem, source_record
@@ -82,7 +82,7 @@ class ConsumerCaller:
     ) -> None:
         follows = partial(is_followed, self.projector)
         change, key = failed, letter.idempotency_key
-        if letter.reason == SENT_LATE:
+        if letter.kind == "late":
             change = correction(self.projector, failed, current, follows, force)
             if change is current:
                 key = backfill_key(self.projector.name, current)

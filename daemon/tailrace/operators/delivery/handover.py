@@ -13,7 +13,7 @@ import msgspec
 import structlog
 
 from tailrace.dynamo.images import undecoded
-from tailrace.errors import Transient
+from tailrace.errors import Superseded, Transient
 from tailrace.operators.delivery.following import has_changed_between
 from tailrace.operators.delivery.source_items import read_source_item
 from tailrace.operators.protocols import Delivery, LetterStays, OperatorContext
@@ -28,8 +28,7 @@ from tailrace.tasks import for_each
 
 log = structlog.get_logger()
 
-SENT_LATE = "a replaced backfill sent an older state of this row late; a redrive corrects that"
-
+_SENT_LATE = "a replaced backfill sent an older state of this row late; a redrive corrects that"
 _COULD_NOT_LOOK = (
     "could not tell whether a backfill's last rows came too late; if another backfill ran meanwhile, "
     "rebuild again, and check the receiver for rows that were deleted"
@@ -69,7 +68,10 @@ class Handover:
         rows = [one for one in deliveries if one.version == 0]
         while rows and not fence.is_confirmed:
             with suppress(GuardFailed, Transient):
-                await self._file_corrections(rows, fence)
+                try:
+                    await fence.confirm()  # which also serves the next delivery, and those beside this one
+                except Superseded:
+                    await self._file_corrections(rows, fence)
                 return
 
     async def _file_corrections(self, rows: Sequence[Delivery], fence: Fence) -> None:
@@ -89,7 +91,7 @@ class Handover:
                 return
             change = msgspec.structs.replace(current, token=_CORRECTION_TOKEN, created=table.now())
             key = digest(row.idempotency_key, "correction", str(fence.generation))
-            corrections.append(RecordFailure("change", SENT_LATE, change, _CORRECTION_VERSION, key))
+            corrections.append(RecordFailure("late", _SENT_LATE, change, _CORRECTION_VERSION, key))
 
         await for_each(rows, compare, self._context.settings.write_concurrency)
         await fence.letters.file(corrections, latest.generation, generations.while_latest(table, latest))

@@ -13,7 +13,7 @@ from tailrace.dynamo.images import NO_IMAGE, images_of, undecoded
 from tailrace.dynamo.weights import value_weight
 from tailrace.operators.comparison import Row
 from tailrace.operators.delivery.following import require_no_later_change, was_sent_by_load
-from tailrace.operators.delivery.handover import SENT_LATE, Handover, correction
+from tailrace.operators.delivery.handover import Handover, correction
 from tailrace.operators.delivery.identity import (
     backfill_event_id,
     backfill_key,
@@ -136,7 +136,7 @@ class SinkWriter:
         projector = self.mapper.projector
         if not self.every_change:
             return current
-        if letter.reason == SENT_LATE:
+        if letter.kind == "late":
             return correction(projector, failed, current, self._is_followed, force)
         # A version orders changes only within a log, and a later log begins with rows of version 0.
         is_unordered = projector.relays or letter.generation < self.generation.number
@@ -154,6 +154,8 @@ class SinkWriter:
     def delivering(self, outgoing: Sequence["_Outgoing"], fence: Fence) -> AbstractAsyncContextManager[None]:
         if not self.mapper.projector.relays:
             return nullcontext()  # any other sink keeps generations apart
+        if fence.lane:
+            return self._handover.delivering((), fence)  # only a load's rows can come too late
         changes = {one.idempotency_key: one for one in outgoing}.values()  # each change once
         deliveries = [Delivery(one.change, one.record.version, one.idempotency_key) for one in changes]
         return self._handover.delivering(deliveries, fence)

@@ -38,7 +38,7 @@ class Event:
         return digest(self.source, self.id)
 
 
-def item_of(record: Record) -> str:
+def _item_of(record: Record) -> str:
     """Returns a hash of the item's key. The elements of one item share it, though their ids differ."""
     return digest(*(record.key[name] for name in sorted(record.key)))
 
@@ -75,7 +75,7 @@ class Envelope:
         fields["datacontenttype"] = "application/json"
         fields["data"] = {name: msgspec.Raw(self._dumps(part)) for name, part in parts.items()}
         body = _as_ascii(msgspec.json.encode(fields).decode())
-        return Event(record.idempotency_key, self.source, event_type, time, item_of(record), body)
+        return Event(record.idempotency_key, self.source, event_type, time, _item_of(record), body)
 
 
 def _as_ascii(text: str) -> str:

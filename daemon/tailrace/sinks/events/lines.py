@@ -5,7 +5,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from tailrace.sinks.events.envelope import item_of
 from tailrace.sinks.protocol import Record
 from tailrace.tasks import monotonic
 
@@ -23,7 +22,7 @@ def _change(record: Record) -> _Change:
 class Line:
     """Records that must arrive in order, each with its index in the batch."""
 
-    name: str
+    name: Hashable
     records: list[tuple[int, Record]] = field(default_factory=list)
     outcomes: list[str | None] = field(default_factory=list)  # of the first records: why rejected, or None
     failures: int = 0  # since a record was last settled, earlier writes included
@@ -45,9 +44,9 @@ class Line:
 
 def lines_of(records: Sequence[Record], ordered: bool) -> list[Line]:
     """Returns a line for each item, or for each event if the destination keeps no order."""
-    lines: dict[str, Line] = {}
+    lines: dict[Hashable, Line] = {}
     for index, record in enumerate(records):
-        name = item_of(record) if ordered else record.idempotency_key
+        name = frozenset(record.key.items()) if ordered else record.idempotency_key
         if name not in lines:
             lines[name] = Line(name)
         lines[name].records.append((index, record))
@@ -80,7 +79,7 @@ class Unfinished:
     """
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[tuple[Hashable, str], _Kept] = OrderedDict()  # oldest first
+        self._kept: OrderedDict[tuple[Hashable, Hashable], _Kept] = OrderedDict()  # oldest first
 
     def keep(self, scope: Hashable, lines: Sequence[Line]) -> None:
         now = monotonic()
