@@ -21,7 +21,7 @@ from benchmarks.report import charts, cost_tables, growth_tables, join_tables, m
 from benchmarks.report.markdown import Figures
 from benchmarks.sinks import iceberg, postgres
 from benchmarks.sizes import Sizes
-from benchmarks.versus_release import outbox
+from benchmarks.versus_release import consumer, outbox
 from tailrace.cli.emulator import DUMMY_ENVIRONMENT
 
 _AWS_OR_PROXY = re.compile(r"(?i)AWS_|\w+_proxy$")
@@ -49,6 +49,7 @@ PARTS = {
     "join-races": Part(races, join_tables.races),
     "iceberg": Part(iceberg.measure, iceberg.table),
     "postgres": Part(postgres.measure, postgres.table),
+    "consumer": Part(consumer.measure, consumer.table),
     "outbox": Part(outbox.measure, outbox.table),
     "client": Part(client_reads, client_reads_table),
     "backfill": Part(speed.backfill, speed_tables.backfill),

@@ -32,6 +32,8 @@ class Sizes:
     lake_commits: int = 110  # in which every shard moves: as many snapshots as a table ever keeps
     sql_rows: int = 200_000
     outbox_rows: int = 6000
+    consumer_backlog: int = 20_000
+    consumer_seconds: int = 30  # of live writes
     tiny_cases: tuple[str, ...] = ()  # of memory, in place of all at their sizes
 
 
@@ -62,5 +64,7 @@ SMOKE = Sizes(
     lake_commits=2,
     sql_rows=300,
     outbox_rows=156,
+    consumer_backlog=200,
+    consumer_seconds=1,
     tiny_cases=("each", "latest-backfill", "rebuild", "repair", "letters"),
 )
