@@ -248,13 +248,7 @@ class LogCatchUp:
             self._since_export.pass_unread(entry)
         elif not self._skips_gone_shards:
             raise cause
-        self._finish(entry.number)
-
-    def _finish(self, number: int) -> None:
-        self._finished.add(number)
-        if self._since_export and number in self._before_scan:
-            # A child's old records are dropped too, since newer ones may have been trimmed from after them.
-            self._before_scan.update(self.registry.tree.children.get(number, ()))
+        self._finished.add(entry.number)
 
     async def _read_shard(
         self, entry: ShardEntry, horizon: float, receive: Receive, pages: anyio.Semaphore
@@ -278,7 +272,7 @@ class LogCatchUp:
                     self._positions[number] = position
                     await receive(number, self._usable(number, page.records))
             if page.ended:
-                self._finish(number)
+                self._finished.add(number)
                 return
             # A closed shard has an end to read to, which beats presuming.
             if head is None and page.complete_to >= horizon and not closed:

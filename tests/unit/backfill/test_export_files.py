@@ -69,8 +69,8 @@ async def test_items_of_any_size_come_whole_and_in_order():
     [
         (None, 1, None, "is missing"),
         (GOOD, 1, md5(b"other"), "does not match its MD5 checksum"),
-        (GOOD, 2, None, "holds 1 items, and the manifest counts 2"),
-        (GOOD * 2, 1, None, "holds 2 items"),
+        (GOOD, 2, None, "has an item count of 1, and the manifest says 2"),
+        (GOOD * 2, 1, None, "has an item count of 2"),
         (GOOD[:-4], 1, None, "is cut short"),
         (GOOD[:-8] + bytes(8), 1, None, "is not valid gzip"),
         (GOOD + b"more", 1, None, "is not valid gzip"),

@@ -4,7 +4,7 @@ import pytest
 from aiohttp import web
 
 from tailrace.backfill.export.s3 import Denied, NoSuchObject, open_s3
-from tailrace.errors import SetupError, Transient
+from tailrace.errors import SetupError, Transient, UsageError
 
 
 def error(status, code, message="the session's secret", **headers):
@@ -86,3 +86,11 @@ async def test_each_lasting_failure_names_its_fix_and_never_quotes_s3(server):
 
         server.replies = [error(416, "InvalidRange")]
         assert await s3.read("bucket", "empty") == b""
+
+
+async def test_a_setting_that_the_sdk_refuses_is_a_mistake_in_usage(monkeypatch):
+    monkeypatch.setenv("AWS_S3_US_EAST_1_REGIONAL_ENDPOINT", "sometimes")
+
+    with pytest.raises(UsageError, match="configuration for S3 cannot be used"):
+        async with open_s3():
+            pass

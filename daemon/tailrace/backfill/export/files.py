@@ -87,7 +87,7 @@ async def _read(s3: S3, bucket: str, file: ExportFile, table: TablePlan, receive
         raise Malformed("does not match its MD5 checksum in the manifest")
     count += await hand_over(lines.rest)
     if count != file.count:
-        raise Malformed(f"holds {count:,} items, and the manifest counts {file.count:,}")
+        raise Malformed(f"has an item count of {count:,}, and the manifest says {file.count:,}")
 
 
 def _items_in(text: bytes) -> list[msgspec.Raw]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -17,7 +17,7 @@ from botocore.parsers import ResponseParserError
 from tailrace import backoff
 from tailrace.dynamo.endpoints import require_plain_endpoint
 from tailrace.dynamo.region import region_of
-from tailrace.errors import SetupError, TailraceError, Transient
+from tailrace.errors import SetupError, TailraceError, Transient, UsageError
 from tailrace.sinks.aws_login import NETWORK_ERRORS, AwsLogin, sign_with
 from tailrace.sinks.endpoint import is_transient
 from tailrace.tasks import monotonic
@@ -204,5 +204,13 @@ async def open_s3(patience: float = _PATIENCE_SECONDS) -> AsyncIterator[S3]:
         response_checksum_validation="when_required",  # a range has none, and the manifest has the file's
         warm_up_loader_caches=True,  # reads botocore's models in a thread
     )
-    async with session.create_client("s3", region_name=region_of(session), config=config) as client:
+    async with AsyncExitStack() as stack:
+        try:
+            opening = session.create_client("s3", region_name=region_of(session), config=config)
+            client = await stack.enter_async_context(opening)
+        except (ValueError, exceptions.BotoCoreError) as error:
+            raise UsageError(
+                f"the AWS configuration for S3 cannot be used ({type(error).__name__}); "
+                "check AWS_ENDPOINT_URL_S3, and the profile's s3 settings"
+            ) from None
         yield S3(_AwsStore(client, login), patience)
