@@ -15,5 +15,6 @@ spill, multimap, snapshot, memory      keeping those on disk, and how much of th
 generation_start, inheritance          where the new lanes start, and what the generation takes over
 versions, upgrades, redefinition       when a definition needs a build, and what the new one changes
 retained_rows, leftovers, forgetting   finding retained values; removing earlier rows, or a projection's state
+export/                                DynamoDB's export to S3, in place of a scan
 mutation/                              the members that the client keeps, which cannot be loaded whole
 """
