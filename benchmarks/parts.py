@@ -16,6 +16,7 @@ from benchmarks.closed_shards import closed_shards, closed_shards_table
 from benchmarks.joins.events import events
 from benchmarks.joins.fan_out import fan_out
 from benchmarks.joins.races import races
+from benchmarks.kinds import hot_row, lanes
 from benchmarks.memory.runs import memory
 from benchmarks.report import charts, cost_tables, growth_tables, join_tables, memory_tables, speed_tables
 from benchmarks.report.markdown import Figures
@@ -38,7 +39,8 @@ class Part(NamedTuple):
 PARTS = {
     "units": Part(units.headline, cost_tables.units, charts.units),
     "views": Part(units.views, cost_tables.views),
-    "hot-row": Part(units.hot_row, cost_tables.hot_row),
+    "hot-row": Part(hot_row.measure, hot_row.table),
+    "lanes": Part(lanes.measure, lanes.table),
     "idle": Part(units.idle, cost_tables.idle),
     "backlog": Part(speed.backlog, speed_tables.backlog, charts.backlog),
     "decoding": Part(decoding.decoding, speed_tables.decoding),

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache
 
 import anyio
@@ -11,7 +11,7 @@ import structlog
 
 from benchmarks.workload import MODELS, TABLE, Inexact
 from tailrace.admin.commands import Command
-from tailrace.app import open_app
+from tailrace.app import App, open_app
 from tailrace.compiler.loading import load_plan
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.tables import create_table
@@ -27,7 +27,8 @@ from tailrace.testing.memory import MemoryDynamo
 from tests.support import virtual_time
 
 CALL_SECONDS = 0.005
-_QUIET_SECONDS = 12  # longer than a lane ever holds a batch or a checkpoint back
+TRANSACTION_SECONDS = 0.015
+_QUIET_SECONDS = 12  # longer than a lane holds a batch back, or its checkpoint where there are few shards
 
 
 @cache
@@ -36,9 +37,10 @@ def forum() -> Plan:
     return load_plan(MODELS)
 
 
-async def create_tables(store: MemoryDynamo) -> None:
-    await create_table(Dynamo(store), forum().source_tables[0], stream=True)
-    await create_table(Dynamo(store), state_schema(Settings().state_table_for(TABLE)))
+async def create_tables(store: MemoryDynamo, plan: Plan | None = None) -> None:
+    (table,) = (plan or forum()).source_tables
+    await create_table(Dynamo(store), table, stream=True)
+    await create_table(Dynamo(store), state_schema(Settings().state_table_for(table.name)))
 
 
 def apply(store: MemoryDynamo, writes: Iterable[tuple[str, Item]]) -> None:
@@ -55,10 +57,18 @@ def spent(store: MemoryDynamo) -> Units:
     return Units(sum(store.meter.read_units.values()), sum(store.meter.write_units.values()))
 
 
+def calling_projection() -> str | None:
+    """Returns the projection whose lane is making a call, if a lane is."""
+    return structlog.contextvars.get_contextvars().get("projection")
+
+
 class Rig:
     """A store, and a transport to it that charges each call to the projection that made it."""
 
-    def __init__(self, settings: Settings, only: Sequence[str] = (), shards: int = 1) -> None:
+    def __init__(
+        self, settings: Settings, only: Sequence[str] = (), shards: int = 1, plan: Plan | None = None
+    ) -> None:
+        self.plan = plan or forum()
         self.store = MemoryDynamo(virtual_time.wall_clock(), shards=shards)
         self.settings = settings
         self._only = only
@@ -67,10 +77,10 @@ class Rig:
         self._busy_at = -math.inf
 
     async def send(self, operation: str, body: bytes) -> Reply:
-        await anyio.sleep(CALL_SECONDS)
+        await anyio.sleep(TRANSACTION_SECONDS if operation == "TransactWriteItems" else CALL_SECONDS)
         before = spent(self.store)
         reply = self.store.handle(operation, body)
-        if projection := structlog.contextvars.get_contextvars().get("projection"):
+        if projection := calling_projection():
             self._busy_at = anyio.current_time()
             after = spent(self.store)
             self._read[projection] += after.read - before.read
@@ -78,16 +88,23 @@ class Rig:
         return reply
 
     @asynccontextmanager
-    async def working(self) -> AsyncIterator[None]:
-        """Keeps a worker running, after a backfill. It verifies every view when the block ends."""
-        async with open_app(forum(), self.settings, self, self._only) as app:
+    async def working(self, workers: int = 1) -> AsyncIterator[App]:
+        """Keeps workers running, after a backfill. It verifies every view when the block ends."""
+        async with AsyncExitStack() as opened:
+            apps = [
+                await opened.enter_async_context(open_app(self.plan, self.settings, self, self._only))
+                for _ in range(workers)
+            ]
+            app = apps[0]
             await Worker(app, "backfill").run(until_caught_up=True)
-            worker = Worker(app, "benchmark")
+            fleet = [Worker(its_app, f"benchmark-{number}") for number, its_app in enumerate(apps)]
             async with task_group() as group:
-                group.start_soon(worker.run)
+                for worker in fleet:
+                    group.start_soon(worker.run)
                 await self.quiet()
-                yield
-                worker.stop()
+                yield app
+                for worker in fleet:
+                    worker.stop()
             verdicts = await Command(app).verify(app.projections)
             drifted = [verdict.projection for verdict in verdicts if verdict.drift]
             if drifted:

@@ -20,7 +20,6 @@ from tests.support import virtual_time
 
 HEADLINE = "author_stats"
 LIVE_RATE = 200
-HOT_SHARDS = 32
 TOLERANCE = 0.2
 PRINTED_STEP = 0.01  # `check` prints two decimals
 _SEEDED = {"Post": 25}  # items to a row at the start: enough to fill the longest list, or else 5
@@ -64,18 +63,6 @@ def headline(sizes: Sizes) -> dict[str, Any]:
         results[case] = virtual_time.run(author_stats, settings, traffic) | {"events": traffic.events}
         results[case] |= {handler: baseline(handler, fewer) for handler in baselines.HANDLERS}
     return results
-
-
-def hot_row(sizes: Sizes) -> dict[str, Any]:
-    """Measures one author, whose posts come through many shards."""
-    backlog = Traffic(events=sizes.view_backlog, rows=1, shards=HOT_SHARDS)
-    live = replace(backlog, per_second=LIVE_RATE, events=LIVE_RATE * sizes.live_seconds)
-    cases = {
-        "backlog": (Settings(), backlog),
-        "live": (Settings(), live),
-        "live_delayed": (Settings(flush_seconds=1), live),
-    }
-    return {case: virtual_time.run(author_stats, *given) for case, given in cases.items()}
 
 
 async def author_stats(settings: Settings, traffic: Traffic) -> dict[str, Any]:

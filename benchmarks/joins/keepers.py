@@ -13,7 +13,7 @@ from benchmarks.joins.application import Application
 from benchmarks.joins.by_hand import ByHand
 from benchmarks.joins.store import PROJECTIONS, STATE_TABLE, Store, plan
 from benchmarks.report.markdown import Figures
-from benchmarks.rig import CALL_SECONDS, spent
+from benchmarks.rig import CALL_SECONDS, TRANSACTION_SECONDS, spent
 from benchmarks.workload import require_exact
 from tailrace import backoff
 from tailrace.app import open_app
@@ -22,7 +22,6 @@ from tailrace.runtime.worker import Worker
 from tailrace.settings import Settings
 from tests.support import virtual_time
 
-TRANSACTION_SECONDS = 0.015
 SETTINGS = Settings(state_table=STATE_TABLE)
 
 

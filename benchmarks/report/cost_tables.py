@@ -54,11 +54,6 @@ def _views_table(figures: Figures, cases: list[str], kind: str) -> str:
     return table([f"{kind.title()} units per event", *(_CASES[case] for case in cases)], rows)
 
 
-def hot_row(figures: Figures) -> str:
-    rows = ([_CASES[case], _beside(cost, "write"), _beside(cost, "read")] for case, cost in figures.items())
-    return table(["Units per event", "Write", "Read"], rows)
-
-
 def idle(figures: Figures) -> str:
     rows = []
     for shards, hour in figures.items():

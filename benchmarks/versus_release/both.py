@@ -12,7 +12,15 @@ VERSIONS = {"now": "now", "released": "0.1.0"}
 
 def on_both(module: str, cases: Iterable[Sequence[object]]) -> Figures:
     """Returns each version's figures, as a list with those of each case."""
-    command = ["-m", f"{__package__}.{module}", json.dumps(list(cases))]
+    listed = list(cases)
+    return {"now": _run({}, module, listed), "released": on_release(module, listed)}
+
+
+def on_release(module: str, cases: Iterable[Sequence[object]]) -> list[Figures]:
+    """Returns the release's figures for each case."""
     with tempfile.TemporaryDirectory() as unpacked:
-        environments = {"now": {}, "released": release.unpack(unpacked)}
-        return {version: json.loads(release.python(environments[version], *command)) for version in VERSIONS}
+        return _run(release.unpack(unpacked), module, list(cases))
+
+
+def _run(environment: dict[str, str], module: str, cases: list[Sequence[object]]) -> list[Figures]:
+    return json.loads(release.python(environment, "-m", f"{__package__}.{module}", json.dumps(cases)))

@@ -50,10 +50,10 @@ class Stage:
     Each delay varies by up to `spread` either way. A transaction acts at its end, and any other call midway.
     """
 
-    def __init__(self, models: Sequence[Any], spread: float = 0, **settings: Any) -> None:
+    def __init__(self, models: Sequence[Any], spread: float = 0, shards: int = 1, **settings: Any) -> None:
         backoff.chance.seed(0)
         self.chance = random.Random(0)
-        self.store = MemoryDynamo(virtual_time.wall_clock())
+        self.store = MemoryDynamo(virtual_time.wall_clock(), shards=shards)
         self.transactions = 0
         self.refused = 0
         self._spread = spread

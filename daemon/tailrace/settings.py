@@ -21,6 +21,7 @@ DEFAULT_FILE = Path("config/tailrace.toml")
 _LARGEST_FILE = 64 * 1024
 _MOST_DOTS = 100  # on a line: the parser's time and memory grow with the square of a dotted key's length
 _LARGEST_COUNT = 2**63 - 1
+_ROWS_AT_ONCE = 64  # a row can take five calls in turn, and a shard can bring 1,000 rows a second
 _TYPOGRAPHIC = frozenset("\u00a0\u2018\u2019\u201c\u201d")  # a no-break space, and curly quotes
 _SINK_FORM = f"{PREFIX}SINKS__<NAME>__<KEY>"
 _TABLES_PREFIX = f"{PREFIX}TABLES__"
@@ -61,6 +62,7 @@ class Settings(BaseModel):
     idle_poll_seconds: float = Field(default=2, gt=0, le=600)
 
     flush_seconds: float = Field(default=0, ge=0, le=3600)
+    hot_row_seconds: float = Field(default=3, ge=0, le=60)
     checkpoint_seconds: float = Field(default=1, ge=0, le=600)
     batch_records: int = Field(default=20_000, ge=1, le=_LARGEST_COUNT)
     buffer_megabytes: int = Field(default=108, ge=1, le=_LARGEST_COUNT)
@@ -75,6 +77,11 @@ class Settings(BaseModel):
     spill_directory: Path | None = None
     ray_address: str = ""
     outbox_buckets: int = Field(default=16, ge=1, le=1024)
+
+    @property
+    def row_concurrency(self) -> int:
+        """How many aggregate rows a lane writes at once."""
+        return self.write_concurrency if "write_concurrency" in self.model_fields_set else _ROWS_AT_ONCE
 
     def state_table_for(self, table: str) -> str:
         return self.state_table or f"{table}-tailrace"

@@ -103,7 +103,7 @@ PLANTS = {
             "            return False\n"
             "        before = item_of(record.old)\n",
         ),
-        ("operators/aggregate/lane_folds.py", "folded.row.sums[name] < 0", "False"),
+        ("operators/aggregate/lane_folds.py", "folded_row.sums[name] < 0", "False"),
     ),
     "a second deployment takes the rows": Plant(
         Kind.MISSING_REFUSAL,

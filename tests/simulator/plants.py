@@ -51,10 +51,10 @@ PLANTS = {
     "changes that cancel out dropped": [
         (
             "operators/aggregate/lane_folds.py",
-            "        return folded.row\n",
-            "        if (folded.row.sums, folded.row.tops) == (row.sums, row.tops):\n"
+            "        return folded_row\n",
+            "        if (folded_row.sums, folded_row.tops) == (row.sums, row.tops):\n"
             "            return None\n"
-            "        return folded.row\n",
+            "        return folded_row\n",
         )
     ],
     "no row cursor": [
@@ -67,6 +67,17 @@ PLANTS = {
             "        return settled\n",
             "        return {k: r for k, r in settled.items() if r.revision != rows[k].revision}\n",
         )
+    ],
+    "checkpoint past held effects": [("engine/processor.py", "position = self.held.after", "pass")],
+    "held effects let go unwritten": [
+        ("operators/aggregate/lane_holds.py", "written.watermarks.get(shard, 0)", "math.inf"),
+    ],
+    "later effects before held ones": [
+        (
+            "operators/aggregate/held_effects.py",
+            "in self.parcels for effect",
+            "in self.parcels[::-1] for effect",
+        ),
     ],
     "no settling after the scan": [("backfill/cut.py", "for one in wanted if", "for one in () if")],
     "no gap detection": [("engine/gaps.py", "if unread_seconds > lifetime:", "if False:")],
@@ -81,6 +92,9 @@ SUITED_RUNS = {
     "no row cursor": "brawl from .*(active|tagged|doc_history)",
     "no refill": "races",
     "no publishing after a replay": "brawl from streams of .*closer",
+    "checkpoint past held effects": "brawl .* with hot rows",
+    "held effects let go unwritten": "(brawl|races) .* with hot rows",
+    "later effects before held ones": "(brawl|races) .* with hot rows",
     "no settling after the scan": "(rebuild|verify)",
     "no gap detection": "outage from streams",
 }

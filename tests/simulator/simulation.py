@@ -1,7 +1,7 @@
 """What every run has: traffic under faults, then a drain and a check, and another once the frozen wake."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 from tailrace.admin.commands import Command
@@ -9,6 +9,7 @@ from tailrace.errors import Superseded, Transient
 from tailrace.runtime.worker import Worker
 from tests.simulator import metering
 from tests.simulator.checks import require_exact, require_no_spent_bookkeeping, require_tidy
+from tests.simulator.hot_rows import every_row_hot
 from tests.simulator.world import SETTLE_SECONDS, pause_reasons_of
 from tests.support.virtual_time import Stalled
 
@@ -33,9 +34,14 @@ class Simulation:
     @property
     def label(self):
         tables = " over several tables" if self.world.has_several_tables else ""
-        return f"{self.kind} from {self.world.source}{tables} of {', '.join(self.world.names)}"
+        hot = " with hot rows" if self.world.has_hot_rows else ""
+        return f"{self.kind} from {self.world.source}{tables} of {', '.join(self.world.names)}{hot}"
 
     async def run(self):
+        with every_row_hot(self.world) if self.world.has_hot_rows else nullcontext():
+            await self._run()
+
+    async def _run(self):
         world = self.world
         await world.create_tables()
         self._delay_records()
@@ -99,14 +105,15 @@ class Simulation:
         world = self.world
         rng = self.rng
         world.application.may_remove = {"lifetime", "both", "seen"}.isdisjoint(world.names)
-        if self.kind == "brawl":
+        is_brisk = self.kind == "brawl" or world.has_hot_rows
+        if is_brisk:
             pause = rng.choice([0.1, 0.3])
         else:
             pause = rng.choice([0.3, 0.6, 1])
         if self.kind == "races":
             return  # that scenario makes its own writes
-        for _ in range(50 // world.application.writers**2):
-            if self.kind == "brawl":
+        for _ in range(100 if world.has_hot_rows else 50 // world.application.writers**2):
+            if is_brisk:
                 await world.wait_for(lambda: world.monitor.backfilled, "the backfill did not finish")
             if not self._busy:
                 break

@@ -30,6 +30,21 @@ def test_the_faults_of_the_account_are_injected_and_counted():
     assert wanted == set()
 
 
+def test_lanes_hold_effects_back_and_write_each_others():
+    wanted = {
+        "batch that left effects held",
+        "joint fold of aggregate rows",
+        "joint fold of embedded rows",
+        "joint fold of sparse rows",
+        "joint fold with value counts",
+    }
+    for seed in range(2, SEEDS, 4):
+        wanted -= run_seed(seed).faults.keys()
+        if not wanted:
+            break
+    assert wanted == set()
+
+
 @pytest.mark.parametrize("seed", [1215, 6023, 7311])
 def test_seeds_with_rare_races(seed):
     assert run_seed(seed).failure is None

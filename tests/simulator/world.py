@@ -62,7 +62,12 @@ class World:
             self.plan = _PLANS_OF_METERING[self.source]
         self.names = self._draw_projections()
         self.settings = self._draw_settings()
-        self.store = MemoryDynamo(wall_clock(), shards=self.rng.choice([1, 2, 2, 3]), seed=seed)
+        self.has_hot_rows = seed % 4 == 2 and self.source == "streams"
+        shards = self.rng.choice([1, 2, 2, 3])
+        if self.has_hot_rows:
+            shards += 2  # so that a worker has several lanes
+            self._draw_for_hot_rows()
+        self.store = MemoryDynamo(wall_clock(), shards=shards, seed=seed)
         self.faults = Faults(self.rng, self.store)
         self.stream_faults = StreamFaults(self.faults)
         self.documents = Documents()
@@ -121,6 +126,17 @@ class World:
             rebuild_on_gap=rng.random() < 0.5,
             buffer_megabytes=rng.choice([1, 100]),
         )
+
+    def _draw_for_hot_rows(self):
+        """Adds a view whose rows several shards feed, and settings under which its lanes can hold them."""
+        rng = self.rng
+        folded = list(metering.DISTINCTS) if self.has_metering else ["author_stats", "group", "closer"]
+        self.names = tuple(sorted({*self.names, rng.choice(folded)}))
+        given = self.settings.model_dump(exclude_unset=True)
+        given |= {"hot_row_seconds": rng.choice([5, 10]), "batch_records": rng.choice([3, 100, 100])}
+        if rng.random() < 0.5:
+            del given["checkpoint_seconds"]  # so that lanes take turns
+        self.settings = Settings(**given)
 
     def count(self, name):
         """Counts something that was injected, for the summary."""

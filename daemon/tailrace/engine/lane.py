@@ -216,7 +216,7 @@ class Lane:
             now = monotonic()
             functions = self._functions_due(processor)
             closing = (processor.ended or self._stopping) and not functions
-            if processor.pending.records and (closing or self._timers.apply_due_at(processor) <= now):
+            if processor.has_effects and (closing or self._timers.apply_due_at(processor) <= now):
                 await self._apply(processor)
             elif functions and self._may_derive(processor, now):
                 await self._derive(processor, functions)
@@ -233,7 +233,7 @@ class Lane:
                 await self._checkpoint(processor)
             else:
                 due_at = min(self._timers.apply_due_at(processor), self._timers.checkpoint_due_at(processor))
-                self._memory.set_gathering(bool(processor.pending.records))
+                self._memory.set_gathering(processor.has_effects)
                 await self._work.wait(due_at - now)
 
     async def _keep_up_with(self, processor: LaneProcessor, window: CallWindow) -> None:
@@ -287,7 +287,9 @@ class Lane:
 
         self._timers.note_applying()
         self._memory.set_gathering(False)
-        await processor.apply(on_start=self._has_room_again, on_progress=checkpoint_if_due)
+        # A paused lane must not count as working again before it has written every row.
+        may_hold = not (self._stopping or self.pause) and self._timers.may_hold(processor)
+        await processor.apply(on_start=self._has_room_again, on_progress=checkpoint_if_due, may_hold=may_hold)
         self._memory.hold(processor.weight)
         if not processor.is_calling:
             self.pause = None

@@ -6,6 +6,7 @@ from tailrace.engine.memory import LaneMemory
 from tailrace.engine.processor import LaneProcessor
 from tailrace.engine.projection import ProjectionRuntime
 from tailrace.engine.worker_context import WorkerContext
+from tailrace.state.checkpoint_pace import RECORDS_WORTH_A_CHECKPOINT, seconds_between_turns
 from tailrace.tasks import monotonic
 
 IDLE_CHECKPOINT_SECONDS = 3600  # keeps a quiet shard's stored time well inside the stream's lifetime
@@ -59,22 +60,38 @@ class LaneTimers:
             most_records -= processor.window.calls
         return processor.pending.is_full(most_bytes, most_records)
 
+    def may_hold(self, processor: LaneProcessor) -> bool:
+        """Whether the next batch may leave its hot rows for later."""
+        if not (self._projection.is_unhurried and self._worker.settings.hot_row_seconds):
+            return False
+        if self.behind or processor.ended or self._memory.is_needed or self.is_full(processor):
+            return False
+        return processor.weight < self._memory.batch_bytes
+
     def apply_due_at(self, processor: LaneProcessor) -> float:
-        if not processor.pending.records:
+        if not processor.has_effects:
             return math.inf
         if self.is_full(processor) or self._memory.is_needed:
             return -math.inf
         wait = self._projection.flush_seconds
         if self.behind and not processor.window:
             wait = max(wait, _BEHIND_FLUSH_SECONDS)
-        return self._pending_since + wait
+        held_until = processor.held.due_at if processor.held else math.inf
+        return min(self._pending_since + wait, held_until)
 
     def checkpoint_due_at(self, processor: LaneProcessor) -> float:
         if processor.applied.token != processor.stored.token:
             wait = self._worker.settings.checkpoint_seconds
             if not self._has_unstored_effects:
                 wait = max(wait * _NO_EFFECTS_FACTOR, len(self._worker.counters) * _NO_EFFECTS_SECONDS_EACH)
-            return self._stored_at + wait
+            return self._stored_at + max(wait, self._wait_for_turn(processor))
         if processor.applied.complete_to - processor.stored.complete_to > IDLE_CHECKPOINT_SECONDS:
             return -math.inf
         return math.inf
+
+    def _wait_for_turn(self, processor: LaneProcessor) -> float:
+        if not self._projection.is_unhurried or self._worker.is_verifying:
+            return 0
+        if processor.applied.ordinal - processor.stored.ordinal >= RECORDS_WORTH_A_CHECKPOINT:
+            return 0
+        return seconds_between_turns(self._worker.settings, len(self._projection.registry.tree.childless))

@@ -21,7 +21,7 @@ from tailrace.sources.log_ids import table_in
 from tailrace.state.checkpoints import CheckpointRecord, LaneItem
 from tailrace.state.fence import Fence
 from tailrace.state.generations import raise_floor
-from tailrace.state.lane_context import LaneContext
+from tailrace.state.lane_context import HeldBack, LaneContext
 from tailrace.state.projection_state import Halt
 from tailrace.state.registry import ShardEntry
 
@@ -61,6 +61,7 @@ class LaneProcessor:
         self.window = _window_of(projection, self._lane)
         self.inbox = Inbox()
         self._derived = start  # how far the pending batch reaches
+        self._reached = start  # where `applied` would be, but for effects that are held back
         self._oldest_in_hand = math.inf
         self._weight_in_hand = 0
 
@@ -77,21 +78,35 @@ class LaneProcessor:
         return cls(projection, shard, item, checkpoint, start)
 
     @property
+    def held(self) -> HeldBack | None:
+        return self._lane.held
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether `apply` has anything to do."""
+        return bool(self.pending.records or self.held)
+
+    @property
     def oldest_unapplied(self) -> float:
         """When the oldest record that is read but not applied was written. Infinite if there is none."""
         calling = self.window.oldest if self.window else math.inf
-        return min(self._oldest_in_hand, self.pending.oldest, self.inbox.oldest, calling)
+        return min(self._oldest_in_hand, self._oldest_held, self.pending.oldest, self.inbox.oldest, calling)
 
     @property
     def weight(self) -> int:
         """Roughly the bytes that it holds."""
         calls = self.window.weight if self.window else 0
-        return self.inbox.weight + self.pending.weight + self._weight_in_hand + calls
+        held = self.held.weight if self.held else 0
+        return self.inbox.weight + self.pending.weight + self._weight_in_hand + calls + held
 
     @property
     def is_calling(self) -> bool:
         """Whether its window has calls that it has yet to pass."""
         return self.window is not None and self.window.calls > 0
+
+    @property
+    def _oldest_held(self) -> float:
+        return self.held.oldest if self.held else math.inf
 
     def unread_records(self, page: Page, index: PageIndex) -> list[LogRecord]:
         """Returns the page's records that it has yet to take, and that may concern it."""
@@ -135,16 +150,18 @@ class LaneProcessor:
         self,
         on_start: Callable[[], None] = lambda: None,
         on_progress: Callable[[], Awaitable[None]] | None = None,
+        may_hold: bool = False,
     ) -> None:
         """Makes the pending batch durable. From `on_start` on, `take` may fill the next one.
 
-        A slow batch moves `applied` on its way, and calls `on_progress` each time.
+        A slow batch moves `applied` on its way, and calls `on_progress` each time. With `may_hold`, the
+        effects on hot rows may be `held` for a later call, and `applied` then stays before them.
         """
         projection = self._projection
         last = self._derived
         batch = self.pending
         self.pending = PendingBatch(projection.appliers, self._lane, last)
-        self._oldest_in_hand = batch.oldest
+        self._oldest_in_hand = min(batch.oldest, self._oldest_held)
         self._weight_in_hand = batch.weight
         on_start()
 
@@ -156,7 +173,8 @@ class LaneProcessor:
 
         self._lane.floor = projection.state.floor
         self._lane.on_progress = passed_partway
-        await batch.apply(self.applied, last)
+        self._lane.may_hold = may_hold
+        await batch.apply(self._reached, last)
         self._count_letters()
         self._oldest_in_hand = math.inf
         self._weight_in_hand = 0
@@ -243,6 +261,9 @@ class LaneProcessor:
         letters.filed = 0
 
     def _pass(self, position: Position) -> None:
+        self._reached = position
+        if self.held:
+            position = self.held.after
         self._projection.counters.records += position.ordinal - self.applied.ordinal
         self.applied = position
 

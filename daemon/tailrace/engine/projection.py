@@ -7,6 +7,7 @@ from tailrace.dynamo.usage import Usage
 from tailrace.engine.functions import FunctionRunner
 from tailrace.engine.memory import ProjectionMemory, WorkerMemory
 from tailrace.plan.projections import Projection
+from tailrace.state.checkpoint_pace import is_unhurried
 from tailrace.state.followed_logs import FollowedLogs
 from tailrace.state.projection_state import ProjectionState
 from tailrace.state.table import StateTable
@@ -38,6 +39,7 @@ class ProjectionRuntime:
         functions: FunctionRunner | None,
     ) -> None:
         self.name = projection.name
+        self.is_unhurried = is_unhurried(projection)
         self.state = state  # kept up to date by the worker, within the generation
         self.table = table.counted_in(counters.usage)
         self.logs = logs

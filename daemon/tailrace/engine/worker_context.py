@@ -23,6 +23,7 @@ class WorkerContext:
     wake: Callable[[], None]  # asks for a round at once, as when a lane has finished, halted or paused
     adopt: bool = False  # its builds may take over rows that something else wrote
     lanes: int = 0  # how many run now, and so share the memory budget
+    is_verifying: bool = False  # some process is, and may be waiting for the checkpoints
     # Thousands of lanes may open, checkpoint or finish at once, and a request in hand outweighs a lane.
     state_calls: anyio.CapacityLimiter = field(
         default_factory=lambda: anyio.CapacityLimiter(_MOST_STATE_CALLS)

@@ -14,6 +14,7 @@ from tailrace.plan.entities import EntityPlan
 from tailrace.plan.members import Feed
 from tailrace.plan.projections import ViewPlan
 from tailrace.settings import Settings
+from tailrace.state.checkpoint_pace import RECORDS_WORTH_A_CHECKPOINT, is_unhurried, seconds_between_turns
 
 MIX = {"created": 0.8, "updated": 0.1, "removed": 0.1}
 ITEM_BYTES = 1000
@@ -49,6 +50,7 @@ class Traffic:
 BACKLOG = Traffic()
 LIVE = Traffic(per_second=200)
 UNSHARED = Traffic(skew=None)
+HOT_ROW = Traffic(per_second=50, rows=1, shards=64)
 FIRST_WRITES = Traffic(skew=None, new_rows=True)
 
 USUAL_CASES = {f"on a backlog of {BACKLOG.events:,}": BACKLOG, f"at {LIVE.per_second:g}/s": LIVE}
@@ -152,14 +154,21 @@ class LaneCosts(ABC):
             return self._live()
         return self._on_a_backlog(projections)
 
+    @property
+    def live_batch_seconds(self) -> float:
+        """How long a batch gathers while the lane keeps up."""
+        settings = self.settings
+        return max(1, math.ceil(settings.flush_seconds / settings.poll_seconds)) * settings.poll_seconds
+
     def _live(self) -> Units:
         settings = self.settings
         rate = self.traffic.per_second / self.traffic.shards
-        polls = max(1, math.ceil(settings.flush_seconds / settings.poll_seconds))
-        period = polls * settings.poll_seconds
-        events = rate * period
+        events = rate * self.live_batch_seconds
         read, write = self.batch(events)
-        between_checkpoints = rate * max(period, settings.checkpoint_seconds)
+        between_checkpoints = rate * max(self.live_batch_seconds, settings.checkpoint_seconds)
+        if is_unhurried(self.view):
+            in_a_turn = rate * seconds_between_turns(settings, self.traffic.shards)
+            between_checkpoints = max(between_checkpoints, min(in_a_turn, RECORDS_WORTH_A_CHECKPOINT))
         checkpoints = chance_of_any(between_checkpoints) / between_checkpoints
         return Units(read / events, write / events + checkpoints)
 

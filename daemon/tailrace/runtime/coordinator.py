@@ -43,6 +43,7 @@ class Coordinator:
         self.housekeeping = Housekeeping(app)
         self._builds = Builds(group, context)
         self.assessor = Assessor(context, self.projections, self.watches, self._builds)
+        self._context = context
         self._worker = context.name
         self._functions = context.functions
         self._settings = context.settings
@@ -182,6 +183,9 @@ class Coordinator:
         leading = self._leasing.leads(fleet)
         await self.watches.refresh(fleet, leading)
         self.fleet = fleet
+        self._context.is_verifying = any(
+            not build.projections for beat in fleet.live for build in beat.builds
+        )
         self.housekeeping.leading = leading
         self.housekeeping.fleet = fleet
 

@@ -60,7 +60,7 @@ class Processes:
     def __init__(self, app: App, options: RunOptions, count: int) -> None:
         self._settings = app.settings
         self._options = options
-        self._assignment = Assignment(app.settings.model_dump_json(), app.only, options)
+        self._assignment = Assignment(app.settings.model_dump_json(exclude_unset=True), app.only, options)
         streamed = [projection for projection in app.projections if projection.streamed]
         self._children = [_Child({one.name: blank_report(one) for one in streamed}) for _ in range(count)]
         self._stopping = False

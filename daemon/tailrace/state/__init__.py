@@ -6,6 +6,7 @@ projection_items                     decoding that item
 footprints                           where a view's rows are, for when the models no longer say
 stored_tables                        which table such a record means
 registry, checkpoints                a log's numbered shards, and how far each lane has come in them
+checkpoint_pace                      how often a lane stores that
 cursors, entry_keys                  the further cursors of a join, a lookup or a cascade; their keys
 joint_registry, numbering            one numbering for several streams, and what both registries share
 followed_logs                        the logs of a projection, and the projections of a log

@@ -2,13 +2,22 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tailrace.allowances import Allowance
 from tailrace.plan.changes import LogRecord
 from tailrace.sources.log import Position
 from tailrace.state.checkpoints import LaneItem
 from tailrace.state.fence import Fence
+
+
+class HeldBack(NamedTuple):
+    """Effects of earlier batches that an operator has kept for a later write."""
+
+    after: Position  # the lane has applied nothing beyond this until they are written
+    oldest: float  # when the first of their records was written
+    weight: int
+    due_at: float  # when to apply a batch, even an empty one, by the monotonic clock
 
 
 @dataclass(kw_only=True)
@@ -25,6 +34,8 @@ class LaneContext:
     floor: int = 0  # the projection's, as of the batch in hand
     # Lets a slow batch checkpoint on its way.
     on_progress: Callable[[Position], Awaitable[None]] | None = None
+    may_hold: bool = False  # whether the batch in hand may leave effects `held`
+    held: HeldBack | None = None
     kept: dict[object, Any] = field(default_factory=dict)  # by an operator, from one batch to the next
 
     def is_loaded(self, record: LogRecord) -> bool:

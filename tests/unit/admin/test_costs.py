@@ -14,7 +14,7 @@ from benchmarks.workload import Workload, thread
 from tailrace.admin import costs
 from tailrace.admin.preview.estimate import preview_rebuild
 from tailrace.app import open_app
-from tailrace.operators.costs import LIVE, Traffic
+from tailrace.operators.costs import HOT_ROW, LIVE, Traffic
 from tailrace.runtime.worker import Worker
 from tailrace.settings import Settings
 from tests.support import virtual_time
@@ -82,10 +82,11 @@ def test_check_prints_the_predictions_that_were_measured():
     plan = forum()
     settings = Settings()
     view = plan.projections["thread_stats"]
-    writes, reads, _ = costs.describe_cost(view, settings, costs.running_projections(plan, settings))
+    writes, reads, _, hot = costs.describe_cost(view, settings, costs.running_projections(plan, settings))
     live = costs.predict(view, settings, LIVE, costs.running_projections(plan, settings))
     assert f"{live.write:.2f} at 200/s" in writes
     assert f"{live.read:.2f} at 200/s" in reads
+    assert f"{costs.predict(view, settings, HOT_ROW).write:.2f} write units per event, and up to 3 s" in hot
 
 
 def test_a_write_reaches_its_view_in_half_a_second_even_after_a_rollover():

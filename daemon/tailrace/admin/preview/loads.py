@@ -11,11 +11,11 @@ from tailrace.admin.preview.units import is_kept, loaded_units
 from tailrace.app import App
 from tailrace.dynamo.images import as_created, image_of
 from tailrace.dynamo.weights import json_weight
-from tailrace.operators.aggregate.costs import publishing_units
 from tailrace.operators.aggregate.derive import AggregateDeriver
 from tailrace.operators.aggregate.folding import Tally
 from tailrace.operators.aggregate.layout import AggregateLayout, layout_of
 from tailrace.operators.aggregate.samples import AggregateSamples
+from tailrace.operators.aggregate.write_cost import publishing_units
 from tailrace.operators.copy.derive import CopyDeriver
 from tailrace.operators.costs import TRANSACTION_FACTOR, WRITES_IN_A_TRANSACTION
 from tailrace.operators.delivery.consumer_changes import followed_changes
@@ -96,7 +96,8 @@ def _aggregate_load(view: ViewPlan, samples: Samples, room: int, now: float) -> 
 
     rows = 0.0
     units = tallied.index_units
-    beside = publishing_units(AggregateSamples(view))
+    sizes = AggregateSamples(view)
+    beside: float = publishing_units(view, sizes.folded, sizes.shown)
     if view.expiry:
         beside += _SMALL_ITEM_UNITS  # its mark
     for row, tally in tallied.tallies.items():

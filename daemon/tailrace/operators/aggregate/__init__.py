@@ -2,6 +2,8 @@
 
 derive, shares, steps             what an image gives each row, and what a change of that does to it
 apply, lane_folds, folding        a lane's batch, its folds, and the arithmetic of one
+hot_rows, lane_holds              which rows are hot, and holding a lane's effects on them for a joint write
+held_effects, write_cost          what is held, and the units by which those writes are paced
 row_state, encoding, layout       a row in memory, as attributes, and the item that it is folded in
 store, row_cache                  reading and writing those items
 top_index, refill                 every candidate for a top, and refilling one that has lost an entry

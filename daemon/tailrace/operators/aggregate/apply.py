@@ -1,13 +1,15 @@
 """A lane's records as effects on aggregate rows."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
 from tailrace.dynamo.images import Image, images_of
-from tailrace.dynamo.weights import value_weight
 from tailrace.operators.aggregate.derive import Derived
 from tailrace.operators.aggregate.folding import Effect
+from tailrace.operators.aggregate.held_effects import VALUE_WEIGHT, entry_weight
 from tailrace.operators.aggregate.lane_folds import LaneFolds
+from tailrace.operators.aggregate.lane_holds import LaneHolds
 from tailrace.operators.aggregate.rows import AggregateRows
 from tailrace.operators.aggregate.shares import Share, TopEntry
 from tailrace.operators.aggregate.steps import (
@@ -32,9 +34,7 @@ from tailrace.sources.log import Position
 from tailrace.state.failures import BatchFailures
 from tailrace.state.lane_context import LaneContext
 
-ENTRY_WEIGHT = 600  # roughly the bytes that Python spends on a top's entry, beside its texts, lists and maps
-VALUE_WEIGHT = 250  # and on a change to one value of a distinct count
-_COUNT_BYTES = 500  # of the write that makes such a change
+_COUNT_BYTES = 500  # of the write that changes one value of a distinct count
 
 
 class AggregateApplier:
@@ -45,17 +45,21 @@ class AggregateApplier:
         self.flush_seconds = rows.context.settings.flush_seconds
 
     def batch(self, lane: LaneContext) -> "AggregateBatch":
-        return AggregateBatch(self._rows, lane)
+        if self not in lane.kept:
+            lane.kept[self] = LaneHolds(self._rows, lane)
+        return AggregateBatch(self._rows, lane, lane.kept[self])
 
 
 class AggregateBatch:
     """The effects of a run of records by row, so that each row is written once for all of them."""
 
-    def __init__(self, rows: AggregateRows, lane: LaneContext) -> None:
+    def __init__(self, rows: AggregateRows, lane: LaneContext, holds: LaneHolds) -> None:
         self._rows = rows
         self._view = rows.view
         self._lane = lane
+        self._holds = holds
         self._effects: dict[Key, list[Effect]] = {}
+        self._oldest = math.inf  # when the record of the first effect was written
         self._fields: dict[Key, Values] = {}
         self._value_steps: Counter[Key] = Counter()
         self._indexed_rows: set[Key] = set()  # of a view that expires
@@ -116,12 +120,14 @@ class AggregateBatch:
                 self._weigh_values(key, len(values))
             if not steps and not values:
                 continue
+            if not self._effects:
+                self._oldest = record.created
             self._effects.setdefault(key, []).append(Effect(record.sequence, steps, values))
             self._fields[key] = share.fields
             self.weight += EFFECT_WEIGHT
             for step in steps:
                 if isinstance(step.part, TopEntry):
-                    weight = _entry_weight(step.part)
+                    weight = entry_weight(step.part)
                     self.weight += weight
                     self._growth = max(self._growth, weight)
                 if step.identity and was:
@@ -181,15 +187,27 @@ class AggregateBatch:
         indexed = await rows.store.marks.before_indexing(sorted(self._indexed_rows, key=pack), fence)
         await self._index_writes.send(self._lane)
         await rows.store.marks.after_indexing(indexed, fence)
+        await self._fold(after)
+        await self._watcher.after_folds()
+
+    async def _fold(self, after: Position) -> None:
+        """Folds and publishes the cold rows, and the hot ones that are due."""
+        rows = self._rows
+        holds = self._holds
         folds = LaneFolds(rows, self._lane, self._effects, self._fields)
 
         async def fold(keys: list[Key]) -> None:
             folded = await folds.apply(keys)
             # Even after a replay: whoever folded first may have died before publishing.
-            await fence.file(await rows.publish(folded, self._fields))
+            await self._lane.fence.file(await rows.publish(folded, self._fields))
+            holds.note_written(folded, self._fields)
 
-        await rows.in_groups(await rows.layout.expiry.kept(self._effects), self._lane, fold, self._growth)
-        await self._watcher.after_folds()
+        if self._effects:
+            await folds.prepare()  # so that another lane can fold what this one holds
+        holds.hold_hot_rows(self._effects, self._fields, after, self._oldest)
+        holds.growth = growth = max(holds.growth, self._growth)
+        with holds.writing(self._effects, self._fields):
+            await rows.in_groups(await rows.layout.expiry.kept(self._effects), self._lane, fold, growth)
 
 
 def _index_changes(before: Derived, after: Derived) -> dict[Key, Item | None]:
@@ -197,13 +215,3 @@ def _index_changes(before: Derived, after: Derived) -> dict[Key, Item | None]:
     gone = dict.fromkeys(key for key in before.index_items if key not in after.index_items)
     changed = {key: item for key, item in after.index_items.items() if item != before.index_items.get(key)}
     return gone | changed
-
-
-def _entry_weight(entry: TopEntry) -> int:
-    weight = ENTRY_WEIGHT
-    for value in entry.values.values():
-        if isinstance(value, (str, bytes)):
-            weight += len(value)
-        elif isinstance(value, (list, dict, set)):
-            weight += value_weight(value)
-    return weight

@@ -5,12 +5,15 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from tailrace.budget import MemoryBudget
-from tailrace.operators.aggregate.apply import ENTRY_WEIGHT, VALUE_WEIGHT
+from tailrace.operators.aggregate.held_effects import ENTRY_WEIGHT, VALUE_WEIGHT
+from tailrace.operators.aggregate.hot_rows import BURST, HOT_PER_SECOND, TICK_SECONDS, WRITE_SECONDS
 from tailrace.operators.aggregate.row_cache import LARGEST_CACHED_BYTES, cached_weight
 from tailrace.operators.aggregate.samples import AggregateSamples
 from tailrace.operators.aggregate.top_index import SPARE_ENTRIES
+from tailrace.operators.aggregate.write_cost import change_units, hot_write_units
 from tailrace.operators.costs import (
     FIRST_WRITES,
+    HOT_ROW,
     ITEM_BYTES,
     LIVE,
     MIX,
@@ -34,10 +37,12 @@ from tailrace.operators.costs import (
 from tailrace.operators.samples import TEXT_BYTES
 from tailrace.operators.view_rows import EFFECT_WEIGHT, ROWS_AT_ONCE
 from tailrace.plan.members import Aggregate, Sum, Top
-from tailrace.plan.projections import Storage, ViewPlan
+from tailrace.plan.projections import ViewPlan
 from tailrace.settings import Settings
+from tailrace.state.checkpoint_pace import is_unhurried
 
 _CASES = USUAL_CASES | {"if none share a row": UNSHARED, "for a new row": FIRST_WRITES}
+_AGE_ERROR = 0.7  # seconds that a hold loses, since records' times and ticks are both rounded down
 _MOST_DELETES = 11  # on one row in one batch; more are too rare to count
 
 
@@ -49,16 +54,23 @@ class _Rows(NamedTuple):
     refilled: float
 
 
-def publishing_units(samples: AggregateSamples) -> float:
-    """Write units for each change to a row with a shadow, beyond the shadow's own."""
-    view = samples.view
-    shown = write_units(samples.shown)
-    if view.storage is Storage.EMBEDDED:
-        return shown * (1 + len(view.rows.indexes))
-    if view.storage is Storage.SPARSE:
-        shadow_check = TRANSACTION_FACTOR * write_units(samples.folded)
-        return shadow_check + shown * (TRANSACTION_FACTOR + len(view.indexes))
-    return 0
+class _Pace(NamedTuple):
+    """What decides how often a hot row is written."""
+
+    batches: float  # a second, of all lanes
+    seconds: float  # between its writes
+    duration: float  # of the traffic, in seconds
+
+    def share_held(self, chance: float) -> float:
+        """The part of the time for which a row is hot, if a batch has this chance of wanting it."""
+        excess = chance * self.batches - HOT_PER_SECOND
+        return max(0, 1 - BURST / excess / self.duration) if excess > 0 else 0
+
+    def batches_to_a_write(self, effects: float) -> float:
+        """How many pass between the writes of a hot row, if each batch has so many effects on it."""
+        per_second = effects * self.batches
+        # If nothing has come by the time that it is due, it is written with the next event.
+        return self.batches * (self.seconds + math.exp(-per_second * self.seconds) / per_second)
 
 
 class AggregateCosts(LaneCosts):
@@ -84,24 +96,21 @@ class AggregateCosts(LaneCosts):
             return Units(0, 0)
         size = self._samples.folded
         rows = self._rows_met(effects)
-        copies = 1
-        if not self.view.storage.has_shadows:
-            copies += len(self.view.indexes)
         write = ordered_write_units(effects, self._index_writes)
-        write += rows.touched * (copies * write_units(size) + publishing_units(self._samples))
+        write += rows.touched * change_units(self.view, size, self._samples.shown)
         # Each value's count is read, and written in a transaction with its row. No two are taken to be alike.
         counts = effects * self._value_steps
         if counts:
-            guards = math.ceil((counts + rows.touched) / WRITES_IN_A_TRANSACTION)
+            guards = min(1, rows.touched) * math.ceil((counts + rows.touched) / WRITES_IN_A_TRANSACTION)
             write += TRANSACTION_FACTOR * (counts + guards)
-            if not self.traffic.new_rows:
-                write += (TRANSACTION_FACTOR - 1) * rows.touched * write_units(size)
         if self.traffic.new_rows:
             # A row is read, found absent, and created in a transaction under a guard.
             chunks = math.ceil(rows.touched / ROWS_AT_ONCE)
             guards = chunks * math.ceil(min(rows.touched, ROWS_AT_ONCE) / WRITES_IN_A_TRANSACTION)
             marks = rows.touched if self.view.expiry else 0  # each is read, and written with its row
-            write += rows.touched * write_units(size) + TRANSACTION_FACTOR * (guards + marks)
+            write += TRANSACTION_FACTOR * (guards + marks)
+            if not counts:
+                write += (TRANSACTION_FACTOR - 1) * rows.touched * write_units(size)
             return Units(rows.touched + counts + marks, write)
         refill = sum(map(self._refill_units, self._tops))
         return Units(rows.uncached * read_units(size) + rows.refilled * refill + counts, write)
@@ -116,7 +125,19 @@ class AggregateCosts(LaneCosts):
             budget = MemoryBudget.of(self.settings.buffer_megabytes)
             fitting = budget.caches // cached_weight(self._samples.folded)
             cached = min(self.settings.cached_rows, fitting)
-        return _popular_rows_met(effects, effective, traffic.rows, traffic.skew, min(cached, traffic.rows))
+        cached = min(cached, traffic.rows)
+        return _popular_rows_met(effects, effective, traffic.rows, traffic.skew, cached, self._pace)
+
+    @property
+    def _pace(self) -> _Pace | None:
+        """None where no row is held."""
+        longest = self.settings.hot_row_seconds - WRITE_SECONDS - _AGE_ERROR - self.settings.flush_seconds
+        if self.traffic.per_second == math.inf or longest <= 0 or not is_unhurried(self.view):
+            return None
+        traffic = self.traffic
+        ticks = hot_write_units(self.view, self._samples.folded, self._samples.shown)
+        batches = traffic.shards / self.live_batch_seconds
+        return _Pace(batches, min(ticks * TICK_SECONDS, longest), traffic.events / traffic.per_second)
 
     @cached_property
     def _samples(self) -> AggregateSamples:
@@ -166,10 +187,23 @@ class AggregateCosts(LaneCosts):
 
 
 @lru_cache(maxsize=256)  # it takes a pass over the rows, and is the same for most views
-def _popular_rows_met(effects: float, effective: float, rows: int, skew: float, cached: int) -> _Rows:
-    by_row = [effects * share for share in popularity(rows, skew)]
-    chances = [chance_of_any(expected * effective) for expected in by_row]
-    return _Rows(sum(chances), sum(chances[cached:]), sum(map(_chance_of_shrinking, by_row)))
+def _popular_rows_met(
+    effects: float, effective: float, rows: int, skew: float, cached: int, pace: _Pace | None
+) -> _Rows:
+    writes = []
+    refills = 0.0
+    for share in popularity(rows, skew):
+        expected = effects * share
+        chance = chance_of_any(expected * effective)
+        shrinks = _chance_of_shrinking(expected)
+        if pace and (held := pace.share_held(chance)):
+            batches = pace.batches_to_a_write(expected * effective)
+            if batches * chance > 1:
+                chance += held * (1 / batches - chance)
+                shrinks += held * (_chance_of_shrinking(expected * batches) / batches - shrinks)
+        writes.append(chance)
+        refills += shrinks
+    return _Rows(sum(writes), sum(writes[cached:]), refills)
 
 
 def _chance_of_shrinking(events: float) -> float:
@@ -200,4 +234,15 @@ def describe_cost(view: ViewPlan, settings: Settings, projections: int) -> list[
         f"assuming {TEXT_BYTES}-byte texts, so a row of about {size:,} bytes, "
         f"{LIVE.rows:,} rows of Zipf popularity, one shard"
     )
-    return [*describe_units(view, costs), assumption]
+    return [*describe_units(view, costs), assumption, *_describe_hot_row(view, settings)]
+
+
+def _describe_hot_row(view: ViewPlan, settings: Settings) -> list[str]:
+    if not is_unhurried(view):
+        return []
+    units = AggregateCosts(view, settings, HOT_ROW).per_event().write
+    traffic = f"{HOT_ROW.per_second:g}/s through {HOT_ROW.shards} shards"
+    line = f"a hot row, at {traffic}: {units:.2f} write units per event"
+    if settings.hot_row_seconds:
+        line += f", and up to {settings.hot_row_seconds:g} s stale"
+    return [line]

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Protocol
 
 from tailrace.operators.aggregate.derive import AggregateDeriver
+from tailrace.operators.aggregate.hot_rows import HotRows
 from tailrace.operators.aggregate.layout import layout_of
 from tailrace.operators.aggregate.locate import AggregateLocator
 from tailrace.operators.aggregate.refill import Refiller
@@ -73,6 +74,7 @@ class AggregateRows(ABC):
         self.top_index = TopIndex(self.layout, context)
         self.refiller = Refiller(self.layout, context, self.deriver)
         self.value_folds = ValueFolds(self.layout, self.store)
+        self.hot_rows = HotRows(context.cache_space)
         self.transaction_turns = RowTurns()
         self.known_floors: dict[int, KnownFloor] = {}  # by shard
 
@@ -105,7 +107,7 @@ class AggregateRows(ABC):
         left = len(keys)
         while left:
             row_weight = weight_in_hand(self.store.largest_row + growth)
-            calls_weight = _CALL_WEIGHT * min(left, self.context.settings.write_concurrency)
+            calls_weight = _CALL_WEIGHT * min(left, self.context.settings.row_concurrency)
             wanted = calls_weight + row_weight * min(left, ROWS_AT_ONCE)
             async with lane.memory.reserve(wanted, least=_CALL_WEIGHT + row_weight) as claim:
                 beside_all_calls = (claim.size - calls_weight) // row_weight

@@ -26,12 +26,13 @@ class ShadowedRows(AggregateRows):
             if failure := failure_of(self.view, key, rows[key], shown):
                 failures.append(failure)
 
-        await for_each(rows, publish_one, self.context.settings.write_concurrency)
+        await for_each(rows, publish_one, self.context.settings.row_concurrency)
         await self.list_if_empty(rows)
         return failures
 
     async def list_if_empty(self, rows: Mapping[Key, RowState]) -> None:
-        await mark_empty(self.layout, [key for key, row in rows.items() if row.exists and row.blank])
+        empty = [key for key, row in rows.items() if row.exists and row.blank]
+        await mark_empty(self.layout, empty, self.context.settings.row_concurrency)
 
     async def show(self, key: Key, fields: Values, row: RowState, adopt: bool) -> Shown:
         fields = with_time(fields, await self.layout.expiry.time(key))

@@ -52,7 +52,7 @@ async def learn_floor(lane: LaneItem) -> KnownFloor:
     return KnownFloor(state.revision_floor, checkpoint.position.sequence)
 
 
-async def mark_empty(layout: AggregateLayout, keys: Iterable[Key]) -> None:
+async def mark_empty(layout: AggregateLayout, keys: Iterable[Key], at_once: int = _WRITES_AT_ONCE) -> None:
     """Lists these rows' shadows for the next sweep. A mark's token tells it of one that is listed anew."""
     table = layout.state_table
     partition = empty_shadows_partition(layout.view.name)
@@ -60,7 +60,7 @@ async def mark_empty(layout: AggregateLayout, keys: Iterable[Key]) -> None:
     for key in keys:
         mark = state_key(partition, digest(*key)) | {"token": encode(backoff.token())}
         puts.append(actions.put(table.name, mark))
-    await for_each(puts, table.dynamo.write, _WRITES_AT_ONCE)
+    await for_each(puts, table.dynamo.write, at_once)
 
 
 async def sweep(layout: AggregateLayout, state: ProjectionState) -> None:

@@ -79,7 +79,7 @@ class FoldStore:
     def __init__(self, layout: AggregateLayout, settings: Settings, cache_space: CacheSpace) -> None:
         self._layout = layout
         self._dynamo = layout.state_table.dynamo
-        self._concurrency = settings.write_concurrency
+        self._concurrency = settings.row_concurrency
         self._cache = RowCache(settings.cached_rows, cache_space)
         self._turns = RowTurns()
         self.marks = ExpiryMarks(layout)
@@ -246,7 +246,11 @@ class FoldStore:
             except Damaged:
                 if expiry.is_near(time):
                     break  # it only lacks the changes that have passed it by
-                raise
+                latest = (await self.read_afresh([key]))[key]
+                if latest.revision == row.revision:
+                    raise
+                row = latest  # the effects may follow some that were written after the row was read
+                continue
             if after is None or expiry.has_passed(time):
                 break
             if isinstance(after, Joint):

@@ -64,10 +64,22 @@ def next_piece(effects: Sequence[Effect], row: RowState, shard: int, room: int) 
                 return Piece(taken, list(values.values()))
             return Piece([], steps[:room], Partway(effect.sequence, steps[room - 1].value))
         taken.append(effect)
-        for value, items, retained in steps:
-            earlier = values.get(value, ValueStep(value))
-            values[value] = ValueStep(value, earlier.items + items, earlier.retained or retained)
+        _add_steps(values, steps)
     return Piece(taken, list(values.values()), is_last=True)
+
+
+def together(pieces: Sequence[Piece]) -> Piece:
+    """Returns what the pieces of several lanes come to for each value."""
+    values: dict[ValueId, ValueStep] = {}
+    for piece in pieces:
+        _add_steps(values, piece.values)
+    return Piece([], list(values.values()), is_last=pieces[-1].is_last)
+
+
+def _add_steps(values: dict[ValueId, ValueStep], steps: Sequence[ValueStep]) -> None:
+    for value, items, retained in steps:
+        earlier = values.get(value, ValueStep(value))
+        values[value] = ValueStep(value, earlier.items + items, earlier.retained or retained)
 
 
 class ValueFolds:
