@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from tailrace.engine.inbox import Stretch
-from tailrace.operators.protocols import Applier
+from tailrace.operators.protocols import Applier, FoldingBatch
 from tailrace.plan.changes import LogRecord, version_of
 from tailrace.sources.log import Position
 from tailrace.state.failures import BatchFailures
@@ -33,9 +33,12 @@ class PendingBatch:
         return self._effects_weight + self._malformed_weight
 
     def is_full(self, most_bytes: int, most_records: int) -> bool:
-        if self.weight >= most_bytes or self.records >= most_records:
+        if self.weight >= most_bytes or len(self._malformed.by_identity) >= _MOST_MALFORMED:
             return True
-        return len(self._malformed.by_identity) >= _MOST_MALFORMED
+        if self.records < most_records:
+            return False
+        # The limit bounds the work of applying it, to which records that fold into its rows add little.
+        return not all(isinstance(one, FoldingBatch) and one.writes < most_records for one in self._batches)
 
     def add(self, record: LogRecord, ordinal: int) -> None:
         version = version_of(self._lane.item.shard, ordinal)

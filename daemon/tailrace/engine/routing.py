@@ -9,7 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from operator import attrgetter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from tailrace.dynamo.images import tags_of
 from tailrace.plan.changes import LogRecord
@@ -36,18 +36,24 @@ class _Ends(NamedTuple):
     sort_end: str
 
 
+_ByLengths: TypeAlias = dict[tuple[int, ...], dict[tuple[str, ...], _Ends]]
+"""Shapes by the lengths of their last three ends, and then by those ends."""
+
+_NO_SHAPES: _ByLengths = {}
+
+
 class _TableShapes:
     """The ends of the keys that matter in one table."""
 
     def __init__(self) -> None:
         self.start_lengths: set[int] = set()  # of the partition keys' starts
-        # By the start of the partition key, and then by the lengths of the other three ends.
-        self.by_start: defaultdict[str, dict[tuple[int, ...], set[_Ends]]] = defaultdict(dict)
+        self.by_start: dict[str, _ByLengths] = {}  # by that start
         self.by_type_attribute: defaultdict[str, set[_Ends]] = defaultdict(set)  # of the tagged entities
 
     def add(self, ends: _Ends) -> None:
         self.start_lengths.add(len(ends.partition_start))
-        self.by_start[ends.partition_start].setdefault(tuple(map(len, ends[2:])), set()).add(ends)
+        rest = ends[2:]
+        self.by_start.setdefault(ends.partition_start, {}).setdefault(tuple(map(len, rest)), {})[rest] = ends
 
 
 class PageIndex(NamedTuple):
@@ -122,19 +128,15 @@ class Router:
         sort = key[1] if len(key) > 1 and isinstance(key[1], str) else ""
         groups: list[Hashable] = []
         for length in shapes.start_lengths:
-            start = partition[:length]
-            if start not in shapes.by_start:
-                continue
-            for (partition_end, sort_start, sort_end), known in shapes.by_start[start].items():
-                ends = (
-                    table,
-                    start,
-                    partition[len(partition) - partition_end :],
+            for lengths, known in shapes.by_start.get(partition[:length], _NO_SHAPES).items():
+                partition_end, sort_start, sort_end = lengths
+                rest = (
+                    partition[-partition_end:] if partition_end else "",
                     sort[:sort_start],
-                    sort[len(sort) - sort_end :],
+                    sort[-sort_end:] if sort_end else "",
                 )
-                if ends in known:
-                    groups.append(ends)
+                if group := known.get(rest):
+                    groups.append(group)
         for attribute, of_entities in shapes.by_type_attribute.items():
             if not of_entities.issubset(groups):
                 groups += [(table, attribute, value) for value in tags_of(attribute, record) if value]

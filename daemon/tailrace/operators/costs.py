@@ -148,6 +148,11 @@ class LaneCosts(ABC):
     def batch(self, events: float) -> Units:
         """What applying a batch of so many events takes."""
 
+    @property
+    def most_events(self) -> float:
+        """How many events fill a batch by `batch_records`."""
+        return self.settings.batch_records / (self.effective_share or 1)
+
     def per_event(self, projections: int = 1) -> Units:
         """Checkpoints included, on one worker that runs so many projections."""
         if self.traffic.per_second < math.inf:
@@ -177,7 +182,7 @@ class LaneCosts(ABC):
         events = self.traffic.events / self.traffic.shards
         lanes = max(1, projections) * self.traffic.shards
         room = MemoryBudget.of(settings.buffer_megabytes, projections, lanes).batch_bytes(lanes)
-        limit = min(room / max(1, self.weight), settings.batch_records / (self.effective_share or 1))
+        limit = min(room / max(1, self.weight), self.most_events)
         size = limit + _PAGE_RECORDS / 2  # a batch grows by whole pages
         full_batches, rest = divmod(events, size)
         full = self.batch(size)

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import msgspec
 
@@ -81,6 +81,16 @@ class OperatorBatch(Protocol):
 
         A consumer's batch returns sooner, once its calls are in the lane's `CallWindow`.
         """
+
+
+@runtime_checkable
+class FoldingBatch(OperatorBatch, Protocol):
+    """A batch in which many records may come to one write."""
+
+    @property
+    def writes(self) -> int:
+        """How many rows it changes, and dead letters it stores."""
+        ...
 
 
 class Applier(Protocol):

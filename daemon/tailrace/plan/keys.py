@@ -168,18 +168,21 @@ class Template:
             return None
         return re.compile(literals[0] + "".join(groups), re.DOTALL)
 
-    @cached_property
-    def _match(self) -> Callable[[str], object]:
-        """A function that gives None for text that does not fit. Every record's key comes through here."""
-        regex = self.untyped._regex
-        if regex:
-            return regex.fullmatch
-        return self.untyped._first_split
+    @property
+    def quick_test(self) -> Callable[[Value], object]:
+        """A function that is true where `fits` is. It may raise `TypeError` for a value of another type."""
+        regex = self.untyped._regex if self.type == "S" else None
+        return regex.fullmatch if regex else self.fits
 
     @cached_property
     def _slots_and_literals(self) -> tuple[tuple[Slot, str], ...]:
         """Each slot, with the text after it."""
         return tuple(zip(self.slots, self.literals[1:], strict=True))
+
+    @cached_property
+    def constant(self) -> Scalar | None:
+        """Its one value, if it has no slot."""
+        return None if self.slots else self.render({})
 
     @cached_property
     def may_split_wrongly(self) -> bool:
@@ -203,7 +206,7 @@ class Template:
     def fits(self, value: Value) -> bool:
         """Returns whether the value has this shape, whatever stands in the slots that are not padded."""
         if self.type == "S":
-            return isinstance(value, str) and self._match(value) is not None
+            return isinstance(value, str) and self.untyped._first_split(value) is not None
         if not isinstance(value, _PYTHON_TYPES[self.type]):
             return False
         return bool(self.slots or value == self.render({}))
@@ -395,7 +398,7 @@ class KeyShape:
         """Returns the key, if DynamoDB accepts it, no other values give it, and it gives its fields back."""
         key: Key = ()
         for template in self.templates:
-            part = template.render(values)
+            part = template.constant or template.render(values)
             if not (isinstance(part, str) and 0 < len(part) <= _ALWAYS_FITS):
                 _require_size(template, part, KEY_BYTES[len(key)])
             if template.may_split_wrongly and list(template.split(part)) != [
@@ -419,14 +422,21 @@ class KeyShape:
 
     def fits(self, key: Key) -> bool:
         """Returns whether the key has this shape. Every record's key comes through here."""
-        templates = self.templates
-        if len(key) != len(templates) or not templates[0].fits(key[0]):
+        tests = self._tests
+        if len(key) != len(tests):
             return False
-        if len(key) > 1 and not templates[1].fits(key[1]):
-            return False
+        try:
+            if not tests[0](key[0]) or (len(key) > 1 and not tests[1](key[1])):
+                return False
+        except TypeError:
+            return False  # a pattern was given a number or binary
         if self.exact and self._has_spellings:
             return self._is_own_spelling(key)
         return True
+
+    @cached_property
+    def _tests(self) -> tuple[Callable[[Value], object], ...]:
+        return tuple(template.quick_test for template in self.templates)
 
     def _is_own_spelling(self, key: Key) -> bool:
         values = self.fields_in(key)

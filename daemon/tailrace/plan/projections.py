@@ -141,6 +141,11 @@ class ViewPlan:
         return tuple(names)
 
     @cached_property
+    def has_tops(self) -> bool:
+        """Whether the daemon keeps any top."""
+        return any(isinstance(aggregate, Top) for aggregate in self.stream_aggregates)
+
+    @cached_property
     def refilled_tops(self) -> tuple[Top, ...]:
         """The daemon's tops that list their candidates, so that they can be filled again."""
         tops = (top for top in self.stream_aggregates if isinstance(top, Top))

@@ -199,6 +199,7 @@ class StreamIterator:
 
 def _log_records(table: TablePlan, records: list[_Record]) -> list[LogRecord]:
     converted = []
+    declared = table.declared
     for record in records:
         change = record.dynamodb
         expired = record.userIdentity is not None and record.userIdentity.PrincipalId == _TTL_PRINCIPAL
@@ -207,7 +208,7 @@ def _log_records(table: TablePlan, records: list[_Record]) -> list[LogRecord]:
                 change.SequenceNumber,
                 int(change.SequenceNumber),
                 change.ApproximateCreationDateTime,
-                table.declared,
+                declared,
                 decode_key(table, change.Keys),
                 change.OldImage,
                 change.NewImage,

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tailrace.dynamo.images import Image, images_of
-from tailrace.operators.aggregate.derive import Derived
+from tailrace.operators.aggregate.derive import NOTHING, Derived
 from tailrace.operators.aggregate.folding import Effect
 from tailrace.operators.aggregate.held_effects import VALUE_WEIGHT, entry_weight
 from tailrace.operators.aggregate.lane_folds import LaneFolds
@@ -56,6 +56,7 @@ class AggregateBatch:
     def __init__(self, rows: AggregateRows, lane: LaneContext, holds: LaneHolds) -> None:
         self._rows = rows
         self._view = rows.view
+        self._has_owners = not rows.view.storage.owns_items
         self._lane = lane
         self._holds = holds
         self._effects: dict[Key, list[Effect]] = {}
@@ -69,6 +70,10 @@ class AggregateBatch:
         self._failures = BatchFailures(may_pause=False)
         self.weight = 0
 
+    @property
+    def writes(self) -> int:
+        return len(self._effects) + len(self._failures.by_identity)
+
     def add(self, record: LogRecord, version: int) -> None:
         is_source = False
         old_fault = None
@@ -80,8 +85,8 @@ class AggregateBatch:
             if old is None and new is None:
                 continue
             is_source = True
-            before = self._rows.deriver.derive(old)
-            after = self._rows.deriver.derive(new)
+            before = NOTHING if old is None else self._rows.deriver.derive(old)
+            after = NOTHING if new is None else self._rows.deriver.derive(new)
             old_fault = old_fault or before.fault
             new_fault = new_fault or after.fault
             if before.index_items or after.index_items:
@@ -96,16 +101,17 @@ class AggregateBatch:
             self._indexed_rows.update(indexed_rows)
             revision = copy_revision(self._rows.state.generation, version)
             self.weight += self._index_writes.add(record, revision, index_changes)
-        old_owner_fault, new_owner_fault = owner_faults(self._view, record)
-        old_fault = old_fault or old_owner_fault
-        new_fault = new_fault or new_owner_fault
+        if self._has_owners:
+            old_owner_fault, new_owner_fault = owner_faults(self._view, record)
+            old_fault = old_fault or old_owner_fault
+            new_fault = new_fault or new_owner_fault
         if old_fault or new_fault:
             self.weight += note_faults(self._failures, record, version, old_fault, new_fault)
 
     def _add_effects(
         self, record: LogRecord, old: Image | None, new: Image | None, before: Derived, after: Derived
     ) -> None:
-        for key, share in (before.shares | after.shares).items():
+        for key, share in (before.shares | after.shares if before.shares else after.shares).items():
             was = before.shares.get(key)
             now = after.shares.get(key)
             if self._view.retaining:
@@ -122,9 +128,11 @@ class AggregateBatch:
                 continue
             if not self._effects:
                 self._oldest = record.created
-            self._effects.setdefault(key, []).append(Effect(record.sequence, steps, values))
+            self._effects.setdefault(key, []).append(Effect(record.sequence, tuple(steps), values))
             self._fields[key] = share.fields
             self.weight += EFFECT_WEIGHT
+            if not self._view.has_tops:
+                continue
             for step in steps:
                 if isinstance(step.part, TopEntry):
                     weight = entry_weight(step.part)

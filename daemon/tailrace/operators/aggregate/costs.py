@@ -90,6 +90,13 @@ class AggregateCosts(LaneCosts):
         weight += VALUE_WEIGHT * self._value_steps
         return self._fan_out * (weight + EFFECT_WEIGHT * self.effective_share)
 
+    @property
+    def most_events(self) -> float:
+        folds_into_few_rows = (
+            self.traffic.skew is not None and self.traffic.rows < self.settings.batch_records
+        )
+        return math.inf if folds_into_few_rows else super().most_events
+
     def batch(self, events: float) -> Units:
         effects = events * self._fan_out
         if not effects:

@@ -32,7 +32,7 @@ class Derived(msgspec.Struct, frozen=True):
     fault: BadRecord | None = None
 
 
-_NOTHING = Derived({}, {})
+NOTHING = Derived({}, {})
 
 
 class AggregateDeriver:
@@ -41,17 +41,17 @@ class AggregateDeriver:
     def __init__(self, layout: RowLayout) -> None:
         self._layout = layout
         self._view = layout.view
-        aggregates = enumerate(layout.view.stream_aggregates)
-        self._tops = {place: top for place, top in aggregates if isinstance(top, Top)}
+        self._aggregates = layout.view.stream_aggregates
+        self._tops = {place: top for place, top in enumerate(self._aggregates) if isinstance(top, Top)}
         self._has_row_rules = bool(layout.view.expiry or layout.index_keys)
 
     def derive(self, image: Image | None) -> Derived:
-        if image is None or as_source(image) is None:
-            return _NOTHING
-        view = self._view
+        if image is None or (image.entity.view and as_source(image) is None):
+            return NOTHING
         try:
-            image.require_usable()
-            found = shares(view, view.stream_aggregates, image)
+            if image.fault:
+                image.require_usable()
+            found = shares(self._view, self._aggregates, image)
             if self._has_row_rules or (self._tops and _has_indexed_entry(found)):
                 return Derived(found, self._checked_index_items(found))
             return Derived(found, {})
@@ -74,7 +74,7 @@ class AggregateDeriver:
         share = self.derive(image).shares.get(row)
         if share is None:
             return []
-        return share.entries_at(self._view.stream_aggregates.index(top))
+        return share.entries_at(self._aggregates.index(top))
 
     def contribution(self, record: LogRecord, side: Side) -> Contribution:
         row_shares: dict[Key, Share] = {}

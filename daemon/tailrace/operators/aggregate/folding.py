@@ -24,7 +24,7 @@ class Effect(msgspec.Struct, frozen=True, gc=False):
     """What one record does to one row."""
 
     sequence: int
-    steps: list[Step]
+    steps: Sequence[Step]
     values: Sequence[ValueStep] = ()  # one for each value, in order
 
 

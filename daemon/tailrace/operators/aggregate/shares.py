@@ -7,6 +7,8 @@ from decimal import Decimal, localcontext
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
+import msgspec
+
 from tailrace.dynamo.codec import encode
 from tailrace.dynamo.elements import source_rows
 from tailrace.dynamo.images import Image
@@ -51,7 +53,7 @@ class ValueId(NamedTuple):
     digest: str
 
 
-class Share(NamedTuple):
+class Share(msgspec.Struct, frozen=True, gc=False):
     """One image's parts in one aggregate row."""
 
     fields: dict[str, Scalar]  # the row's key fields

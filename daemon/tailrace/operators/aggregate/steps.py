@@ -1,6 +1,7 @@
 """Steps: what a change to one source item does to each aggregate of a row."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import msgspec
@@ -36,24 +37,36 @@ def steps_between(old: Share | None, new: Share | None) -> list[Step]:
     before = old.parts if old else _NO_PARTS
     after = new.parts if new else _NO_PARTS
     steps = []
-    for place in before | after if before else after:
-        was = before.get(place)
+    for place, was in before.items():
         now = after.get(place)
-        if was is not None and same(was, now):
+        if now is not None and same(was, now):
             continue
         if isinstance(now, TopEntry):
             steps.append(Step(place, now, now.identity))
         elif isinstance(was, TopEntry):
             steps.append(Step(place, None, was.identity))
-        elif was is None:
-            steps.append(Step(place, now, count_change=1))
         elif now is None:
             steps.append(Step(place, EXACT.subtract(0, was), count_change=-1))
         else:
-            steps.append(Step(place, EXACT.subtract(now or 0, was)))
+            steps.append(Step(place, EXACT.subtract(now, was)))
+    for place, now in after.items():
+        if place in before:
+            continue
+        if isinstance(now, TopEntry):
+            steps.append(Step(place, now, now.identity))
+        elif isinstance(now, int) and now == 1:
+            steps.append(_one_more(place))
+        else:
+            steps.append(Step(place, now, count_change=1))
     if (old and old.elements) or (new and new.elements):
         steps += _element_steps(old, new)
     return steps
+
+
+@cache
+def _one_more(place: int) -> Step:
+    """Returns the commonest step of all, which a batch then holds only once."""
+    return Step(place, 1, count_change=1)
 
 
 def _element_steps(old: Share | None, new: Share | None) -> list[Step]:
