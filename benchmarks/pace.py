@@ -26,21 +26,32 @@ _LATENCY_ROWS = 100
 def latency(sizes: Sizes) -> dict[str, Any]:
     """Times a write's way to its view, with default settings and every view of the forum running."""
     rows = min(sizes.rows, _LATENCY_ROWS)
+    with daemons.released() as environment:
+        runs = {
+            "real": _real_latency(rows, sizes.latency_seconds),
+            "released": _real_latency(rows, sizes.latency_seconds, environment),
+            "virtual": virtual_time.run(virtual_latency, rows, sizes.latency_seconds),
+        }
+    if any(run["unseen"] for run in runs.values()):
+        raise Inexact("the stopwatch never saw some posts counted")
+    return runs
+
+
+def _real_latency(
+    rows: int, seconds: float, environment: daemons.Environment | None = None
+) -> dict[str, Any]:
+    """Returns the stopwatch's summary of a real process's run, with what the process used."""
     with daemons.replaying(rows) as server:
-        daemons.catch_up(server)
-        with daemons.running(server):
+        daemons.catch_up(server, environment=environment)
+        with daemons.running(server, environment=environment) as used:
             server.control("post", rollover=False)
             daemons.wait_until(lambda: daemons.is_exact(server), "the daemon to start")
             server.control("start_stopwatch")
-            for pause, rollover in schedule(sizes.latency_seconds):
+            for pause, rollover in schedule(seconds):
                 time.sleep(pause)
                 server.control("post", rollover=rollover)
             daemons.wait_until(lambda: daemons.is_exact(server), "the last post to be counted")
-        real = server.control("latency")
-    virtual = virtual_time.run(virtual_latency, rows, sizes.latency_seconds)
-    if real["unseen"] or virtual["unseen"]:
-        raise Inexact("the stopwatch never saw some posts counted")
-    return {"real": real, "virtual": virtual}
+        return server.control("latency") | used
 
 
 async def virtual_latency(rows: int, seconds: float) -> dict[str, Any]:

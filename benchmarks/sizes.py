@@ -10,6 +10,7 @@ class Sizes:
     rows: int = 1000
     backlog: int = 100_000
     lengths: tuple[int, ...] = (100_000, 1_000_000)  # of backlogs and tables, for time and memory
+    peer_batches: tuple[int, ...] = (1000, 5000, 20_000, 100_000)  # in records
     view_backlog: int = 20_000  # the one that `tailrace check` quotes
     baseline_events: int = 10_000  # a baseline pays the same for each page, so it is given fewer
     timed_events: int = 3000
@@ -46,6 +47,7 @@ SMOKE = Sizes(
     rows=20,
     backlog=400,
     lengths=(1200,),
+    peer_batches=(1000,),
     view_backlog=300,
     baseline_events=40,
     timed_events=40,

@@ -2,13 +2,16 @@
 
 import json
 import resource
+import signal
 import subprocess
 import sys
 import time
 
 if __name__ == "__main__":
     started = time.monotonic()
-    status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
+    with subprocess.Popen(sys.argv[1:], stdout=sys.stderr) as command:
+        signal.signal(signal.SIGTERM, lambda *_: command.terminate())
+        status = command.wait()
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     bytes_per_unit = 1 if sys.platform == "darwin" else 1024
     used = {

@@ -6,7 +6,7 @@ from html import escape
 from benchmarks.baselines import HANDLERS
 from benchmarks.report.cost_tables import headline_cases
 from benchmarks.report.markdown import Figures, amount, rate
-from benchmarks.report.speed_tables import per_cpu_second
+from benchmarks.report.speed_tables import PROCESSES, per_cpu_second
 
 _WIDTH = 720
 _MARGIN = 20
@@ -17,8 +17,15 @@ _OURS = "#0b62c4"
 _EXACT = "#5d6773"
 _INEXACT = "#c3cad2"
 _TYPE = 'font-family="sans-serif" font-size="13" fill="#1f2328"'
-_COLOURS = {"tailrace": _OURS, "marker": _EXACT, "plain": _INEXACT, "batched": _INEXACT}
-_LEGEND = {_OURS: "tailrace: exact", _EXACT: "handler: exact", _INEXACT: "handler: counts twice on a replay"}
+_COLOURS = {
+    "tailrace": _OURS,
+    "0.1.0": _OURS,
+    "Bytewax": _EXACT,
+    "marker": _EXACT,
+    "plain": _INEXACT,
+    "batched": _INEXACT,
+}
+_LEGEND = {_OURS: "tailrace: exact", _EXACT: "other: exact", _INEXACT: "other: counts twice on a replay"}
 
 
 def units(figures: Figures) -> str:
@@ -30,7 +37,8 @@ def units(figures: Figures) -> str:
 
 
 def backlog(figures: Figures) -> str:
-    runs = {"tailrace": figures["tailrace"][0]} | {handler: figures[handler] for handler in HANDLERS}
+    runs = {label: figures[who][0] for who, label in PROCESSES.items() if figures[who]}
+    runs |= {handler: figures[handler] for handler in HANDLERS}
     group = {name: per_cpu_second(run) for name, run in runs.items()}
     title = "Events per CPU-second for author_stats (more is better)"
     return _bars(title, {"On a backlog": group}, lambda value: rate(value, 1))

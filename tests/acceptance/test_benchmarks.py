@@ -10,11 +10,12 @@ from xml.etree import ElementTree
 import anyio
 import pytest
 
-from benchmarks import baselines
+from benchmarks import baselines, daemons
 from benchmarks.joins.keepers import HandWritten
 from benchmarks.memory.runs import CATCH_UP, staged
 from benchmarks.memory.scene import Scene
 from benchmarks.parts import PARTS, publish, run_part
+from benchmarks.peer import runs as peer
 from benchmarks.rig import apply, create_tables
 from benchmarks.sizes import SMOKE
 from benchmarks.workload import TABLE, Inexact, Workload
@@ -38,6 +39,22 @@ def test_a_part_runs_and_replaces_its_own_table_and_chart(part, tmp_path):
         assert f"images/{part}.svg" in before
         chart = ElementTree.parse(tmp_path / "images" / f"{part}.svg").getroot()
         assert "batched" in "".join(chart.itertext())
+    if part == "backlog":
+        assert "| 0.1.0 |" in result.markdown
+        assert ("| Bytewax, batches of" if peer.is_installed() else peer.NOT_INSTALLED) in result.markdown
+
+
+@pytest.mark.skipif(not peer.is_installed(), reason=peer.NOT_INSTALLED)
+def test_the_peer_resumes_with_its_totals_and_its_place():
+    with daemons.replaying(rows=5) as server, peer.recovering(server, batch=1000) as catch_up:
+        catch_up()
+        server.control("post", rollover=False)
+        with pytest.raises(Inexact, match="left 1 rows wrong"):
+            daemons.check(server, "the peer")
+        server.meter(reset=True)
+        catch_up()
+        daemons.check(server, "the peer")
+        assert server.meter()["write_units"] == {TABLE: 1}
 
 
 def test_the_command_runs_the_parts_that_are_named():
