@@ -6,7 +6,7 @@ from functools import partial
 from itertools import count
 
 from tailrace.errors import Transient
-from tests.simulator import runs
+from tests.simulator import metering, runs
 from tests.simulator.joins.simulation import JoinSimulation
 from tests.simulator.joins.world import JoinWorld
 from tests.simulator.scenarios import alarms_in
@@ -68,6 +68,8 @@ class _Story:
     async def _create_tables_with_a_past(self):
         """Some items are then in the export alone. It may be as old as they are."""
         await self._create_tables()
+        if not isinstance(self._world, JoinWorld) and self._world.has_metering:
+            self._world.application.deadlines = [metering.NEVER]  # until the run draws its own
         await asyncio.sleep(4 * _MINUTE)  # until the streams are enabled, and reach back far enough
         await self._write_and_reshape()
         await asyncio.sleep(5 * _MINUTE)

@@ -11,6 +11,7 @@ iterator, and does its work as it is iterated.
     status              status.reading.read_status, watch_status
     rebuild             rebuild.prepare_rebuild, then run_rebuild; dry_run_rebuild
     verify              verify.operations.verify_projections, repair_drift, repair_obstacles, all_is_right
+    --from-export       exports.opened_exports, whose result goes to those of rebuild and verify
     dlq                 dead_letters.find_letters, read_images, redrive_letters, discard_letters
     disable, enable     switches.disable_projection, enable_projection
     drop                switches.drop_projection
