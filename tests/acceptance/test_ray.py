@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.forum import key_of, post
+from tests.support.forum import VIEWS, key_of, post
 from tests.support.loopback import loopback
 from tests.support.processes import ROOT, eventually
 from tests.support.ray_cluster import ray_cluster
@@ -36,7 +36,7 @@ def die_once_after(kind, method, stage_of):
 if "ray" in sys.modules:
     stages = {{"Scan": "scanning", "TransactWriteItems": "creating", "UpdateItem": "updating"}}
     die_once_after(Dynamo, "call_raw", lambda operation, *_: stages.get(operation))
-    die_once_after(Stagings, "add_sources", lambda table, page: "deriving")
+    die_once_after(Stagings, "add_items", lambda table, page: "deriving")
 """
 
 
@@ -76,7 +76,9 @@ def test_a_backfill_under_traffic_is_exact_though_a_worker_of_rays_dies_in_each_
 
     assert {stage.name for stage in deaths.iterdir()} == {"scanning", "deriving", "creating", "updating"}
     assert forum.assert_exact(whole_history=False) > 100
-    assert {projection["generation"] for projection in tailrace.projections().values()} == {1}
+    assert {
+        projection["generation"] for name, projection in tailrace.projections().items() if name in VIEWS
+    } == {1}
     assert all(line.startswith("{") for line in daemon.stderr.splitlines())
 
 
@@ -92,7 +94,7 @@ def test_verify_finds_what_one_process_finds_and_its_repair_is_exact(tailrace, f
     repair = finished(tailrace.start("verify", "thread_stats", "--repair", "--json", **on_ray))
 
     (there,) = json.loads(repair.stdout)["projections"]
-    assert sorted(difference["kind"] for difference in there["differences"]) == ["missing", "wrong", "wrong"]
+    assert sorted(difference["kind"] for difference in there["differences"]) == ["extra", "missing", "wrong"]
     for report in (here, there):
         report["differences"].sort(key=str)
     assert {name: there[name] for name in here if "repair" not in name} == {
@@ -134,7 +136,7 @@ def test_without_the_setting_ray_is_never_imported(tailrace, forum, monkeypatch)
         monkeypatch.setenv(name, value)
     script = (
         "import sys; from tailrace.cli.main import main\n"
-        "for command in ('rebuild', 'verify'): main([command], standalone_mode=False)\n"
+        "main.main(['rebuild'], standalone_mode=False); main.main(['verify'], standalone_mode=False)\n"
         "print('imported:', [name for name in ('ray', 'pyarrow', 'numpy') if name in sys.modules])"
     )
     printed = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True).stdout

@@ -11,7 +11,8 @@ OBJECT_STORE_BYTES = 200 << 20
 
 _HEAD = f"""
 import sys, ray
-head = ray.init(num_cpus=2, include_dashboard=False, object_store_memory={OBJECT_STORE_BYTES}, log_to_driver=False)
+memory = {OBJECT_STORE_BYTES}
+head = ray.init(num_cpus=2, include_dashboard=False, object_store_memory=memory, log_to_driver=False)
 print(head.address_info["gcs_address"], flush=True)
 sys.stdin.read()
 """

@@ -44,11 +44,9 @@ class Derivation:
         """Returns once all but the projections with functions are staged. Those go on in the group."""
         progress = self._context.progress
         progress.begin("deriving", self._total)
-        together = Stagings([staged for staged in self._stagings if not staged.calls_functions])
-        everyone = Stagings(self._stagings)
+        everyone = Stagings(self._stagings, self._apart)
         async for table, page in self._cut.pages(self._context.spill.memory.page):
-            await together.add_sources(table, page)
-            await everyone.add_found(table, page)
+            await everyone.add_items(table, page)
             if not self._apart:
                 progress.advance(len(page))
         for staged in self._stagings:

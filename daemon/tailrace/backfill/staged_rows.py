@@ -1,6 +1,6 @@
 """What stands between deriving and loading: each row's contributions, and what was found in its place."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -12,7 +12,7 @@ from tailrace.backfill.spill import Spill
 from tailrace.backfill.subtotaling import Subtotaling
 from tailrace.dynamo.images import NO_IMAGE, as_created, undecoded
 from tailrace.dynamo.reads import ScanPage
-from tailrace.engine.routing import Router, by_place
+from tailrace.engine.routing import PageIndex, Router
 from tailrace.errors import BadRecord
 from tailrace.operators.catalog import Operators
 from tailrace.operators.comparison import Row
@@ -153,10 +153,20 @@ class StagedProjection:
     async def add_sources(self, records: Sequence[LogRecord], room: int | None = None) -> None:
         """Stages what these items contribute. They may come in any order."""
         if not self.calls_functions:
-            await self.store(self._derived(records), room)
+            others = await self._add_plain(records)
+            await self.store(self._derived(others), room)
             return
         with FunctionWatch.current().deriving(self.name) as pace:
             await self.store(self._derived(pace.counting(records)), room)
+
+    async def _add_plain(self, records: Sequence[LogRecord]) -> Sequence[LogRecord]:
+        """Adds up the items that give nothing but a share, and returns the others."""
+        for subtotaling in self._subtotalings.values():
+            others = subtotaling.subtotals.add_plain(records)
+            self.passed += len(records) - len(others)
+            records = others
+            await self.store(subtotaling.make_room())
+        return records
 
     def _derived(self, records: Iterable[LogRecord]) -> Iterator[Entry]:
         entities = self.projection.entities
@@ -170,9 +180,8 @@ class StagedProjection:
                     if subtotaling is None:
                         yield (self.parts if name == PARTS else self.rows[name].expected).entry(key, value)
                         continue
-                    subtotaling.add(key, value)
-                    if subtotaling.is_full:
-                        yield from subtotaling.make_room()
+                    subtotaling.subtotals.add(key, value)
+                    yield from subtotaling.make_room()
             if contribution.fault:
                 self.failed += 1
                 yield self.failures.entry(
@@ -235,33 +244,40 @@ def _fits(entity: EntityPlan, record: LogRecord) -> bool:
 class Stagings:
     """Several staged projections, each of which is given only the items that may concern it."""
 
-    def __init__(self, stagings: Sequence[StagedProjection]) -> None:
+    def __init__(
+        self, stagings: Sequence[StagedProjection], apart: Collection[StagedProjection] = ()
+    ) -> None:
+        """Those `apart` are given their sources in another way."""
+        self._apart = set(apart)
         self._stagings = stagings
         self._by_name = {staged.name: staged for staged in stagings}
         projections = [staged.projection for staged in stagings]
         self._router = Router(projections)
         self._row_router = Router(projections, rows_only=True)
 
-    async def add_sources(self, table: TablePlan, page: ScanPage) -> None:
+    async def add_items(self, table: TablePlan, page: ScanPage) -> None:
+        """Stages what the items contribute, and keeps the rows among them."""
         # The records are shared, so that each is decoded once.
-        created = [as_created(table.declared, key, item) for key, item in page]
-        routed = [(record, self._router.concerned(record)) for record in created]
-        for place, records in by_place(routed):
-            await self._stagings[place].add_sources(records)
-            await anyio.lowlevel.checkpoint()
+        records = [as_created(table.declared, key, item) for key, item in page]
+        index = self._router.index(records)
+        for place, its_places in self._router.places_in(index):
+            if self._stagings[place] not in self._apart:
+                await self._stagings[place].add_sources([records[one] for one in its_places])
+                await anyio.lowlevel.checkpoint()
+        await self._add_found(table, page, index)
 
     async def add_found(self, table: TablePlan, page: ScanPage) -> None:
         """Keeps the rows among the items of any table but the state table."""
-        routed = [
-            ((key, item), self._row_router.concerned(as_created(table.declared, key, NO_IMAGE)))
-            for key, item in page
-        ]
-        for place, items in by_place(routed):
-            self._stagings[place].add_found(table.name, items)
+        index = self._row_router.index([as_created(table.declared, key, NO_IMAGE) for key, _ in page])
+        await self._add_found(table, page, index)
+
+    async def _add_found(self, table: TablePlan, page: ScanPage, index: PageIndex) -> None:
+        for place, its_places in self._row_router.places_in(index):
+            self._stagings[place].add_found(table.name, [page[one] for one in its_places])
             await anyio.lowlevel.checkpoint()
 
-    async def add_bookkeeping(self, state_table: TablePlan, page: ScanPage) -> None:
+    async def add_bookkeeping(self, table: TablePlan, page: ScanPage) -> None:
         for key, item in page:
             staged = self._by_name.get(view_of_bookkeeping(str(key[0])))
             if staged:
-                staged.add_found(state_table.name, [(key, item)])
+                staged.add_found(table.name, [(key, item)])

@@ -24,20 +24,23 @@ class Subtotaling:
     """The way of one output's contributions to its multimap. All but `finish` may run on any thread."""
 
     def __init__(self, spill: Spill, subtotals: Subtotals, expected: DiskMultimap) -> None:
-        self.add = subtotals.add
-        self._subtotals = subtotals
+        self.subtotals = subtotals
         self._expected = expected
         self._batches = spill.multimap()  # by bucket
         self._spill = spill
         spill.subtotalers += 1
 
     @property
-    def is_full(self) -> bool:
-        return self._subtotals.weight * self._spill.subtotalers > self._spill.memory.subtotals
+    def _is_full(self) -> bool:
+        return self.subtotals.weight * self._spill.subtotalers > self._spill.memory.subtotals
 
     def make_room(self) -> Iterator[Entry]:
-        """Yields what is to be stored in place of the subtotals."""
-        rows = self._subtotals.take()
+        """Yields what is to be stored in place of the subtotals, if they have filled their room."""
+        if self._is_full:
+            yield from self._in_batches()
+
+    def _in_batches(self) -> Iterator[Entry]:
+        rows = self.subtotals.take()
         if len(rows) < _LEAST_TO_BATCH:
             yield from self._singly(rows)
             return
@@ -54,19 +57,19 @@ class Subtotaling:
         if not self._batches:
             await self._store_singly()
             return
-        await self._spill.store(self.make_room())
+        await self._spill.store(self._in_batches())
         async for bucket in self._batches.keys_in_order():
             async for batch in self._batches.stream(bucket):
                 for key, subtotal in batch:
-                    self._subtotals.merge(key, subtotal)
-                if self.is_full:
+                    self.subtotals.merge(key, subtotal)
+                if self._is_full:
                     await self._store_singly()
                 await anyio.lowlevel.checkpoint()
             await self._store_singly()
         await self._batches.clear()
 
     async def _store_singly(self) -> None:
-        await self._spill.store(self._singly(self._subtotals.take()))
+        await self._spill.store(self._singly(self.subtotals.take()))
 
     def _singly(self, rows: dict[Key, Any]) -> Iterator[Entry]:
         for key, subtotal in rows.items():

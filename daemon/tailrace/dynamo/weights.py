@@ -3,6 +3,7 @@
 import math
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from decimal import Decimal
 from typing import TypeVar
 
 import msgspec
@@ -15,7 +16,8 @@ _OBJECT_BYTES = 200
 
 def json_weight(json: bytes | msgspec.Raw) -> int:
     """Returns the weight of an item in DynamoDB's JSON, where each value is an object."""
-    return _COPIES * len(json) + _OBJECT_BYTES * bytes(json).count(b"{")
+    objects = len(json) - len(bytes(json).replace(b"{", b""))  # in a third of the time that `count` takes
+    return _COPIES * len(json) + _OBJECT_BYTES * objects
 
 
 def pickle_weight(pickled: bytes) -> int:
@@ -25,9 +27,11 @@ def pickle_weight(pickled: bytes) -> int:
 
 def value_weight(value: object) -> int:
     """Returns the weight of a decoded value, such as a document."""
-    if isinstance(value, str | bytes):
+    if isinstance(value, (str, bytes)):
         return _OBJECT_BYTES // 2 + len(value)
-    if isinstance(value, Mapping):
+    if isinstance(value, Decimal):
+        return _OBJECT_BYTES // 2
+    if isinstance(value, (dict, Mapping)):  # the first is quick to test
         return _OBJECT_BYTES + sum(map(value_weight, value.values()))
     if isinstance(value, list | tuple | Set):
         return _OBJECT_BYTES + sum(map(value_weight, value))

@@ -100,6 +100,14 @@ class Router:
             places.update(self._concerned.get(group, ()))
         return places
 
+    def places_in(self, index: PageIndex) -> list[tuple[int, list[int]]]:
+        """Returns each concerned projection's place, with its records' places. The index may be wider."""
+        records: defaultdict[int, set[int]] = defaultdict(set)
+        for group, places in index.places.items():
+            for projection in self._concerned.get(group, ()):
+                records[projection].update(places)
+        return [(projection, sorted(records[projection])) for projection in sorted(records)]
+
     def _add(self, projection: Projection, entities: Sequence[EntityPlan]) -> set[Hashable]:
         groups: set[Hashable] = {_MALFORMED}
         watched = [_ends_of(entity.table, entity.key) for entity in entities]

@@ -117,6 +117,9 @@ class Subtotals(Protocol):
 
     def add(self, key: Key, contribution: Any) -> None: ...
 
+    def add_plain(self, records: Sequence[LogRecord]) -> Sequence[LogRecord]:
+        """A short cut: adds those scanned items that give the projection nothing else. Returns the others."""
+
     def merge(self, key: Key, subtotal: Any) -> None:
         """Adds one that `take` has returned."""
 

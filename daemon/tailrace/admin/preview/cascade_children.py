@@ -41,7 +41,7 @@ async def preview_children(
     with open_spill(app) as spill:
         staged = StagedProjection(cascade, state, app.operators(cascade, state, table), spill)
         for scanned in cascade.tables:
-            add = partial(Stagings([staged]).add_sources, scanned)
+            add = partial(Stagings([staged]).add_items, scanned)
             await scan_or_export(app, table.dynamo, exports, scanned, add)
         await staged.combine()
         tombstones = Family(cascade, app.operator_context(cascade, state, table)).tombstones

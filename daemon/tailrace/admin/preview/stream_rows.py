@@ -17,8 +17,6 @@ from tailrace.backfill.refusals.retained import at_risk
 from tailrace.backfill.spill import Spill, open_spill
 from tailrace.backfill.staged_rows import StagedProjection, Stagings
 from tailrace.dynamo import reads
-from tailrace.dynamo.reads import ScanPage
-from tailrace.plan.entities import TablePlan
 from tailrace.plan.projections import ViewPlan
 from tailrace.rows.examples import Examples
 from tailrace.rows.purging import Purge, RowFinder
@@ -63,13 +61,10 @@ async def _scan_tables(
 ) -> None:
     """Stages the source items, the rows that stand in the views' tables, and their bookkeeping."""
     everyone = Stagings(stagings)
-
-    async def stage(scanned: TablePlan, page: ScanPage) -> None:
-        await everyone.add_sources(scanned, page)
-        await everyone.add_found(scanned, page)
-
     for scanned in dict.fromkeys(one for view in views for one in (*view.tables, view.table)):
-        await scan_or_export(app, table.dynamo, options.exports, scanned, partial(stage, scanned))
+        await scan_or_export(
+            app, table.dynamo, options.exports, scanned, partial(everyone.add_items, scanned)
+        )
     for staged in stagings:
         await staged.combine()
     # Without its shadow, what a row retains would look like a difference.

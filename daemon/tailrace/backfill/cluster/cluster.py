@@ -7,7 +7,6 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import anyio
 import ray
-import ray.data
 from ray.exceptions import RayError, RayTaskError
 
 from tailrace.backfill.cluster.blocks import SLICE, slices_in
@@ -84,6 +83,8 @@ class Cluster:
             return await data
 
     def _sort(self, blocks: Sequence[Ref]) -> list[Ref]:
+        import ray.data  # here, since each of Ray's workers imports this file, and it takes seconds
+
         # With the boundaries given, Ray takes no samples, and a task that runs again divides alike.
         dataset = ray.data.from_arrow_refs(list(blocks))
         boundaries: list[int | float] = list(range(1, self.slices + 1))

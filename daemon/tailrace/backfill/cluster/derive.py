@@ -117,12 +117,13 @@ async def _derive(
 ) -> tuple[_Derived, Block]:
     stagings = [staging.open(context) for staging in task.stagings]
     everyone = Stagings(stagings)
-    is_state_table = task.table.name == context.table.name
+    add = everyone.add_items if task.sources else everyone.add_found
+    if task.table.name == context.table.name:
+        add = everyone.add_bookkeeping
     for page in map(changed.without, items.read(task.reading)):
+        await add(task.table, page)
         if task.sources:
-            await everyone.add_sources(task.table, page)
             context.progress.advance(len(page))
-        await (everyone.add_bookkeeping if is_state_table else everyone.add_found)(task.table, page)
     writer = BlockWriter(task.number)
     for staged in stagings:
         await staged.store_subtotals()

@@ -1,15 +1,14 @@
 """What every task is told, and how it opens the driver's deployment on its own node."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Generic, TypeAlias, TypeVar
-
-import anyio
 
 from tailrace.app import deployed_plan, open_app
 from tailrace.backfill.context import WorkContext
@@ -17,6 +16,7 @@ from tailrace.backfill.spill import open_spill
 from tailrace.dynamo.aws import connect
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.tables import describe_table
+from tailrace.dynamo.transport import Transport
 from tailrace.dynamo.usage import Usage
 from tailrace.errors import SetupError, TailraceError, UsageError
 from tailrace.plan.definitions import StoredDefinition, to_store
@@ -61,6 +61,25 @@ class Finished(Generic[T]):
     latest_date: float  # of DynamoDB's replies
 
 
+class _Worker:
+    """What one of Ray's processes keeps from task to task. It serves one driver, and ends with it."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.Runner()
+        self._opened = AsyncExitStack()
+        self._transport: Transport | None = None
+
+    async def transport(self, settings: Settings) -> Transport:
+        if self._transport is None:
+            self._transport = await self._opened.enter_async_context(
+                connect(lease_seconds=settings.lease_seconds)
+            )
+        return self._transport
+
+
+_worker = _Worker()
+
+
 async def job_for(context: WorkContext, projections: Sequence[Projection], tasks_at_once: int) -> Job:
     """Each task gets an equal part of any rate limit."""
     settings = context.app.settings
@@ -87,7 +106,7 @@ async def job_for(context: WorkContext, projections: Sequence[Projection], tasks
 def run_task(job: Job, only: Sequence[str], work: Work[T], *inputs: Any) -> tuple[Finished[T], Any]:
     """What Ray calls on a node. It opens the sinks of `only` these projections."""
     try:
-        return anyio.run(_run, job, only, work, inputs)
+        return _worker.loop.run(_run(job, only, work, inputs))
     except TailraceError as error:
         raise error from None
     except Exception as error:
@@ -111,10 +130,8 @@ async def _opened(job: Job, only: Sequence[str]) -> AsyncIterator[WorkContext]:
     os.environ.update(job.environment)
     configure_logs(settings.log_level)
     plan = _same_plan(job)
-    async with (
-        connect(lease_seconds=settings.lease_seconds) as transport,
-        open_app(plan, settings, transport, only, _PATIENCE_SECONDS) as app,
-    ):
+    transport = await _worker.transport(settings)
+    async with open_app(plan, settings, transport, only, _PATIENCE_SECONDS) as app:
         app.dynamo = replace(app.dynamo, waits_for_capacity=True)
         if await _identity(app.dynamo, job.table) != job.table_identity:
             raise SetupError(

@@ -57,7 +57,7 @@ def _open(view: ViewPlan, context: OperatorContext) -> Operator:
             locator=rows.locator(),
             loader=AggregateLoader(rows),
             contributions_held=shares_held(view.stream_aggregates),
-            subtotals=None if view.retaining else partial(RowSubtotals, view.stream_aggregates),
+            subtotals=None if view.retaining else partial(RowSubtotals, rows.layout),
             past_reader=past_reader,
             comparer=AggregateComparer(rows),
             blind_spots=blind_spots(rows),

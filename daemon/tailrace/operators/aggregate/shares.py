@@ -116,7 +116,7 @@ def _shares_of_row(
     rows = rows_for(view, feed, image.key, image)
     if not rows:
         return found
-    parts, values = _parts(aggregates, feed, image.key, image)
+    parts, values = parts_of(aggregates, feed, image.key, image)
     if parts or values:
         for row, fields in rows.items():
             found[row] = Share(fields, parts, (), values)
@@ -167,7 +167,7 @@ class _ElementParts:
         return Share(self._fields, dict(self._amounts), tuple(entries), dict(self._values))
 
 
-def _parts(
+def parts_of(
     aggregates: Sequence[Aggregate], feed: Feed, key: Key, image: Values
 ) -> tuple[dict[int, Part], dict[ValueId, int]]:
     parts: dict[int, Part] = {}

@@ -122,6 +122,7 @@ class StagedSelection(StagedProjection):
     def __init__(self, selection: Selection, context: OperatorContext, spill: Spill) -> None:
         self._operators = SelectedOperators(selection, context)
         super().__init__(selection.projection, context.state, self._operators, spill)
+        self._subtotalings.clear()  # it notes each item's rows
         self.selection = selection
         self.context = context
         self.sources = spill.multimap()  # by row: each item's table, as declared, and key
