@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
-from benchmarks import decoding, growth, pace, speed, units
+from benchmarks import decoding, growth, pace, rebuilds, speed, units
 from benchmarks.client_reads import client_reads, client_reads_table
 from benchmarks.closed_shards import closed_shards, closed_shards_table
 from benchmarks.joins.events import events
@@ -55,6 +55,8 @@ PARTS = {
     "outbox": Part(outbox.measure, outbox.table),
     "client": Part(client_reads, client_reads_table),
     "backfill": Part(speed.backfill, speed_tables.backfill),
+    "rebuild": Part(rebuilds.measure, rebuilds.rebuild_table),
+    "ray": Part(rebuilds.on_ray, rebuilds.ray_table),
     "closed-shards": Part(closed_shards, closed_shards_table),
     "memory": Part(memory, memory_tables.memory),
     "growth-projections": Part(growth.projections, growth_tables.projections),

@@ -7,6 +7,7 @@ from typing import Any
 import anyio
 import click
 import msgspec
+from aiohttp import web
 
 from benchmarks.rig import apply, create_tables
 from benchmarks.stopwatch import Stopwatch
@@ -15,6 +16,7 @@ from tailrace.dynamo.transport import Reply
 from tailrace.testing.memory import MemoryDynamo
 from tailrace.testing.memory.meter import read_units
 from tailrace.testing.memory.shard import Record, Shard
+from tests.support.exports import BUCKET, dealt, export_of
 from tests.support.loopback import Controls, application, serve
 
 _SCAN_PAGE = 2**20 // ITEM_BYTES
@@ -84,6 +86,7 @@ class ReplayStore(MemoryDynamo):
         super().__init__(time.time, shards=shards)
         self._workload = Workload(1)
         self._scanned: list[Change] = []
+        self._objects: dict[str, bytes] = {}  # of its export, by key
         self._stopwatch: Stopwatch | None = None
         self._released_at = 0.0  # when the backlog appeared
         self._written_at = 0.0  # when the table was last written
@@ -95,6 +98,7 @@ class ReplayStore(MemoryDynamo):
             "post": self._post,
             "backlog": self._backlog,
             "fill": self._fill,
+            "export": self._export,
             "wrong_rows": lambda view: self._workload.wrong_rows(lambda key: self.get(TABLE, key), view),
             "busiest_row_is_counted": self._busiest_row_is_counted,
             "busy_seconds": lambda: self._written_at - self._released_at,
@@ -139,6 +143,17 @@ class ReplayStore(MemoryDynamo):
         self._scanned = self._workload.creates(self._workload.popular(items))
         return len(self._workload.serials)
 
+    def _export(self) -> str:
+        """Takes an export of the generated posts, and returns its URI."""
+        posts = [post(change.row, change.serial, version=0) for change in self._scanned]
+        export = export_of(self, TABLE, files=dealt(posts))
+        self._objects = export.objects()
+        return export.uri
+
+    async def get_object(self, request: web.Request) -> web.Response:
+        """As much of S3 as reading an export needs."""
+        return web.Response(status=206, body=self._objects[request.match_info["key"]][request.http_range])
+
     def commit(self, changes: Any, *, by_ttl: bool = False, transaction: bool = False) -> None:
         super().commit(changes, by_ttl=by_ttl, transaction=transaction)
         if changes and changes[-1].table.name == TABLE:
@@ -181,7 +196,9 @@ class ReplayStore(MemoryDynamo):
 def main(port: int, shards: int) -> None:
     store = ReplayStore(shards)
     anyio.run(create_tables, store)
-    serve(application(store, store.controls()), port)
+    app = application(store, store.controls())
+    app.router.add_get(f"/{BUCKET}/{{key:.+}}", store.get_object)
+    serve(app, port)
 
 
 if __name__ == "__main__":

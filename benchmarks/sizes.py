@@ -11,6 +11,8 @@ class Sizes:
     backlog: int = 100_000
     lengths: tuple[int, ...] = (100_000, 1_000_000)  # of backlogs and tables, for time and memory
     peer_batches: tuple[int, ...] = (1000, 5000, 20_000, 100_000)  # in records
+    rebuilt_items: int = 300_000
+    ray_items: tuple[int, ...] = (50_000, 500_000)
     view_backlog: int = 20_000  # the one that `tailrace check` quotes
     baseline_events: int = 10_000  # a baseline pays the same for each page, so it is given fewer
     timed_events: int = 3000
@@ -48,6 +50,8 @@ SMOKE = Sizes(
     backlog=400,
     lengths=(1200,),
     peer_batches=(1000,),
+    rebuilt_items=400,
+    ray_items=(400,),
     view_backlog=300,
     baseline_events=40,
     timed_events=40,

@@ -25,7 +25,7 @@ from tests.support.world import virtual
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("part", [part for part in PARTS if part not in ("views", "idle")])
+@pytest.mark.parametrize("part", [part for part in PARTS if part not in ("views", "idle", "ray")])
 def test_a_part_runs_and_replaces_its_own_table_and_chart(part, tmp_path):
     page = Path(shutil.copy(ROOT / "docs" / "performance.md", tmp_path))
     (tmp_path / "images").mkdir()

@@ -3,13 +3,17 @@
 import json
 import subprocess
 import sys
+import time
+from contextlib import closing
 
+import boto3
 import pytest
 
-from tests.support.forum import VIEWS, key_of, post
+from tests.support.exports import WrittenExport, dealt
+from tests.support.forum import VIEWS, Forum, key_of, post
 from tests.support.loopback import loopback
-from tests.support.processes import ROOT, eventually
-from tests.support.ray_cluster import ray_cluster
+from tests.support.processes import ROOT, Tailrace, eventually
+from tests.support.ray_cluster import ray_cluster, ray_environment
 
 SLOW = 280
 
@@ -103,6 +107,34 @@ def test_verify_finds_what_one_process_finds_and_its_repair_is_exact(tailrace, f
     forum.delete(post("c", 3))
     tailrace.catch_up()
     forum.assert_exact()
+
+
+def test_a_rebuild_from_an_export_on_a_cluster_of_its_own_is_exact(on_emulator, dynamodb, table_name):
+    forum = Forum(on_emulator, table_name)
+    with (
+        Tailrace(on_emulator, table_name) as tailrace,
+        closing(forum.client),
+        closing(boto3.client("s3")) as s3,
+        ray_environment() as environment,
+    ):
+        tailrace.call("init", "--create-table")
+        forum.write(100)
+        tailrace.catch_up()
+        table = dynamodb.describe_table(TableName=table_name)["Table"]
+        export = WrittenExport(
+            table, dealt(dynamodb.scan(TableName=table_name)["Items"]), time.time(), "", table_name
+        )
+        s3.create_bucket(Bucket=table_name)
+        export.upload(s3)
+        forum.write(50)
+
+        flags = ["--from-export", export.uri, "--ray-address", "local"]
+        rebuild = finished(tailrace.start("rebuild", "thread_stats", "user_feed", *flags, **environment))
+        tailrace.catch_up()
+
+        assert rebuild.stdout.splitlines() == ["thread_stats: rebuilt", "user_feed: rebuilt"]
+        assert all(line.startswith("{") or export.uri in line for line in rebuild.stderr.splitlines())
+        forum.assert_exact()
 
 
 def test_a_node_with_other_models_is_refused_before_anything_is_written(tailrace, forum, edit_models, on_ray):

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 import tailrace as tr
 from model_defs import chirp
-from tailrace.admin.verify import conclusion
+from tailrace.admin.verify import listing as listing_module
 from tailrace.admin.verify.by_key.operations import verify_selection
 from tailrace.admin.verify.by_key.selection import parse_selection
 from tailrace.admin.verify.operations import verify_projections
@@ -76,7 +76,7 @@ async def test_by_key_it_deletes_only_the_orphan_that_was_named():
 
 @virtual
 async def test_orphans_crowd_no_drift_out_of_the_listing(monkeypatch):
-    monkeypatch.setattr(conclusion, "SHOWN_DIFFERENCES", 2)
+    monkeypatch.setattr(listing_module, "SHOWN_DIFFERENCES", 2)
     world = await with_orphans()
     world.delete(user("cy"))
     assert await world.catch_up()
