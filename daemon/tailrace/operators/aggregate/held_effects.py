@@ -9,7 +9,6 @@ from tailrace.operators.aggregate.shares import TopEntry
 from tailrace.operators.view_rows import EFFECT_WEIGHT
 from tailrace.plan.values import Values
 from tailrace.sources.log import Position
-from tailrace.state.lane_context import LaneContext
 
 ENTRY_WEIGHT = 600  # roughly the bytes that Python spends on a top's entry, beside its texts, lists and maps
 VALUE_WEIGHT = 250  # and on a change to one value of a distinct count
@@ -29,7 +28,6 @@ class Parcel(NamedTuple):
 class HeldEffects:
     """One lane's parcels for one row, oldest first. The row has all of the lane's effects before them."""
 
-    lane: LaneContext
     fields: Values
     parcels: list[Parcel] = field(default_factory=list)
 

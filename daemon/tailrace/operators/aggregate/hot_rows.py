@@ -6,7 +6,7 @@ one write unit a tick.
 
 import math
 from collections import OrderedDict
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from zlib import crc32
 
@@ -71,9 +71,10 @@ class HotRows:
     def get(self, key: Key) -> RowHeat | None:
         return self._rows.get(key)
 
-    def held_for(self, key: Key) -> Collection[HeldEffects]:
+    def held_for(self, key: Key) -> Mapping[int, HeldEffects]:
+        """Returns what lanes hold for the row, by shard."""
         row = self._rows.get(key)
-        return list(row.held.values()) if row else ()
+        return row.held if row else {}
 
     def want(self, key: Key, now: float) -> RowHeat:
         """Notes that a batch has effects on the row."""

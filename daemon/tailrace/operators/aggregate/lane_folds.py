@@ -113,14 +113,13 @@ class LaneFolds:
         return await rows.value_folds.joined(key, row, folded, together([piece for _, piece in pieces]))
 
     def _held_by_others(self, key: Key, row: RowState) -> list[_Run]:
-        """Returns what other lanes hold for the row, and what needs none of their own guards or reads."""
+        """Returns what other lanes hold for the row, as far as that needs no guard or read of their own."""
         rows = self._rows
         if not row.revision:
             return []  # each lane creates a row only under its own guard
         floor = max(row.floor, self._writer.floor)
         runs = []
-        for held in rows.hot_rows.held_for(key):
-            shard = held.lane.item.shard
+        for shard, held in rows.hot_rows.held_for(key).items():
             if shard < floor or shard == self._shard:
                 continue
             effects = held.effects

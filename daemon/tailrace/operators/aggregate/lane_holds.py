@@ -48,7 +48,7 @@ class LaneHolds:
             is_hot = self._lane.may_hold and self._hot.want(key, now).is_hot
             if is_hot or key in self._held:
                 own = effects.pop(key)
-                held = self._held.setdefault(key, HeldEffects(self._lane, fields[key]))
+                held = self._held.setdefault(key, HeldEffects(fields[key]))
                 held.parcels.append(Parcel(own, after, oldest, last_tick, effects_weight(own)))
 
     @contextmanager
