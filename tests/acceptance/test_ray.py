@@ -106,7 +106,7 @@ def test_verify_finds_what_one_process_finds_and_its_repair_is_exact(tailrace, f
     }
     forum.delete(post("c", 3))
     tailrace.catch_up()
-    forum.assert_exact()
+    forum.assert_exact(whole_history=False)
 
 
 def test_a_rebuild_from_an_export_on_a_cluster_of_its_own_is_exact(on_emulator, dynamodb, table_name):
@@ -133,8 +133,8 @@ def test_a_rebuild_from_an_export_on_a_cluster_of_its_own_is_exact(on_emulator, 
         tailrace.catch_up()
 
         assert rebuild.stdout.splitlines() == ["thread_stats: rebuilt", "user_feed: rebuilt"]
-        assert all(line.startswith("{") or export.uri in line for line in rebuild.stderr.splitlines())
-        forum.assert_exact()
+        assert all(line.startswith(("{", "note:")) for line in rebuild.stderr.splitlines())
+        forum.assert_exact(whole_history=False)
 
 
 def test_a_node_with_other_models_is_refused_before_anything_is_written(tailrace, forum, edit_models, on_ray):

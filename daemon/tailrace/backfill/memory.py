@@ -47,7 +47,7 @@ class BuildMemory:
         self.scratch_cache = total // 8
         self.page = total // 16  # the items that are derived together, or rows on their way to or from disk
         self.chunk = total // 8  # the rows of one view that are written or read together
-        self.subtotals = total // 3  # of all the views that one build derives
+        self.subtotals = total // 2  # of all the views that one build derives
         self.view_loads = SharedRoom(total // 4)
         self.differences = total  # those that a verify lists. It loads nothing meanwhile
         self._deliveries = total // 2

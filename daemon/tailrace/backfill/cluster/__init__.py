@@ -28,6 +28,7 @@ from tailrace.plan.projections import Projection
 
 # Ray reads these as it is imported. Whoever sets one overrides ours.
 _RAY_DEFAULTS = {
+    "RAY_BACKEND_LOG_LEVEL": "warning",  # or it writes among our logs
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # SIGTERM is for tailrace to handle
     "RAY_IGNORE_UNHANDLED_ERRORS": "1",  # the first failure is reported, and the other tasks are dropped
     "RAY_USAGE_STATS_ENABLED": "0",

@@ -67,6 +67,8 @@ def stamp_of(aggregates: Sequence[Aggregate], row: RowState) -> Stamp:
 
 def read_row(aggregates: Sequence[Aggregate], item: Item) -> RowState:
     """Returns the state that an item holds. An aggregate that cannot be read from it is left out."""
+    if not item:
+        return RowState()
     stamp = read_stamp(item) or NO_STAMP
     stored_tops = {
         name: msgspec.json.decode(text, type=_StoredTop) for name, text in stamp.retained_tops.items()

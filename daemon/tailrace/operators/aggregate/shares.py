@@ -25,7 +25,7 @@ from tailrace.user_code.failures import as_bad_record, call_pure
 _DEEPEST_ENTRY = 28
 
 
-class TopEntry(NamedTuple):
+class TopEntry(msgspec.Struct, frozen=True, gc=False):
     """One source item as a top holds it."""
 
     rank: str  # sorts by the order field, then by source key
