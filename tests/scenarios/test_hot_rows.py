@@ -6,6 +6,7 @@ import pytest
 import tailrace as tr
 from benchmarks.kinds import hot_row, lanes
 from benchmarks.kinds.hot_row import Case
+from tailrace.operators.aggregate.costs import describe_cost
 from tailrace.settings import Settings
 from tailrace.state.checkpoints import read_checkpoints
 from tailrace.state.generations import read_projection
@@ -93,6 +94,22 @@ def test_a_hot_row_costs_less_than_a_write_for_each_event_and_is_under_3_seconds
 def test_a_hot_row_costs_what_check_predicts(case):
     run = virtual_time.run(hot_row.live, case, 32)
     assert hot_row.predicted(case) == pytest.approx(run["units"], rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "ending"),
+    [
+        ({}, "and up to 3 s stale"),
+        ({"flush_seconds": 10}, "per event"),
+        ({"hot_row_seconds": 0.1}, "per event"),
+        ({"hot_row_seconds": 0}, "per event"),
+    ],
+    ids=str,
+)
+def test_check_says_how_stale_a_hot_row_gets_only_where_holding_it_decides_that(settings, ending):
+    lines = describe_cost(lanes.plan().projections["sum"], Settings(**settings), projections=1)
+    assert lines[-1].startswith("a hot row")
+    assert lines[-1].endswith(ending)
 
 
 @pytest.mark.parametrize(("limit", "stalest"), [(0, 0.3), (1.5, 1.5)])

@@ -89,7 +89,7 @@ class FoldingBatch(OperatorBatch, Protocol):
 
     @property
     def writes(self) -> int:
-        """How many rows it changes, and dead letters it stores."""
+        """How many items it may write: rows, their bookkeeping, and dead letters."""
         ...
 
 

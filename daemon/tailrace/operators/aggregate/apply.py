@@ -65,6 +65,7 @@ class AggregateBatch:
         self._value_steps: Counter[Key] = Counter()
         self._indexed_rows: set[Key] = set()  # of a view that expires
         self._index_writes = BatchWrites(rows.top_index.writer)
+        self._other_writes = 0  # at most, of index entries, value counts, and rows that others changed
         self._growth = 0  # roughly the most bytes that folding one of its effects brings into memory
         self._watcher = rows.watcher(lane)
         self._failures = BatchFailures(may_pause=False)
@@ -72,7 +73,7 @@ class AggregateBatch:
 
     @property
     def writes(self) -> int:
-        return len(self._effects) + len(self._failures.by_identity)
+        return len(self._effects) + len(self._failures.by_identity) + self._other_writes
 
     def add(self, record: LogRecord, version: int) -> None:
         is_source = False
@@ -94,10 +95,13 @@ class AggregateBatch:
             if after.index_items and self._view.expiry:
                 indexed_rows += after.shares
             self._add_effects(record, old, new, before, after)
-        self.weight += self._watcher.see(record, is_source)
+        if kept_bytes := self._watcher.see(record, is_source):
+            self.weight += kept_bytes
+            self._other_writes += 1
         if self._lane.is_loaded(record):
             return
         if index_changes:
+            self._other_writes += len(index_changes)
             self._indexed_rows.update(indexed_rows)
             revision = copy_revision(self._rows.state.generation, version)
             self.weight += self._index_writes.add(record, revision, index_changes)
@@ -183,6 +187,7 @@ class AggregateBatch:
     def _weigh_values(self, key: Key, count: int) -> None:
         if count:
             self.weight += VALUE_WEIGHT * count
+            self._other_writes += count
             self._value_steps[key] += count
             self._growth = max(self._growth, _COUNT_BYTES * min(self._value_steps[key], VALUES_AT_ONCE))
 

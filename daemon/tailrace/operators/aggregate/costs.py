@@ -92,10 +92,9 @@ class AggregateCosts(LaneCosts):
 
     @property
     def most_events(self) -> float:
-        folds_into_few_rows = (
-            self.traffic.skew is not None and self.traffic.rows < self.settings.batch_records
-        )
-        return math.inf if folds_into_few_rows else super().most_events
+        has_few_rows = self.traffic.skew is not None and self.traffic.rows < self.settings.batch_records
+        writes_only_rows = not self._index_writes and not self._value_steps
+        return math.inf if has_few_rows and writes_only_rows else super().most_events
 
     def batch(self, events: float) -> Units:
         effects = events * self._fan_out
@@ -138,7 +137,7 @@ class AggregateCosts(LaneCosts):
     @property
     def _pace(self) -> _Pace | None:
         """None where no row is held."""
-        longest = self.settings.hot_row_seconds - WRITE_SECONDS - _AGE_ERROR - self.settings.flush_seconds
+        longest = _longest_hold(self.settings)
         if self.traffic.per_second == math.inf or longest <= 0 or not is_unhurried(self.view):
             return None
         traffic = self.traffic
@@ -191,6 +190,11 @@ class AggregateCosts(LaneCosts):
         if top.refill_from == "index":
             return read_units(entries * self._samples.index_item(top))
         return 0
+
+
+def _longest_hold(settings: Settings) -> float:
+    """Returns the seconds for which a hot row can be held. At 0 or less, it is as stale as any other."""
+    return settings.hot_row_seconds - WRITE_SECONDS - _AGE_ERROR - settings.flush_seconds
 
 
 @lru_cache(maxsize=256)  # it takes a pass over the rows, and is the same for most views
@@ -250,6 +254,6 @@ def _describe_hot_row(view: ViewPlan, settings: Settings) -> list[str]:
     units = AggregateCosts(view, settings, HOT_ROW).per_event().write
     traffic = f"{HOT_ROW.per_second:g}/s through {HOT_ROW.shards} shards"
     line = f"a hot row, at {traffic}: {units:.2f} write units per event"
-    if settings.hot_row_seconds:
+    if _longest_hold(settings) > 0:
         line += f", and up to {settings.hot_row_seconds:g} s stale"
     return [line]
