@@ -65,7 +65,7 @@ def measure(sizes: Sizes) -> Figures:
     compared = [Case("sum", many, per_second) for per_second in (50, 1000)]
     cases = [
         *compared,
-        *(Case("sum", shards, per_second) for shards in (1, 8, many) for per_second in (5, 20, 200)),
+        *(Case("sum", shards, per_second) for shards in (1, 8, many) for per_second in (1, 5, 20, 200)),
         *(Case("sum", many, per_second, workers=4) for per_second in (5, 50, 1000)),
         *(Case(view, many, 50) for view in _OTHER_VIEWS),
         Case("sparse", many, 50, workers=4),
