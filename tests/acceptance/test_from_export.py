@@ -55,7 +55,7 @@ def test_a_rebuild_from_an_export_beside_a_worker_and_a_writer_ends_exact(tailra
 
 
 def test_the_commands_make_no_scan_and_only_calls_that_the_policy_allows(
-    tailrace, forum, take_export, s3, table_name, monkeypatch
+    tailrace, forum, take_export, dynamodb, s3, table_name, monkeypatch
 ):
     forum.write(40)
     tailrace.catch_up()
@@ -77,12 +77,27 @@ def test_the_commands_make_no_scan_and_only_calls_that_the_policy_allows(
     assert added == {"dynamodb:DescribeExport", "s3:GetObject", "s3:ListBucket"}
     forum.assert_exact(whole_history=False)
 
-    before = forum.items()
+    def everything():
+        return forum.items(), dynamodb.scan(TableName=f"{table_name}-tailrace")["Items"]
+
+    before = everything()
     damaged = next(iter(export.files))
     s3.put_object(Bucket=table_name, Key=damaged, Body=export.files[damaged][0][:-20])
     refusal = tailrace.call("rebuild", flag, expect=1).stderr
     assert f"error: the export is damaged: s3://{table_name}/{damaged} is cut short" in refusal
-    assert forum.items() == before
+    assert everything() == before
+
+
+def test_an_export_with_the_least_of_summaries_is_enough(tailrace, forum, take_export, s3):
+    forum.write(20)
+    export = take_export()
+    export.summary = {name: export.summary[name] for name in ("tableId", "exportTime", "manifestFilesS3Key")}
+    export.upload(s3)
+    forum.write(10)
+
+    tailrace.call("rebuild", "--from-export", export.uri + "manifest-summary.json")
+
+    assert forum.assert_exact(whole_history=False)
 
 
 @pytest.mark.parametrize(

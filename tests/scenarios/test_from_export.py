@@ -267,6 +267,7 @@ async def test_a_download_may_take_longer_than_the_stream_keeps_its_records():
     world.delete(sale(0))
     await anyio.sleep(23 * HOUR)
     command = await world.from_export("rebuild")
+    command.exports.are_whole = True  # so that the slow download is that of the cut
     doomed = iter(range(1, 9))
 
     async def crawl(key):
@@ -356,8 +357,9 @@ async def test_a_passing_failure_of_s3_is_retried_and_a_lasting_one_changes_noth
             raise Transient("S3 is down")
 
     world.bucket.intercept = fail
-    outcomes = await command.rebuild(await command.chosen())
-    assert (str(outcomes["takings"]), counted(world)) == ("S3 is down", 0)
+    with pytest.raises(Transient, match="S3 is down"):
+        await command.rebuild(await command.chosen())
+    assert (counted(world), world.state_rows()) == (0, [])
 
     down_until = anyio.current_time() + 30
     await world.rebuild_from_export()
@@ -494,16 +496,37 @@ async def test_a_views_own_table_is_scanned_unless_it_has_an_export_too():
     assert world.scans.keys() == {"timelines", world.state_table}
 
 
+@pytest.mark.parametrize("purpose", ["rebuild", "verify"])
 @pytest.mark.parametrize("table", ["likes", "timelines"])
 @virtual
-async def test_damage_in_any_tables_export_refuses_the_first_build_too(table, bucket):
+async def test_damage_in_any_tables_export_is_refused_before_any_write(table, purpose, bucket):
     world, exports = await exported_chirp(bucket)
     world.bucket.objects[next(iter(exports[table].files))] = b"damaged"
-    before = world.everything()
+    operations = set()
+
+    async def note(name, operation, body):
+        operations.add(operation)
+
+    world.intercept = note
+    command = await world.from_export(purpose)
 
     with pytest.raises(ExportRefused, match=f"damaged: s3://exports/{table}/"):
-        await world.rebuild_from_export()
-    assert world.everything() == before
+        await getattr(command, purpose)(await command.chosen())
+    assert operations <= {"DescribeTable", "DescribeExport", "GetItem", "Query", "Scan"}
+    assert world.state_rows() == []
+
+
+@virtual
+async def test_an_export_that_grows_too_old_while_its_files_are_checked_is_refused_before_any_write():
+    world = ExportWorld([Takings])
+    world.export()
+    await anyio.sleep(23 * HOUR)
+    command = await world.from_export("rebuild")
+    world.bucket.intercept = lambda key: anyio.sleep(HOUR)
+
+    with pytest.raises(ExportRefused, match="grew too old"):
+        await command.rebuild(await command.chosen())
+    assert world.state_rows() == []
 
 
 @virtual

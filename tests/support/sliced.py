@@ -18,6 +18,7 @@ from tailrace.backfill.cluster.blocks import SLICE, slices_in
 from tailrace.backfill.cluster.cluster import Outcome
 from tailrace.backfill.cluster.stages import ClusterStages
 from tailrace.backfill.context import WorkContext
+from tailrace.backfill.export import file_check
 from tailrace.backfill.spill import open_spill
 from tailrace.backfill.stages import Stages
 from tailrace.state.leases import BuildProgress
@@ -88,6 +89,7 @@ def in_slices(*, repeats=True):
 
     with (
         patch.object(build, "open_stages", open_stages),
+        patch.object(file_check, "open_stages", open_stages),
         patch.object(verification, "open_stages", open_stages),
     ):
         yield clusters

@@ -11,6 +11,7 @@ from tailrace.admin.verify.verification import Verification
 from tailrace.app import App
 from tailrace.backfill.build import Backfill, Outcomes, scan_groups
 from tailrace.backfill.export.exports import Exports
+from tailrace.backfill.export.file_check import require_whole_files
 from tailrace.backfill.export.manifest import ExportRefused
 from tailrace.backfill.heartbeat import BuildHeartbeat
 from tailrace.backfill.mutation.build import rebuild_mutation_members
@@ -74,6 +75,7 @@ class Command:
     async def rebuild(self, projections: Sequence[Projection]) -> Outcomes:
         """Rebuilds what the daemon keeps, and then what the client keeps."""
         await require_transactions(self.app)
+        await require_whole_files(self.app, self.exports, projections, self.progress)
         table = await self._open_or_create_state()
         require_versions(projections, await read_fleet(table))
         streamed = [projection for projection in projections if projection.streamed]
@@ -88,6 +90,7 @@ class Command:
         return outcomes
 
     async def verify(self, projections: Sequence[Projection]) -> list[Verdict]:
+        await require_whole_files(self.app, self.exports, projections, self.progress)
         try:
             table = await self.app.state()
         except NoStateTable:
@@ -131,19 +134,12 @@ class Command:
         return verdicts
 
     async def _backfill_in_turn(self, table: StateTable, projections: list[Projection]) -> Outcomes:
-        """Raises `ExportRefused` if that comes before anything is built. The first cut checks all exports."""
-        groups = build_order(self.app.plan, projections)
-        if self.exports:
-            # Those that take no cut must not come first. Nothing reads them.
-            fleet = await read_fleet(table)
-            groups.sort(
-                key=lambda group: not any(self.options.scans(one, fleet.state(one.name)) for one in group)
-            )
+        """Raises `ExportRefused` if that comes before anything is built."""
         outcomes: Outcomes = {}
-        for group in groups:
+        for group in build_order(self.app.plan, projections):
             outcomes |= await self._backfill(table, group)
             refusals = [error for error in outcomes.values() if isinstance(error, ExportRefused)]
-            if refusals and self.exports and self.exports.unproven:
+            if refusals and all(outcomes.values()):
                 raise refusals[0]
         return outcomes
 

@@ -54,10 +54,7 @@ async def choose_exports(app: App, s3: S3, folders: Sequence[Folder], purpose: P
             f"no export was given of table {' or '.join(lacking)}, which {', '.join(held_up)} must read; add "
             f"a --from-export for each table{_or_name_others(readers, held_up, 'or', purpose)}"
         )
-    exports = Exports(s3, found, app.settings.scan_segments)
-    if purpose == "rebuild":  # a repair has had its verify read them
-        exports.unproven = {table for table in app.plan.tables if table in exports}
-    return exports
+    return Exports(s3, found, app.settings.scan_segments)
 
 
 def describe_exports(exports: Exports | None) -> list[str]:

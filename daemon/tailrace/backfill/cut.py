@@ -85,17 +85,11 @@ async def _cut_from_exports(
     for table, reader in zip(tables, catch_up.readers, strict=True):
         await exports.rewind(reader, table)
 
-    async def read(table: TablePlan, receive: ReceivePage) -> None:
-        await read_export(table, receive)
-        exports.unproven.discard(table)
-        if table == tables[-1]:
-            await exports.prove_the_rest(read_export)
-
     async def watch_the_present(shard: int, records: list[LogRecord]) -> None:
         if watch:
             await watch(shard, [record for record in records if record.created >= began])
 
-    return await cut_by_reading(context, catch_up, projections, read, watch_the_present)
+    return await cut_by_reading(context, catch_up, projections, read_export, watch_the_present)
 
 
 async def cut_by_reading(

@@ -11,6 +11,8 @@ from tailrace.backfill.context import WorkContext
 from tailrace.backfill.cut import Cut, ReceivePage
 from tailrace.backfill.derive import Derivation
 from tailrace.backfill.export.current_items import CurrentItems
+from tailrace.backfill.export.exports import Exports
+from tailrace.backfill.export.files import count_items
 from tailrace.backfill.export.row_listing import RowListing
 from tailrace.backfill.row_loading import RowLoading
 from tailrace.backfill.staged_rows import StagedProjection, Stagings
@@ -41,6 +43,12 @@ class Stages:
             await context.exports.read(table, receive)
         else:
             await reads.scan(context.table.dynamo, table, context.app.settings.scan_segments, receive)
+
+    async def check_export(
+        self, projections: Sequence[Projection], exports: Exports, table: TablePlan
+    ) -> None:
+        """Reads a table's export to its end, and keeps nothing."""
+        await exports.read(table, partial(count_items, self.context.progress))
 
     def derivation(self, cut: Cut, stagings: Sequence[StagedProjection]) -> Derivation:
         return Derivation(self.context, cut, stagings)

@@ -1,15 +1,17 @@
 """Which export a URI stands for, and which exports are refused from their manifests."""
 
 import json
+from dataclasses import replace
 
 import anyio
 import pytest
 
+from tailrace.admin.exports import choose_exports
 from tailrace.backfill.export.manifest import ExportRefused
-from tailrace.backfill.export.s3 import Denied
+from tailrace.backfill.export.s3 import S3, Denied
 from tailrace.backfill.export.uri import parse_uri
 from tailrace.dynamo.transport import Reply
-from tailrace.errors import UsageError
+from tailrace.errors import Transient, UsageError
 from tests.scenarios.models import Takings, sale
 from tests.support.exports import MemoryBucket, export_of
 from tests.support.world import HOUR, World, refusal, virtual
@@ -151,7 +153,9 @@ INCREMENTAL = {"exportType": "INCREMENTAL_EXPORT", "exportTime": None, "exportTo
         ({"filterSpecification": {"projectionExpression": "PK"}}, "is filtered or projected"),
         ({"itemCount": 3}, "manifest-files.json counts 2 items, and the summary 3"),
         ({"itemCount": "two"}, "is not an export's summary"),
-        ({"tableId": None}, "is not an export's summary"),
+        ({"tableArn": None, "exportArn": None, "tableId": None}, "names no table"),
+        ({"tableArn": None, "exportArn": None, "tableId": "x"}, "of another table (with the id x)"),
+        ({"exportTime": "2999-01-01T00:00:00Z", "tableId": None}, "in the future"),
         ({"exportTime": None}, "has no exportTime"),
         ({"exportTime": "2999-01-01T00:00:00Z"}, "in the future"),
     ],
@@ -227,10 +231,86 @@ async def test_an_export_that_is_named_needs_no_right_to_list_and_no_md5_files()
     assert await shop.chosen(export.uri)
 
 
+@pytest.mark.parametrize("kept", ["tableId", "tableArn", "exportArn"])
 @virtual
-async def test_an_export_of_a_table_that_was_deleted_and_created_again_is_refused():
+async def test_a_summary_needs_only_its_table_its_time_and_its_list_of_files(kept):
     shop = Shop()
+    export = shop.export()
+    export.summary = {name: export.summary[name] for name in (kept, "exportTime", "manifestFilesS3Key")}
+    shop.bucket.add(export)
+
+    for uri in (export.uri, "s3://exports"):
+        assert (await shop.chosen(uri)).count == 2
+    shop.describe_export(described(FilterSpecification={"FilterExpression": "a = b"}))
+    assert "is filtered" in await shop.refused(export.uri)
+
+
+@virtual
+async def test_an_empty_list_of_files_is_refused_unless_the_summary_counts_no_items():
+    shop = Shop()
+    assert (await shop.chosen(shop.export(files=[]).uri)).count == 0
+
+    assert "lists no file" in await shop.refused(shop.export(files=[], itemCount=None).uri)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        refusal("ValidationException"),
+        refusal("AccessDeniedException"),
+        Reply(500, b"not implemented", 0),
+        Reply(404, b"<html>", 0),
+        Reply(200, b"{}", 0),
+    ],
+)
+@virtual
+async def test_an_emulator_need_not_describe_the_export(reply):
+    shop = Shop()
+    folder = parse_uri(shop.export().uri)
+    shop.describe_export(reply)
+
+    with anyio.fail_after(10):
+        assert await choose_exports(shop.app(), S3(shop.bucket, is_emulated=True), [folder], "rebuild")
+
+
+@virtual
+async def test_aws_must_describe_the_export():
+    shop = Shop()
+    folder = parse_uri(shop.export().uri)
+    shop.describe_export(Reply(500, b"", 0))
+    app = shop.app()
+    app.dynamo = replace(app.dynamo, patience=5)
+
+    with pytest.raises(Transient, match="DescribeExport"):
+        await choose_exports(app, S3(shop.bucket), [folder], "rebuild")
+
+
+@virtual
+async def test_an_export_cannot_be_much_older_than_its_table():
+    shop = Shop()
+    assert await shop.chosen(shop.export(time=shop.store.clock() - 60).uri)
+
+    assert "older than the stream reaches" in await shop.refused(
+        shop.export(time=shop.store.clock() - HOUR).uri
+    )
+
+
+@virtual
+async def test_a_stream_that_was_replaced_in_the_second_of_its_tables_creation_is_not_its_first():
+    shop = Shop()
+    await anyio.sleep(0.01)
     uri = shop.export().uri
+    await anyio.sleep(0.01)
+    shop.set_stream("NEW_AND_OLD_IMAGES")
+
+    assert "stream was enabled or replaced at" in await shop.refused(uri)
+
+
+@pytest.mark.parametrize("summary", [{}, {"tableId": None}])
+@virtual
+async def test_an_export_of_a_table_that_was_deleted_and_created_again_is_refused(summary):
+    shop = Shop()
+    uri = shop.export(**summary).uri
     await anyio.sleep(10)
     shop.store.call("DeleteTable", TableName=shop.table)
     await shop.create_missing_tables()

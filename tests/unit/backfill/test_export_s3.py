@@ -55,6 +55,15 @@ async def test_passing_failures_and_a_reply_that_is_cut_short_are_retried(server
     assert [request.headers["Range"] for request in server.requests] == ["bytes=10-13"] * 4
 
 
+async def test_a_store_that_ignores_ranges_is_read_all_the_same(server):
+    whole = bytes(range(251)) * 9000
+    server.replies = [web.Response(body=whole) for _ in range(4)]
+
+    async with open_s3() as s3:
+        assert await s3.read("bucket", "key", 3, 1) == whole[3:4]
+        assert b"".join([data async for data in s3.ranges("bucket", "key")]) == whole
+
+
 async def test_a_bucket_in_another_region_is_followed_there(server):
     server.replies = [error(301, "PermanentRedirect", **{"x-amz-bucket-region": "eu-west-1"}), data(), data()]
 
@@ -74,7 +83,7 @@ async def test_each_lasting_failure_names_its_fix_and_never_quotes_s3(server):
         (error(403, "InvalidObjectState"), SetupError, "it is archived"),
         (error(403, "SignatureDoesNotMatch"), SetupError, "check the AWS credentials"),
         (error(400, "ExpiredToken"), SetupError, "expired"),
-        (web.Response(body=b"more than was asked for"), SetupError, "ignores the range"),
+        (web.Response(status=404), NoSuchObject, "check the URI"),
         (error(500, "InternalError"), Transient, "try again later"),
     ]
     async with open_s3(patience=0) as s3:

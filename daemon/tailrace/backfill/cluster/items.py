@@ -14,7 +14,7 @@ from tailrace import backoff
 from tailrace.backfill.cluster.blocks import compressed, decompressed
 from tailrace.backfill.cluster.cluster import Cluster, Ref
 from tailrace.backfill.context import WorkContext
-from tailrace.backfill.export.files import read_file
+from tailrace.backfill.export.files import count_items, read_file
 from tailrace.backfill.export.manifest import Export, ExportFile
 from tailrace.backfill.export.s3 import open_s3
 from tailrace.backfill.snapshot import TableSnapshot
@@ -113,6 +113,12 @@ async def read_export(cluster: Cluster, wanted: Wanted, export: Export) -> list[
     return stored
 
 
+async def check_export(cluster: Cluster, only: Sequence[str], table: TablePlan, export: Export) -> None:
+    """Has a task read each file, and keep nothing."""
+    check = partial(cluster.run, only, _check_file, table, replace(export, files=()))
+    await for_each(export.files, check, cluster.width)
+
+
 async def _scan_some(
     context: WorkContext, wanted: Wanted, segment: int, segments: int, start: Item | None
 ) -> tuple[tuple[str, int, Item | None], Items]:
@@ -131,6 +137,14 @@ async def _read_file(
     async with open_s3() as s3:
         await read_file(s3, export, file, wanted.table, _Keeper(context, wanted, items))
     return items.size, items
+
+
+async def _check_file(
+    context: WorkContext, table: TablePlan, export: Export, file: ExportFile
+) -> tuple[None, None]:
+    async with open_s3() as s3:
+        await read_file(s3, export, file, table, partial(count_items, context.progress))
+    return None, None
 
 
 class _Keeper:

@@ -16,6 +16,7 @@ from tailrace.backfill.cluster.staged import ClusterStaged
 from tailrace.backfill.context import WorkContext
 from tailrace.backfill.cut import Cut, ReceivePage
 from tailrace.backfill.export.current_items import CurrentItems
+from tailrace.backfill.export.exports import Exports
 from tailrace.backfill.staged_rows import StagedProjection
 from tailrace.backfill.stages import Stages
 from tailrace.plan.entities import TablePlan
@@ -47,6 +48,11 @@ class ClusterStages(Stages):
             self._scanned[table] = await items.read_export(self.cluster, wanted, exports.of(table))
         else:
             self._scanned[table] = await items.scan(self.cluster, wanted)
+
+    async def check_export(
+        self, projections: Sequence[Projection], exports: Exports, table: TablePlan
+    ) -> None:
+        await items.check_export(self.cluster, [projections[0].name], table, exports.of(table))
 
     def derivation(self, cut: Cut, stagings: Sequence[StagedProjection]) -> ClusterDerivation:
         size = sum(stored.size for of_table in self._scanned.values() for stored in of_table)

@@ -1,7 +1,7 @@
 """Whether an export, with the stream since, gives exactly the items of a table. It writes nothing."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import structlog
@@ -12,6 +12,7 @@ from tailrace.backfill.export.summary import Summary, read_file_list
 from tailrace.dynamo.calls import Dynamo
 from tailrace.dynamo.errors import ServiceError
 from tailrace.dynamo.tables import require_table
+from tailrace.errors import SetupError, Transient
 from tailrace.plan.entities import TablePlan
 from tailrace.sources.streams import LIFETIME, require_usable_stream, stream_shards
 from tailrace.state.checkpoints import timestamp
@@ -21,6 +22,7 @@ log = structlog.get_logger()
 
 _HOUR = 3600
 _PROBES_AT_ONCE = 32
+_EMULATOR_PATIENCE = 1  # seconds. One may answer a call that it lacks with HTTP 500
 # AWS describes an export for 90 days, so only an emulator answers one of these about a fresh one.
 _UNDESCRIBED = ("ExportNotFoundException", "UnknownOperationException")
 
@@ -31,9 +33,10 @@ class _Target:
 
     name: str
     arn: str
-    id: str
+    id: str | None  # an emulator may give none
+    created: float
     stream: str
-    recorded_from: float  # its stream has had every write since this time
+    stream_began: float
 
 
 async def checked_export(s3: S3, dynamo: Dynamo, summary: Summary, table: TablePlan) -> Export:
@@ -42,7 +45,7 @@ async def checked_export(s3: S3, dynamo: Dynamo, summary: Summary, table: TableP
     _require_same_table(summary, target)
     fields = summary.fields
     _require_whole_items(summary, fields.export_type, fields.output_format, summary.names_a_filter)
-    described = await _describe_export(dynamo, summary)
+    described = await _describe_export(s3, dynamo, summary, target)
     if described.get("ExportStatus") == "FAILED":
         raise _refusal(summary, f"has failed ({described.get('FailureCode')})")
     _require_whole_items(
@@ -68,20 +71,27 @@ async def _describe_target(dynamo: Dynamo, table: TablePlan) -> _Target:
     description = await require_table(dynamo, table)
     require_usable_stream(table.name, description)
     stream = stream_shards(dynamo, description)
-    # A stream that was created with its table has missed no write, however young it is.
-    has_every_write = math.floor(stream.began) <= description["CreationDateTime"]
-    recorded_from = -math.inf if has_every_write else stream.began
-    return _Target(table.name, description["TableArn"], description["TableId"], stream.arn, recorded_from)
+    return _Target(
+        table.name,
+        description["TableArn"],
+        description.get("TableId"),
+        description["CreationDateTime"],
+        stream.arn,
+        stream.began,
+    )
 
 
 def _require_same_table(summary: Summary, target: _Target) -> None:
-    fields = summary.fields
-    if fields.table_arn != target.arn:
+    if summary.table_arn not in ("", target.arn):
         raise ExportRefused(
-            f"the export in {summary.folder} is of another table, {fields.table_arn}, and not of "
+            f"the export in {summary.folder} is of another table, {summary.table_arn}, and not of "
             f"{target.arn}; export that one, or check the region and the account"
         )
-    if fields.table_id != target.id:
+    if summary.fields.table_id and target.id:
+        is_of_a_namesake = summary.fields.table_id != target.id
+    else:
+        is_of_a_namesake = summary.time < math.floor(target.created)
+    if is_of_a_namesake:
         raise _refusal(summary, f"is of another table named {target.name}, which has since been deleted")
 
 
@@ -103,22 +113,25 @@ def _require_whole_items(summary: Summary, kind: str, form: str, is_filtered: bo
         )
 
 
-async def _describe_export(dynamo: Dynamo, summary: Summary) -> dict[str, Any]:
-    """Only DescribeExport is known to show a filter."""
+async def _describe_export(s3: S3, dynamo: Dynamo, summary: Summary, target: _Target) -> dict[str, Any]:
+    """Only DescribeExport is known to show a filter, so only an emulator may fail to answer."""
+    arn = summary.fields.export_arn or f"{target.arn}/export/{summary.folder.name}"
+    if s3.is_emulated:
+        dynamo = replace(dynamo, patience=_EMULATOR_PATIENCE, waits_for_capacity=False)
     try:
-        response = await dynamo.call("DescribeExport", {"ExportArn": summary.fields.export_arn})
-    except ServiceError as error:
-        if error.code == "AccessDeniedException":
+        response = await dynamo.call("DescribeExport", {"ExportArn": arn})
+    except (SetupError, Transient) as error:
+        code = error.code if isinstance(error, ServiceError) else ""
+        if s3.is_emulated or code in _UNDESCRIBED:
+            log.warning("DynamoDB does not describe the export, so only its manifests are checked")
+            return {}
+        if code == "AccessDeniedException":
             raise ExportRefused(
                 f"cannot tell whether the export in {summary.folder} is filtered, since DescribeExport is "
                 "denied; grant the policy that `tailrace iam --from-export S3_URI` prints"
             ) from None
-        if error.code not in _UNDESCRIBED:
-            raise
-        log.warning("DynamoDB does not describe the export, so only its manifests are checked")
-        return {}
-    described: dict[str, Any] = response["ExportDescription"]
-    return described
+        raise
+    return response.get("ExportDescription") or {}
 
 
 def _require_within_reach(summary: Summary, time: float, target: _Target, now: float) -> None:
@@ -131,13 +144,20 @@ def _require_within_reach(summary: Summary, time: float, target: _Target, now: f
             f"is too old: it is as of {timestamp(time)}, {(now - time) / _HOUR:.1f} hours ago, and the "
             f"stream is sure to keep the changes since for only {LIFETIME / _HOUR:g} hours",
         )
-    if needed_from < target.recorded_from:
+    if needed_from < target.stream_began and not _has_had_every_write(target, time):
         raise _refusal(
             summary,
             f"is older than the stream reaches: it needs the changes from {timestamp(needed_from)}, and the "
-            f"table's stream was enabled or replaced at {timestamp(target.recorded_from)}",
+            f"table's stream was enabled or replaced at {timestamp(target.stream_began)}",
             "as of two minutes or more after that",
         )
+
+
+def _has_had_every_write(target: _Target, time: float) -> bool:
+    """Whether the stream was created with its table, and an export of this time can be of that table."""
+    in_the_same_second = math.floor(target.stream_began) <= target.created
+    exported_between = target.created < time < target.stream_began
+    return in_the_same_second and not exported_between and time >= target.created - OVERLAP_SECONDS
 
 
 async def _require_readable_files(s3: S3, export: Export) -> None:

@@ -1,13 +1,12 @@
 """The exports that one command takes in place of scans."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from tailrace.backfill.export.files import ReceivePage, read_file
 from tailrace.backfill.export.manifest import Export, ExportFile, ExportRefused
 from tailrace.backfill.export.s3 import S3
 from tailrace.backfill.log_catch_up import LogCatchUp
-from tailrace.dynamo.reads import ScanPage
 from tailrace.plan.entities import TablePlan
 from tailrace.tasks import for_each
 
@@ -19,8 +18,7 @@ class Exports:
     s3: S3
     by_table: Mapping[str, Export]  # by real name
     files_at_once: int
-    # The tables whose files must be seen to be whole before anything is written, and have not been read yet.
-    unproven: set[TablePlan] = field(default_factory=set)
+    are_whole: bool = False  # every file has been read to its end, and found to be sound
 
     def __contains__(self, table: TablePlan) -> bool:
         return table.name in self.by_table
@@ -48,13 +46,3 @@ class Exports:
             await read_file(self.s3, export, file, table, receive)
 
         await for_each(export.files, read, self.files_at_once)
-
-    async def prove_the_rest(self, read: Callable[[TablePlan, ReceivePage], Awaitable[None]]) -> None:
-        """Reads the exports that only later builds need, so that damage in them refuses the first one too."""
-
-        async def discard(page: ScanPage) -> None:
-            """Reading is the check."""
-
-        for table in sorted(self.unproven, key=lambda table: table.name):
-            await read(table, discard)
-            self.unproven.discard(table)

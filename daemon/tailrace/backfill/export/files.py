@@ -17,6 +17,7 @@ from tailrace.dynamo.reads import ScanPage
 from tailrace.dynamo.weights import json_weight, portions
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.values import Key
+from tailrace.state.leases import BuildProgress
 
 ReceivePage: TypeAlias = Callable[[ScanPage], Awaitable[None]]
 
@@ -62,6 +63,11 @@ async def read_file(s3: S3, export: Export, file: ExportFile, table: TablePlan, 
         raise damaged(export.bucket, file.key, "is missing") from None
     except Malformed as fault:
         raise damaged(export.bucket, file.key, str(fault)) from None
+
+
+async def count_items(progress: BuildProgress, page: ScanPage) -> None:
+    """Receives the items of a file that is read only to check it."""
+    progress.advance(len(page))
 
 
 async def _read(s3: S3, bucket: str, file: ExportFile, table: TablePlan, receive: ReceivePage) -> None:

@@ -9,6 +9,7 @@ from tailrace.backfill.export.manifest import Export, ExportRefused
 from tailrace.backfill.export.s3 import S3, Denied, NoSuchObject
 from tailrace.backfill.export.summary import Summary, read_summary
 from tailrace.backfill.export.uri import EXPORTS_FOLDER, SUMMARY, Folder
+from tailrace.dynamo.tables import describe_table
 from tailrace.errors import SetupError, UsageError
 from tailrace.plan.entities import TablePlan
 
@@ -63,12 +64,23 @@ class ExportFinder:
                 raise
         return None
 
+    async def _table_of(self, summary: Summary) -> str:
+        """Returns the name of the table that was exported, or else its id."""
+        if summary.table_arn:
+            return summary.table_arn.rpartition(":table/")[2]
+        for name in self._wanted:
+            description = await describe_table(self._app.dynamo, name) or {}
+            if description.get("TableId") == summary.fields.table_id:
+                return name
+        return f"with the id {summary.fields.table_id}"
+
     async def _take_named(self, summary: Summary) -> None:
-        table = self._wanted.get(summary.table)
+        name = await self._table_of(summary)
+        table = self._wanted.get(name)
         if table is None:
-            if all(known.name != summary.table for known in self._app.plan.tables):
-                raise self._of_other_tables(str(summary.folder), [summary.table])
-            self._other_tables.add(summary.table)  # so that one list of exports serves any names
+            if all(known.name != name for known in self._app.plan.tables):
+                raise self._of_other_tables(str(summary.folder), [name])
+            self._other_tables.add(name)  # so that one list of exports serves any names
         elif table.name in self._found:
             raise UsageError(
                 f"{self._found[table.name].uri} and {summary.folder} are both exports of table "
@@ -95,9 +107,10 @@ class ExportFinder:
                 return
 
     async def _consider(self, summary: Summary) -> None:
-        table = self._wanted.get(summary.table)
+        name = await self._table_of(summary)
+        table = self._wanted.get(name)
         if table is None:
-            self._other_tables.add(summary.table)
+            self._other_tables.add(name)
         elif table.name not in self._found:
             try:
                 self._found[table.name] = await checked_export(self._s3, self._app.dynamo, summary, table)

@@ -71,6 +71,7 @@ class S3:
 
     store: ObjectStore
     patience: float = _PATIENCE_SECONDS  # seconds of failure after which a call gives up
+    is_emulated: bool = False  # it is reached without TLS, so it is not AWS's
 
     async def read(self, bucket: str, key: str, start: int = 0, size: int = RANGE_BYTES) -> bytes:
         return await self._retried(partial(self.store.read, bucket, key, start, size))
@@ -120,12 +121,8 @@ class _AwsStore:
                     return b""
                 raise
             async with response["Body"]:
-                if response.get("ContentLength", 0) > size:
-                    raise SetupError(
-                        f"the store of s3://{bucket} ignores the range of a read; check AWS_ENDPOINT_URL_S3"
-                    )
-                data: bytes = await response["Body"].read()
-                return data
+                is_whole = response["ResponseMetadata"]["HTTPStatusCode"] == 200  # it has ignored the range
+                return await _part_of(response["Body"], start if is_whole else 0, size)
 
     async def folders(self, bucket: str, prefix: str, token: str | None) -> FolderPage:
         start = {"ContinuationToken": token} if token else {}
@@ -162,6 +159,15 @@ class _AwsStore:
         sign_with(self._keys, request)
 
 
+async def _part_of(body: Any, start: int, size: int) -> bytes:
+    """Returns so many bytes of a reply, or fewer at its end. It holds no more than that."""
+    part = bytearray()
+    while len(part) < size and (data := await body.read(RANGE_BYTES)):
+        part += data[start : start + size - len(part)]
+        start = max(0, start - len(data))
+    return bytes(part)
+
+
 def _failure(problem: str, response: Any) -> TailraceError:
     """S3's own message can quote a session token, so only its code is passed on."""
     details = response.get("Error", {})
@@ -170,7 +176,7 @@ def _failure(problem: str, response: Any) -> TailraceError:
     problem += f" ({code if _PLAIN_CODE.fullmatch(code) else status})"
     if is_transient(status) or _PASSING.search(code):
         return Transient(f"{problem}; try again later")
-    if code == "NoSuchKey":
+    if status == 404 and code != "NoSuchBucket":
         return NoSuchObject(f"{problem}; check the URI")
     if code == "NoSuchBucket":
         return SetupError(f"{problem}; check the bucket's name")
@@ -213,4 +219,4 @@ async def open_s3(patience: float = _PATIENCE_SECONDS) -> AsyncIterator[S3]:
                 f"the AWS configuration for S3 cannot be used ({type(error).__name__}); "
                 "check AWS_ENDPOINT_URL_S3, and the profile's s3 settings"
             ) from None
-        yield S3(_AwsStore(client, login), patience)
+        yield S3(_AwsStore(client, login), patience, client.meta.endpoint_url.startswith("http://"))

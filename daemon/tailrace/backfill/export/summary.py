@@ -24,14 +24,14 @@ _Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class SummaryFields(msgspec.Struct, frozen=True, rename="camel"):
-    """What is read of manifest-summary.json."""
+    """What is read of manifest-summary.json. Any one of the two ARNs and the id tells the table."""
 
-    export_arn: str
-    table_arn: str
-    table_id: str
-    output_format: str
-    item_count: _Count
     manifest_files_s3_key: str
+    export_arn: str | None = None
+    table_arn: str | None = None
+    table_id: str | None = None
+    output_format: str = "DYNAMODB_JSON"  # a file in any other fails as it is read
+    item_count: _Count | None = None
     export_type: str = "FULL_EXPORT"  # a full export need not say so
     start_time: _Time | None = None
     export_time: _Time | None = None
@@ -60,9 +60,9 @@ class Summary:
     md5: bytes  # of the file itself
 
     @property
-    def table(self) -> str:
-        """The name of the table that was exported."""
-        return self.fields.table_arn.rpartition(":table/")[2]
+    def table_arn(self) -> str:
+        """That of the table that was exported, or nothing if the summary gives only its id."""
+        return self.fields.table_arn or (self.fields.export_arn or "").partition("/export/")[0]
 
     @property
     def started(self) -> float:
@@ -82,6 +82,8 @@ async def read_summary(s3: S3, folder: Folder) -> Summary:
     time = fields.export_time or fields.export_to_time
     if time is None:
         raise damaged(folder.bucket, key, "has no exportTime")
+    if not (fields.table_arn or fields.export_arn or fields.table_id):
+        raise damaged(folder.bucket, key, "names no table")
     names_a_filter = any(value and _NARROWING.search(name) for name, value in everything.items())
     return Summary(folder, fields, time.timestamp(), names_a_filter, _md5(text).digest())
 
@@ -108,7 +110,9 @@ async def read_file_list(s3: S3, summary: Summary) -> tuple[ExportFile, ...]:
         raise damaged(bucket, key, str(fault)) from None
     files = tuple(ExportFile(moved(one.data_file_s3_key), one.item_count, one.md5_checksum) for one in listed)
     count = sum(file.count for file in files)
-    if count != summary.fields.item_count:
+    if summary.fields.item_count is None and not files:
+        raise damaged(bucket, key, "lists no file")
+    if summary.fields.item_count not in (None, count):
         raise damaged(bucket, key, f"counts {count:,} items, and the summary {summary.fields.item_count:,}")
     if len({file.key for file in files}) < len(files):
         raise damaged(bucket, key, "lists a file twice")
