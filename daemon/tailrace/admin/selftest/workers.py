@@ -35,7 +35,9 @@ async def in_child_process(app: App) -> None:
     with anyio.CancelScope(shield=True):  # or a process could start that nothing waits for
         process = await anyio.open_process(command, stderr=None, start_new_session=True)
     try:
-        reason = await _listen(process, Assignment(app.settings.model_dump_json(), (), RunOptions()))
+        reason = await _listen(
+            process, Assignment(app.settings.model_dump_json(exclude_unset=True), (), RunOptions())
+        )
     finally:
         with suppress(ProcessLookupError):
             process.kill()
