@@ -174,3 +174,14 @@ def test_without_the_setting_ray_is_never_imported(tailrace, forum, monkeypatch)
     printed = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True).stdout
     assert "thread_stats: exact" in printed
     assert printed.endswith("imported: []\n")
+
+
+def test_a_call_that_outlasts_its_connection_starts_no_other_ray():
+    script = (
+        "from tailrace.backfill.cluster import _import_ray; _import_ray('auto'); import ray\n"
+        "ray.init = lambda *arguments, **options: print('started')\n"
+        "ray.put(1)"
+    )
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "Ray has not been started" in ended.stderr
+    assert not ended.stdout

@@ -1,5 +1,7 @@
 """What verify makes of a document that a sink does not hold."""
 
+from dataclasses import replace
+
 import msgspec
 import pytest
 
@@ -80,5 +82,5 @@ async def test_a_letter_that_closes_during_a_verify_is_no_false_alarm(seen_befor
         assert (await comparer.compare(absent(13))).kind == "rejected"
     world.put(sale(1, 14))
     assert await world.catch_up()
-    row = absent(13) if seen_before else absent(13, 14)
+    row = replace(absent(13), was_rejected=True) if seen_before else absent(13, 14)
     assert await comparer.compare(row) is None

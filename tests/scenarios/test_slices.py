@@ -1,16 +1,25 @@
 """The stages of a cluster, on a stand-in for Ray: what is done slice by slice must come out as the whole."""
 
+import pickle
+from contextlib import nullcontext
+
 import anyio
 import pytest
 
+import tailrace as tr
+from tailrace.admin.verify import listing
+from tailrace.admin.verify.audit import Audit
+from tailrace.admin.verify.cluster_audit import ClusterAudit
 from tailrace.backfill.cluster import items
 from tailrace.backfill.cluster.items import ChangedKeys, _digest
 from tests.model_simulator import runs as model_runs
-from tests.scenarios.models import Takings, counted, sale, takings_are_exact
+from tests.scenarios.models import Sale, Takings, counted, mirror, sale, takings_are_exact
+from tests.scenarios.operating_joins.commands import verify
+from tests.scenarios.operating_joins.models import keys, post, small_chirp
 from tests.simulator import runs as fault_runs
 from tests.simulator.joins import runs as join_runs
 from tests.support.sliced import LocalCluster, in_slices
-from tests.support.world import World, until, virtual
+from tests.support.world import FickleSink, World, until, virtual
 
 
 @pytest.mark.parametrize(
@@ -77,3 +86,101 @@ async def test_a_segment_is_read_by_a_chain_of_tasks(monkeypatch):
 
     assert node.calls["Scan"] > 9
     assert takings_are_exact(world)
+
+
+here_and_in_slices = pytest.mark.parametrize("stages", [nullcontext, in_slices], ids=["here", "in slices"])
+
+
+@here_and_in_slices
+@virtual
+async def test_a_load_that_the_sink_mostly_rejects_is_not_published(stages):
+    world = World([mirror])
+    world.put(*map(sale, range(150)))  # a flood, though no slice has one
+    await world.rebuild()
+    world.sinks["mirror"].rejects = lambda document: True
+
+    with stages():
+        refusals = await world.refusals()
+
+    assert "most records are failing" in refusals["mirror"]
+    assert len(world.sinks["mirror"].shown) == 150
+
+
+@virtual
+async def test_rejections_that_the_other_rows_make_up_for_are_no_flood():
+    world = World([mirror])
+    world.put(*(sale(number, amount=number % 3) for number in range(330)))
+    world.sinks["mirror"].rejects = lambda document: document["amount"] == 0
+    with in_slices():
+        await world.rebuild()
+    assert len(world.sinks["mirror"].shown) == 220
+
+
+@here_and_in_slices
+@virtual
+async def test_a_letter_that_is_redriven_after_the_second_look_is_no_drift(stages, monkeypatch):
+    world = World([mirror])
+    world.sinks["mirror"].rejects = lambda document: True
+    world.put(sale(1))
+    assert await world.catch_up()
+    world.sinks["mirror"].rejects = lambda document: False
+    audit_kind = ClusterAudit if stages is in_slices else Audit
+    read_again = audit_kind.read_suspects_again
+
+    async def read_and_redrive(audit):
+        await read_again(audit)
+        (letter,) = await world.letters("mirror")
+        assert not await world.redrive(letter)
+
+    monkeypatch.setattr(audit_kind, "read_suspects_again", read_and_redrive)
+    with stages():
+        assert not await world.drift()
+    assert not await world.letters("mirror")
+
+
+@here_and_in_slices
+@virtual
+async def test_a_load_marks_no_row_that_expired_before_it(stages):
+    class Amounts(tr.View, pk="AMOUNTS#{shop}", sk="AMOUNTS"):
+        shop = tr.key(Sale.shop)
+        amounts = tr.distinct(Sale.amount)
+        expiresAt = tr.expires(lambda shop: 9 * 10**9 if shop == "open" else 2 * 10**8)
+
+    world = World([Amounts])
+    world.put(sale("x", shop="open"), *(sale(number, shop=f"closed{number}") for number in range(9)))
+    with stages():
+        await world.rebuild()
+    assert len(world.state_rows("EXPIRY#")) == 1
+
+
+@virtual
+async def test_a_sink_that_keeps_changes_is_loaded_by_the_driver_alone():
+    world = World([mirror])
+    world.sinks["mirror"] = FickleSink("changes")
+    world.put(*map(sale, range(30)))
+    with in_slices():
+        await world.rebuild()
+    assert len(world.sinks["mirror"].changes) == 30  # a task that ran twice would have repeated some
+
+
+@virtual
+async def test_the_orphans_that_are_to_go_are_not_in_the_results_that_the_driver_holds(monkeypatch):
+    monkeypatch.setattr(listing, "SHOWN_DIFFERENCES", 1)
+    world = small_chirp()
+    world.put(*(post(f"x{number}", "gone") for number in range(200)))
+    assert await world.catch_up()
+    run = LocalCluster.run
+    sizes = []
+
+    async def measuring(*arguments, **options):
+        outcome = await run(*arguments, **options)
+        sizes.append(len(pickle.dumps(outcome.result)))
+        return outcome
+
+    monkeypatch.setattr(LocalCluster, "run", measuring)
+    with in_slices():
+        _, text = await verify(world, "user_posts", delete_orphans=True)
+
+    assert "deleted 200 of 200 orphans" in text
+    assert keys(world, "posts", "postId") == ["a1", "a2", "b1"]
+    assert max(sizes) < 2000

@@ -69,6 +69,8 @@ class Load:
         )
         if start.leaves_gap:
             await self._require_consent_to_gap(previous)
+        # Whose the rows are goes by the previous state, which `staged` is about to lose.
+        adopts_after_gap = await self._takes_over_after_a_gap(previous)
         await generations.raise_generation(table, previous, start.state)
         await retire_lanes(table, start.state)
         await self._create_lanes(start, builder)
@@ -85,7 +87,7 @@ class Load:
             if leaves_lookups(staged.projection, staged.state.former):
                 await wait_for_old_lanes(fleet, self._name, self._context.app.settings.lease_seconds)
             async with self._room_for_leftovers(staged.projection, previous):
-                await self._remove_leftovers(staged.projection, previous, fleet)
+                await self._remove_leftovers(staged.projection, previous, fleet, adopts_after_gap)
         staged.operators = self._context.app.operators(staged.projection, staged.state, table)
         return start
 
@@ -94,7 +96,7 @@ class Load:
         app = self._context.app
         staged = self.staged
         table = self._table.counted_in(usage)
-        fence = load_fence(self._context, staged, table)
+        fence = load_fence(self._context, staged, table, began=table.now())
         with structlog.contextvars.bound_contextvars(projection=self._name):
             for output in app.operators(staged.projection, staged.state, table).outputs:
                 await self._load_output(output, start, fence)
@@ -134,13 +136,15 @@ class Load:
             return self._memory.view_loads.borrowed(self._memory.view_loads.total)
         return nullcontext()
 
-    async def _remove_leftovers(self, view: ViewPlan, previous: ProjectionState, fleet: Fleet) -> None:
+    async def _remove_leftovers(
+        self, view: ViewPlan, previous: ProjectionState, fleet: Fleet, adopts_after_gap: bool
+    ) -> None:
         """Removes what earlier definitions left, and notes what the view may lack from now on."""
         staged = self.staged
         finder = finder_for(self._context.app, self._table, fleet, view.name, self._options.exports)
         change = redefinition(view, previous)
         notes = {}
-        if not self._options.reset and await self._takes_over_after_a_gap(view, previous):
+        if not self._options.reset and adopts_after_gap:
             notes["loss"] = gap_note(view, self._cut.horizon)
         if not self._options.reset and change.before:
             # The old generation ran on after the first look.
@@ -157,9 +161,10 @@ class Load:
         if notes:
             await generations.update_fields(self._table, staged.state, **notes)
 
-    async def _takes_over_after_a_gap(self, view: ViewPlan, previous: ProjectionState) -> bool:
+    async def _takes_over_after_a_gap(self, previous: ProjectionState) -> bool:
         """Whether a first build adopts retained values, and no log says where their last writer stopped."""
-        if not view.remembers or previous.phase != "new":
+        view = self.staged.projection
+        if not isinstance(view, ViewPlan) or not view.remembers or previous.phase != "new":
             return False
         others = await others_rows(self.staged)
         rows_are_in_the_log = view.source == "streams" and not view.in_other_table

@@ -16,10 +16,12 @@ from tailrace.state.table import StateTable
 _LETTERS_AT_ONCE = 48  # one transaction, if they are small
 
 
-def load_fence(context: WorkContext, staged: StagedProjection, table: StateTable) -> Fence:
+def load_fence(context: WorkContext, staged: StagedProjection, table: StateTable, began: float) -> Fence:
     """Returns the fence that holds while the staged generation is the latest, and is not ready."""
     guard = generations.while_loading(table, staged.state)
-    return Fence(guard, staged.state.generation, context.app.dead_letters(staged.name, table))
+    return Fence(
+        guard, staged.state.generation, context.app.dead_letters(staged.name, table), load_began=began
+    )
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,10 @@ class RateLimit:
         self._rate = units_per_second
         self._paid_until = float("-inf")
 
+    def forgo_burst(self) -> None:
+        """Starts with nothing saved up, as if the rate had been used until now."""
+        self._paid_until = monotonic()
+
     async def pay(self, units: float) -> None:
         now = monotonic()
         self._paid_until = max(self._paid_until, now - _BURST_SECONDS) + units / self._rate

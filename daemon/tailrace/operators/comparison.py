@@ -34,6 +34,7 @@ class Row:
     changed_later: bool = False
     later: Callable[[], AsyncIterator[LaterChange]] = no_values  # a busy row may have millions too
     caught_up: bool = False  # the lanes had passed the cut when the row was read
+    was_rejected: bool = False  # at verify's first look
     past: Callable[[], AsyncIterator[Any]] = no_values  # what the log holds of it, if a load asked
 
     async def only_contribution(self) -> Any:

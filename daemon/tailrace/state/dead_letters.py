@@ -89,6 +89,7 @@ class DeadLetterQueue:
     # None for a projection that is not in the models, which files nothing.
     attributes_read: AttributesRead | None = None
     filed: int = 0  # how many letters it has stored, for the metrics
+    net_failing: int = 0  # how many more rows have failed than passed, of all that it has watched
     _failing_rows: list[SourceRow] = field(default_factory=list)  # that no good record has made up for yet
 
     # Reading.
@@ -185,6 +186,7 @@ class DeadLetterQueue:
 
         Each good record clears one failing row, and a row counts once however often it fails.
         """
+        self.net_failing += len(failures) - good_records
         rows = self._failing_rows + [failure.row for failure in failures]
         distinct = list(dict.fromkeys(rows))
         uncleared = distinct[good_records:]

@@ -45,6 +45,7 @@ class Fence:
     letters: DeadLetterQueue
     lane: LaneItem | None = None  # None in a load, which sees each row once and so closes nothing
     may_pause: bool = True  # or else a flood files every letter
+    load_began: float = 0  # by DynamoDB's clock, before any of the load's bookkeeping was written
     _no_letters: bool = False  # as last seen; only this lane files letters for its rows
     _confirmed_at: float = -math.inf  # its maker may have been frozen since it last saw the generation
     _confirming: anyio.Lock = field(default_factory=anyio.Lock)

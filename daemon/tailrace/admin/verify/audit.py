@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tailrace.admin.verify.listing import Listing
 from tailrace.admin.verify.verdict import Verdict
@@ -33,6 +33,13 @@ MOVED = "moved"
 KeepOrphan: TypeAlias = Callable[[Standing], None]
 
 
+class _Suspect(NamedTuple):
+    """What the first look has noted of a row."""
+
+    weight: int
+    was_rejected: bool
+
+
 class _OutputAudit:
     """The rows of one output that are in doubt, on disk."""
 
@@ -42,14 +49,14 @@ class _OutputAudit:
         self.comparer = output.comparer
         self.rows = staged.rows[output.name]
         self.busy = staged.multimap(f"{BUSY} {output.name}")  # the rows that were changing during the scan
-        # The weights of those that were busy, or differed at the first look.
+        # A `_Suspect` for each that was busy, or differed at the first look.
         self.suspects = staged.multimap(f"{SUSPECTS} {output.name}")
         self.later = staged.multimap(f"{LATER} {output.name}")  # the suspects' changes after the cut
 
     async def weighed_suspects(self) -> AsyncIterator[tuple[Key, int]]:
         async for key in keys_of(self.suspects):
-            (weight,) = self.suspects.get(key)
-            yield key, weight
+            (suspect,) = self.suspects.get(key)
+            yield key, suspect.weight
 
     def touched_by(
         self, record: LogRecord, old: Contribution, new: Contribution
@@ -118,8 +125,8 @@ class Audit:
                 self.not_compared.update(coverage.left_out)
                 if coverage.counted:
                     self.rows += 1
-                if await self._is_suspect(audit, row):
-                    audit.suspects.add([(key, weight)])
+                if suspect := await self._as_suspect(audit, row, weight):
+                    audit.suspects.add([(key, suspect)])
                     self.has_suspects = True
 
     async def read_suspects_again(self) -> None:
@@ -185,13 +192,14 @@ class Audit:
             changed_later=key in audit.later,
             later=partial(audit.later.stream, key),
             caught_up=self.caught_up,
+            was_rejected=any(suspect.was_rejected for suspect in audit.suspects.get(key)),
         )
 
-    async def _is_suspect(self, audit: _OutputAudit, row: Row) -> bool:
+    async def _as_suspect(self, audit: _OutputAudit, row: Row, weight: int) -> _Suspect | None:
         if row.key in audit.busy:
-            return True
+            return _Suspect(weight, was_rejected=False)
         difference = await audit.comparer.compare(replace(row, caught_up=self.caught_up))
-        return difference is not None
+        return _Suspect(weight, difference.kind == "rejected") if difference else None
 
     @property
     def _visible_first(self) -> list[_OutputAudit]:

@@ -10,9 +10,12 @@ from tailrace.backfill.cluster.blocks import Block, BlockWriter
 from tailrace.backfill.cluster.slices import Staging, write_out
 from tailrace.backfill.cluster.staged import ClusterStaged
 from tailrace.backfill.context import WorkContext
+from tailrace.backfill.multimap import keys_of
 from tailrace.backfill.spill import Spill
 from tailrace.backfill.staged_rows import EXPECTED, FOUND, StagedProjection
 from tailrace.operators.cascade.derive import Standing
+
+_ORPHANS = "orphans"  # a multimap, since there may be more than the driver's memory holds
 
 
 class ClusterAudit(Audit):
@@ -53,14 +56,14 @@ class ClusterAudit(Audit):
             return
         work = partial(_count_differences, self.caught_up, self._on_cluster.cluster.slices, keep is not None)
         reads = (EXPECTED, FOUND, SUSPECTS, LATER, MOVED)
-        for of_slice, not_compared, children in await self._on_cluster.run(work, reads, dynamo=self._dynamo):
+        counted = await self._on_cluster.run(work, reads, gives=(_ORPHANS,), dynamo=self._dynamo)
+        for of_slice, not_compared in counted:
             verdict.add_differences_of(of_slice)
             for difference in (*of_slice.differences, *of_slice.listed_orphans):
                 listing.add(verdict, difference)
             self.not_compared.update(not_compared)
-            if keep:
-                for child in children:
-                    keep(child)
+        if keep:
+            await self._on_cluster.run_here(partial(_hand_orphans_to, keep), (_ORPHANS,))
 
 
 def _audit(context: WorkContext, staged: StagedProjection, caught_up: bool = False) -> Audit:
@@ -93,10 +96,20 @@ async def _read_suspects_again(context: WorkContext, staged: StagedProjection) -
 
 async def _count_differences(
     caught_up: bool, slices: int, keeps_orphans: bool, context: WorkContext, staged: StagedProjection
-) -> tuple[Verdict, Counter[str], list[Standing]]:
+) -> tuple[Verdict, Counter[str]]:
     audit = _audit(context, staged, caught_up)
     verdict = Verdict(staged.name)
-    children: list[Standing] = []
+
+    def keep(child: Standing) -> None:
+        staged.multimap(_ORPHANS).add([(child.link.child, child)])
+
     listing = Listing(context.spill.memory.differences, verdicts=slices)  # the driver gets every slice's
-    await audit.count_differences(verdict, listing, children.append if keeps_orphans else None)
-    return verdict, audit.not_compared, children
+    await audit.count_differences(verdict, listing, keep if keeps_orphans else None)
+    return verdict, audit.not_compared
+
+
+async def _hand_orphans_to(keep: KeepOrphan, context: WorkContext, staged: StagedProjection) -> None:
+    orphans = staged.multimap(_ORPHANS)
+    async for key in keys_of(orphans):
+        (child,) = orphans.get(key)
+        keep(child)

@@ -30,6 +30,7 @@ from tailrace.plan.projections import Projection
 _RAY_DEFAULTS = {
     "RAY_BACKEND_LOG_LEVEL": "warning",  # or it writes among our logs
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # SIGTERM is for tailrace to handle
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # or a call that outlasts its cancelled build would start another Ray
     "RAY_IGNORE_UNHANDLED_ERRORS": "1",  # the first failure is reported, and the other tasks are dropped
     "RAY_USAGE_STATS_ENABLED": "0",
 }

@@ -6,6 +6,7 @@ import socket
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 
 import anyio
 import ray
@@ -19,7 +20,29 @@ _LEAVE_SECONDS = 5
 # One thread, which keeps joining and leaving in order. It also outlives a local cluster, whose processes
 # end with the thread that started them.
 _thread = ThreadPoolExecutor(1, thread_name_prefix="tailrace-ray")
-_users: set[object] = set()  # touched only on that thread
+
+
+@dataclass
+class _Connection:
+    """Only that thread touches it."""
+
+    users: set[object] = field(default_factory=set)
+    is_ours: bool = False  # and not that of a program which has called `ray.init` itself
+
+    def join(self, user: object, address: str) -> None:
+        if not ray.is_initialized():
+            self.is_ours = True  # already, since a failed attempt may leave something to shut down
+            _connect(address)
+        self.users.add(user)
+
+    def leave(self, user: object) -> None:
+        self.users.discard(user)
+        if self.is_ours and not self.users:
+            self.is_ours = False
+            ray.shutdown()
+
+
+_connection = _Connection()
 
 
 @asynccontextmanager
@@ -27,24 +50,12 @@ async def connected(address: str) -> AsyncIterator[None]:
     """Joins the cluster, or with `local` starts one. The last to leave ends its tasks and frees its data."""
     user = object()
     try:
-        await asyncio.wrap_future(_thread.submit(_join, user, address))
+        await asyncio.wrap_future(_thread.submit(_connection.join, user, address))
         yield
     finally:
-        leaving = asyncio.wrap_future(_thread.submit(_leave, user))
+        leaving = asyncio.wrap_future(_thread.submit(_connection.leave, user))
         with anyio.move_on_after(_LEAVE_SECONDS, shield=True):
             await asyncio.shield(leaving)
-
-
-def _join(user: object, address: str) -> None:
-    if not _users:
-        _connect(address)
-    _users.add(user)
-
-
-def _leave(user: object) -> None:
-    _users.discard(user)
-    if not _users:
-        ray.shutdown()
 
 
 def _connect(address: str) -> None:

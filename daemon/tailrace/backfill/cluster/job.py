@@ -139,6 +139,9 @@ async def _opened(job: Job, only: Sequence[str]) -> AsyncIterator[WorkContext]:
                 "give the nodes credentials for the same account, and set AWS_REGION here"
             )
         table = app.rate_limited(app.unopened_state(job.epoch))
+        for limit in (table.dynamo.limits.read, table.dynamo.limits.write):
+            if limit:
+                limit.forgo_burst()  # or each short task would have one
         with open_spill(app) as spill:
             yield WorkContext(app, table, spill, BuildProgress((), total=_UNCOUNTED))
 

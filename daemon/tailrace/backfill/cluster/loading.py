@@ -10,6 +10,7 @@ from tailrace.backfill.context import WorkContext
 from tailrace.backfill.row_loading import RowLoading, load_fence
 from tailrace.backfill.staged_rows import FAILURES, StagedProjection, multimaps_of
 from tailrace.operators.protocols import Output
+from tailrace.state.failures import flood_error
 
 
 @dataclass(frozen=True)
@@ -20,28 +21,39 @@ class ClusterLoading(RowLoading):
 
     async def write(self, output: Output) -> None:
         reads = multimaps_of(output.name)
-        if output.sender is None:
-            await self.staged.run(partial(_write, output.name), reads, dynamo=self.fence.letters.table.dynamo)
-            return
+        letters = self.fence.letters
 
-        # No fence stops a delivery, so a task that Ray has given up on could send a stale row.
         async def deliver(context: WorkContext, staged: StagedProjection) -> None:
             await RowLoading(context, staged, self.fence).write(output)
 
-        await self.staged.run_here(deliver, reads)
+        if self._needs_one_writer(output):
+            await self.staged.run_here(deliver, reads)
+            return
+        work = partial(_write, output.name, self.fence.load_began)
+        net_failing = sum(await self.staged.run(work, reads, dynamo=letters.table.dynamo))
+        if net_failing >= letters.flood_rows:  # though no slice had so many
+            raise flood_error(self.staged.name, net_failing)
 
     async def file_failures(self) -> None:
-        await self.staged.run(_file_failures, (FAILURES,), dynamo=self.fence.letters.table.dynamo)
+        work = partial(_file_failures, self.fence.load_began)
+        await self.staged.run(work, (FAILURES,), dynamo=self.fence.letters.table.dynamo)
+
+    def _needs_one_writer(self, output: Output) -> bool:
+        """No fence stops a delivery, so a task that Ray has given up on could send a stale row.
+
+        And to hold each row once, every writer of a change log reads back all that the others have written.
+        """
+        sink = self.context.app.sinks.get(self.staged.name)
+        return output.sender is not None or (sink is not None and sink.keeps == "changes")
 
 
-async def _write(output: str, context: WorkContext, staged: StagedProjection) -> None:
+async def _write(output: str, load_began: float, context: WorkContext, staged: StagedProjection) -> int:
+    """Returns how many more of the slice's rows have failed than passed."""
+    fence = load_fence(context, staged, context.table, load_began)
     with structlog.contextvars.bound_contextvars(projection=staged.name):
-        await _loading(context, staged).write(staged.output(output))
+        await RowLoading(context, staged, fence).write(staged.output(output))
+    return fence.letters.net_failing
 
 
-async def _file_failures(context: WorkContext, staged: StagedProjection) -> None:
-    await _loading(context, staged).file_failures()
-
-
-def _loading(context: WorkContext, staged: StagedProjection) -> RowLoading:
-    return RowLoading(context, staged, load_fence(context, staged, context.table))
+async def _file_failures(load_began: float, context: WorkContext, staged: StagedProjection) -> None:
+    await RowLoading(context, staged, load_fence(context, staged, context.table, load_began)).file_failures()

@@ -38,7 +38,6 @@ class ExpiryMarks:
         self._table = layout.state_table
         self._indexed = [top.attribute for top in layout.view.refilled_tops]
         self._marked: set[Key] = set()  # by this worker, lately
-        self._load_began = 0.0
 
     def mark(self, key: Key, time: int, condition: Expression | None = None) -> Action:
         """It holds only digests of the key, since it may outlast a sparse row and the items behind that."""
@@ -67,16 +66,12 @@ class ExpiryMarks:
         kept = set(await self._layout.expiry.kept(keys))
         await self._write([key for key in keys if key not in kept], fence)
 
-    async def begin_load(self) -> None:
-        """Call it before any bookkeeping is loaded."""
-        self._load_began = self._table.now()
-
     async def before_load(self, rows: Sequence[Row], fence: Fence) -> None:
         """Marks the rows that were found, and those that the load has given any bookkeeping."""
         keys = [row.key for row in rows if row.found]
         if self._indexed or self._layout.view.distincts:
             times = await self._layout.expiry.times(row.key for row in rows if not row.found)
-            keys += [key for key, time in times.items() if time and time >= self._load_began]
+            keys += [key for key, time in times.items() if time and time >= fence.load_began]
         await self._write(keys, fence)
 
     async def _write(self, keys: list[Key], fence: Fence) -> None:

@@ -33,18 +33,8 @@ _ROWS: dict[Storage, Callable[[ViewPlan, OperatorContext], AggregateRows]] = {
 def _open(view: ViewPlan, context: OperatorContext) -> Operator:
     rows = _ROWS[view.storage](view, context)
     index = rows.top_index
-    marks = rows.store.marks
     past_reader = AggregatePast(rows) if view.remembers else None
-    bookkeeping = [
-        Output(
-            TOP_INDEX,
-            locator=index,
-            loader=index,
-            before_load=marks.begin_load,
-            comparer=index,
-            internal=True,
-        )
-    ]
+    bookkeeping = [Output(TOP_INDEX, locator=index, loader=index, comparer=index, internal=True)]
     if view.distincts:
         counts = ValueCounts(rows.layout, context)
         bookkeeping.append(
@@ -64,7 +54,7 @@ def _open(view: ViewPlan, context: OperatorContext) -> Operator:
         ),
     ]
     operator = Operator(rows.deriver, outputs, AggregateApplier(rows), AggregateRedriver(rows))
-    return with_expiry(operator, rows.layout, marks.before_load)
+    return with_expiry(operator, rows.layout, rows.store.marks.before_load)
 
 
 AGGREGATE = OperatorType(_open, describe_cost, grant_worker)

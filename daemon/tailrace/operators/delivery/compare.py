@@ -27,7 +27,6 @@ class SinkComparer:
         self._writer = writer
         self._sink = sink
         self._context = context
-        self._seen_rejected: set[Key] = set()  # at verify's first look
 
     async def list_rows(self, receive: ReceiveRows) -> None:
         await self._read_back(None, receive)
@@ -61,15 +60,12 @@ class SinkComparer:
             was_ever_rejected |= latest.form is None or same(refused, latest.document)
         key = {"id": row.key[0]}
         rejected = Difference("rejected", key, latest.form, None)
-        if latest.form is None:
-            return rejected
-        if same(refused, latest.document):
-            self._seen_rejected.add(row.key)
+        if latest.form is None or same(refused, latest.document):
             return rejected
         # A letter closes by itself, so a document that was absent for that reason may have none by now.
         if was_ever_rejected:
             return None
-        if row.key in self._seen_rejected and not failed:
+        if row.was_rejected and not failed:
             return None
         if row.changed_later and await self.fetch([row.key]):
             return None
