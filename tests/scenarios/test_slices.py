@@ -7,6 +7,7 @@ import anyio
 import pytest
 
 import tailrace as tr
+from tailrace import Attr
 from tailrace.admin.verify import listing
 from tailrace.admin.verify.audit import Audit
 from tailrace.admin.verify.cluster_audit import ClusterAudit
@@ -184,3 +185,32 @@ async def test_the_orphans_that_are_to_go_are_not_in_the_results_that_the_driver
     assert "deleted 200 of 200 orphans" in text
     assert keys(world, "posts", "postId") == ["a1", "a2", "b1"]
     assert max(sizes) < 2000
+
+
+@virtual
+async def test_a_child_gets_what_each_of_its_parents_lends_whichever_slices_they_are_in():
+    table = tr.Table("letters", pk="PK", sk="SK")
+
+    class Person(tr.Entity, table=table, pk="PERSON#{id}", sk="PERSON"):
+        id: Attr[str]
+        name: Attr[str]
+
+    class Letter(tr.Entity, table=table, pk="LETTER#{id}", sk="LETTER"):
+        id: Attr[str]
+        sender: Attr[str]
+        receiver: Attr[str]
+
+    class Envelope(tr.View, pk="ENVELOPE#{id}", sk="ENVELOPE"):
+        id = tr.key(Letter.id)
+        senderName = tr.lookup(Person.name, via=Letter.sender)
+        receiverName = tr.lookup(Person.name, via=Letter.receiver)
+
+    world = World([Envelope])
+    world.put(*(Person(id=str(n), name=f"name {n}") for n in range(10)))
+    world.put(*(Letter(id=str(n), sender=str(n), receiver=str(n + 1)) for n in range(9)))
+    with in_slices():
+        assert await world.catch_up()
+        assert not await world.drift()
+    assert {(row.senderName, row.receiverName) for row in world.rows(Envelope)} == {
+        (f"name {n}", f"name {n + 1}") for n in range(9)
+    }

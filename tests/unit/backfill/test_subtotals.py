@@ -47,6 +47,11 @@ class Spent(tr.View, pk="SPENT#{bidder:lower}", sk="SPENT"):
     total = tr.total(Bid.price)
 
 
+class Paid(tr.View, pk="PAID#{lot}", sk="PAID", where=Bid.price.gt(5)):
+    lot = tr.key(Bid.lot)
+    bids = tr.count(Bid)
+
+
 class Dear(tr.View, pk="DEAR#{bidder}", sk="DEAR", where=Bid.price.gt(5)):
     bidder = tr.key(Bid.bidder)
     lots = tr.distinct(Bid.lot)
@@ -76,10 +81,10 @@ def bids(chance):
 
 @pytest.mark.parametrize("to_load", [True, False])
 @pytest.mark.parametrize("room", [3000, 300_000, 10**9])  # for a few rows, for batches, and for all
-@pytest.mark.parametrize("name", ["lot", "spent", "dear"])
+@pytest.mark.parametrize("name", ["lot", "spent", "paid", "dear"])
 @virtual
 async def test_the_staged_rows_are_those_of_the_shares(name, room, to_load):
-    app = World([Lot, Spent, Dear], clock=time.time).app()
+    app = World([Lot, Spent, Paid, Dear], clock=time.time).app()
     view = app.plan.projections[name]
     state = ProjectionState(name)
     operators = app.operators(view, state, app.unopened_state())
