@@ -99,12 +99,12 @@ PLANTS = {
     ),
     "a load with no guard": _plant(
         f"rebuild .*{_JOINS}",
-        "backfill/load.py",
+        "backfill/row_loading.py",
         "guard = generations.while_loading(table, staged.state)\n",
         "from tailrace.dynamo.actions import check\n"
-        "        from tailrace.state.keys import state_key\n"
-        "        from tailrace.state.table import ABSENT\n"
-        "        guard = check(table.name, state_key('NO', 'GUARD'), ABSENT)\n",
+        "    from tailrace.state.keys import state_key\n"
+        "    from tailrace.state.table import ABSENT\n"
+        "    guard = check(table.name, state_key('NO', 'GUARD'), ABSENT)\n",
     ),
     # Joins.
     "pairs written apart from the cursor": _plant(

@@ -28,9 +28,9 @@ from tailrace.plan.projections import Projection
 
 # Ray reads these as it is imported. Whoever sets one overrides ours.
 _RAY_DEFAULTS = {
-    "RAY_BACKEND_LOG_LEVEL": "warning",  # or it writes among our logs
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # SIGTERM is for tailrace to handle
     "RAY_ENABLE_AUTO_CONNECT": "0",  # or a call that outlasts its cancelled build would start another Ray
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run` it would upload the working folder, secrets too
     "RAY_IGNORE_UNHANDLED_ERRORS": "1",  # the first failure is reported, and the other tasks are dropped
     "RAY_USAGE_STATS_ENABLED": "0",
 }
