@@ -99,10 +99,13 @@ class BucketQueues:
 
     async def wait(self, ticket: _Ticket, deadline: float) -> None:
         """Returns once the write has its buckets, or at the deadline."""
+        patience = deadline - monotonic()
+        # Or writes with little patience would all fail, for as long as one is stuck.
+        stuck_seconds = STUCK_SECONDS if patience > STUCK_SECONDS else patience / 2
         while not ticket.has_started and (remaining := deadline - monotonic()) > 0:
             turns = {queue: queue.turns for queue in ticket.queues}
-            await ticket.started.wait(min(STUCK_SECONDS, remaining))
-            if remaining >= STUCK_SECONDS:
+            await ticket.started.wait(min(stuck_seconds, remaining))
+            if remaining >= stuck_seconds:
                 self._take_over(ticket, turns)
 
     def leave(self, ticket: _Ticket) -> None:

@@ -5,7 +5,6 @@ from functools import lru_cache
 from itertools import count
 from typing import Any, Generic, TypeAlias, TypeVar
 
-import anyio
 import msgspec
 
 from tailrace import backoff
@@ -17,6 +16,7 @@ from tailrace.dynamo.weights import json_weight, portions
 from tailrace.plan.entities import TablePlan
 from tailrace.plan.values import Item, Key
 from tailrace.tasks import for_each
+from tailrace.turns import stand_aside
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ async def get_many(dynamo: Dynamo, table: TablePlan, keys: Sequence[Item]) -> di
             wanted = response.get("UnprocessedKeys") or {}
             if not wanted:
                 break
-            await anyio.sleep(backoff.delay(attempt))
+            await stand_aside(backoff.delay(attempt))
     return found
 
 

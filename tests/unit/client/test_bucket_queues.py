@@ -1,6 +1,7 @@
 """A process's writes take turns at each outbox bucket, and no write's trouble becomes another's."""
 
 import asyncio
+import json
 import os
 import random
 import threading
@@ -16,6 +17,7 @@ import pytest
 import tailrace as tr
 from tailrace.client import AlreadyExists, Client, Create, NotWritten, SyncClient, bucket_queues
 from tailrace.client.bucket_queues import PROCESS_QUEUES, Bucket, BucketTurn
+from tailrace.dynamo.transport import Reply
 from tailrace.settings import Settings
 from tailrace.sources.outbox_rows import bucket_of
 from tests.support.clients import ClientWorld
@@ -183,6 +185,46 @@ async def test_a_stuck_write_loses_its_turn_and_still_counts_once():
         assert await seconds_of(asyncio.gather(*map(client.create, islice(events, 10)))) < 1.2
         assert transactions(world) == 10
     assert len(world.outbox_rows()) == len(world.rows(Event)) == 11
+
+
+@pytest.mark.parametrize("patience", [0.3, 1])
+@virtual
+async def test_writes_with_little_patience_pass_a_stuck_one_too(patience):
+    world = await opened()
+    stall(world, "stuck", 10)
+    events = events_in(0)
+    client = in_this_process(world, patience=patience)
+    async with anyio.create_task_group() as group:
+        group.start_soon(in_this_process(world, "stuck").create, next(events))
+        await anyio.sleep(0.1)
+        await asyncio.gather(*map(client.create, islice(events, 3)))
+        assert transactions(world) == 3
+    assert len(world.outbox_rows()) == 4
+
+
+@virtual
+async def test_a_write_whose_read_is_left_unprocessed_gives_up_its_turn():
+    world = await opened()
+    is_throttled = True
+
+    async def intercept(name, operation, body):
+        wanted = json.loads(body).get("RequestItems", {})
+        if name == "unlucky" and "events" in wanted and is_throttled:
+            reply = world.store.handle(operation, body)
+            left = json.dumps({"Responses": {}, "UnprocessedKeys": wanted}).encode()
+            return Reply(200, left, reply.date)
+        return None
+
+    world.intercept = intercept
+    events = events_in(0)
+    async with anyio.create_task_group() as group:
+        for _ in range(5):
+            group.start_soon(in_this_process(world, "unlucky").create, next(events))
+        await anyio.sleep(0.1)
+        assert await seconds_of(in_this_process(world).create(next(events))) < 0.1
+        assert transactions(world) == 1
+        is_throttled = False
+    assert len(world.outbox_rows()) == 6
 
 
 @pytest.mark.parametrize("failing", ["BatchGetItem", "TransactWriteItems"])
