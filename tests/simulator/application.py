@@ -1,6 +1,5 @@
 """The application: puts, deletes and expiries on a handful of keys."""
 
-from contextlib import suppress
 from decimal import Decimal
 
 from boto3.dynamodb.types import TypeSerializer
@@ -184,8 +183,12 @@ class ClientApplication(Application):
             writes = self._held
             self._held = []
             self.writes_under_way += 1
-            with suppress(*self.refusals):  # the oracle reads the table
+            try:
                 await self._client.transact(*writes)
+            except Exception as error:
+                # Only now, since damage may be planted while it is under way. The oracle reads the table.
+                if not isinstance(error, self.refusals):
+                    raise
             self.writes_under_way -= 1
 
 
